@@ -1,0 +1,1 @@
+"""Back ends: what runs a compiled plan."""

@@ -1,0 +1,1 @@
+"""Message passing on a topology and frames of features."""
