@@ -56,3 +56,38 @@ def data_dir():
     if not os.environ.get("EDGEFUSE_DATA"):
         pytest.skip("EDGEFUSE_DATA is not set")
     return Path(os.environ["EDGEFUSE_DATA"])
+
+
+@pytest.fixture
+def endpoints():
+    """Sources and targets among 12 nodes, with duplicates and loops. Nodes 0 and 11 receive nothing."""
+    generator = torch.Generator().manual_seed(1)
+    sources, targets = (
+        torch.randint(0, 11, (40,), generator=generator),
+        torch.randint(1, 11, (40,), generator=generator),
+    )
+    return torch.cat([sources, torch.tensor([3, 3, 4])]), torch.cat([targets, torch.tensor([5, 5, 4])])
+
+
+@pytest.fixture
+def g(endpoints):
+    import edgefuse as ef  # only now is EDGEFUSE_CACHE set
+
+    return ef.graph(endpoints, num_nodes=12)
+
+
+@pytest.fixture
+def dgl_g(dgl, endpoints):
+    """The same graph in DGL."""
+    return dgl.graph(endpoints, num_nodes=12)
+
+
+@pytest.fixture(scope="session")
+def with_gradients():
+    """A result and its gradients under a fixed, uneven weighting, to compare with another's."""
+
+    def compute(result, inputs):
+        weights = torch.arange(result.numel(), dtype=result.dtype).cos().view(result.shape)
+        return result, torch.autograd.grad(result, list(inputs), weights, materialize_grads=True)
+
+    return compute

@@ -1,0 +1,1 @@
+"""Graphs with features on their nodes and edges."""

@@ -1,0 +1,256 @@
+"""The Graph: a frame of features for each node type, and a topology and a frame for each relation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from edgefuse.graphs import transforms
+from edgefuse.graphs.frames import Frame
+from edgefuse.graphs.views import EdgeView, NodeView
+from edgefuse.passing import steps
+from edgefuse.passing.batches import NodeFunction
+from edgefuse.passing.fields import Fields
+from edgefuse.passing.options import choose
+from edgefuse.passing.subsets import Ids, checked_ids, select_edges
+from edgefuse.topology import SOURCE, TARGET, Place, Topology
+
+EdgeType = tuple[str, str, str]  # source type, name, target type
+
+
+class Relation(NamedTuple):
+    """The edges of one type."""
+
+    etype: EdgeType
+    topology: Topology
+    edata: Frame
+
+
+class Graph:
+    """A directed multigraph with features. Make one with `graph`, `heterograph` or `create_block`.
+
+    `frames` has the features of each node type. Only a block has `target_frames`: it keeps the targets of a type
+    apart from its sources.
+    """
+
+    def __init__(
+        self,
+        relations: list[Relation],
+        frames: dict[str, Frame],
+        target_frames: dict[str, Frame] | None = None,
+        idtype: torch.dtype = torch.int64,
+    ) -> None:
+        self._relations = relations
+        self._frames = frames
+        self._target_frames = target_frames
+        self.idtype = idtype
+
+    # Parts
+
+    def relation(self, etype: str | EdgeType | None = None) -> Relation:
+        """The relation of that name or triple. The only one needs no name."""
+        found = self._relations if etype is None else [r for r in self._relations if etype in (r.etype, r.etype[1])]
+        if len(found) != 1:
+            raise ValueError(f"etype must name one of {self.canonical_etypes}, got {etype!r}")
+        return found[0]
+
+    def node_frame(self, ntype: str | None = None) -> Frame:
+        """The features of that type of node. The only type needs no name."""
+        if self.is_block or (ntype is None and len(self._frames) > 1):
+            raise ValueError("this graph's sources and targets are different nodes; use srcdata or dstdata")
+        return self.srcdata if ntype is None else choose(self._frames, ntype, "ntype")
+
+    def _frames_of(self, relation: Relation) -> tuple[Frame, Frame, Frame]:
+        source_type, _, target_type = relation.etype
+        return self._frames[source_type], relation.edata, (self._target_frames or self._frames)[target_type]
+
+    def _node_frames(self) -> list[Frame]:
+        return [*self._frames.values(), *(self._target_frames or {}).values()]
+
+    @property
+    def topology(self) -> Topology:
+        return self.relation().topology
+
+    @property
+    def ndata(self) -> Frame:
+        return self.node_frame()
+
+    @property
+    def edata(self) -> Frame:
+        return self.relation().edata
+
+    @property
+    def srcdata(self) -> Frame:
+        return self._frames_of(self.relation())[0]
+
+    @property
+    def dstdata(self) -> Frame:
+        return self._frames_of(self.relation())[2]
+
+    @property
+    def nodes(self) -> NodeView:
+        return NodeView(self)
+
+    @property
+    def edges(self) -> EdgeView:
+        return EdgeView(self)
+
+    all_edges = edges
+
+    # Types and sizes
+
+    @property
+    def device(self) -> torch.device:
+        return self._relations[0].topology.device
+
+    @property
+    def ntypes(self) -> list[str]:
+        return [*self._frames, *(self._target_frames or ())]
+
+    @property
+    def etypes(self) -> list[str]:
+        return [relation.etype[1] for relation in self._relations]
+
+    @property
+    def canonical_etypes(self) -> list[EdgeType]:
+        return [relation.etype for relation in self._relations]
+
+    @property
+    def is_block(self) -> bool:
+        return self._target_frames is not None
+
+    @property
+    def is_homogeneous(self) -> bool:
+        return len(self.ntypes) == len(self._relations) == 1
+
+    def num_nodes(self, ntype: str | None = None) -> int:
+        """The number of nodes of one type, or of all."""
+        frames = self._node_frames() if ntype is None else [self.node_frame(ntype)]
+        return sum(frame.num_rows for frame in frames)
+
+    def num_edges(self, etype: str | EdgeType | None = None) -> int:
+        """The number of edges of one type, or of all."""
+        relations = self._relations if etype is None else [self.relation(etype)]
+        return sum(relation.topology.num_edges for relation in relations)
+
+    def num_src_nodes(self) -> int:
+        return self.topology.num_sources
+
+    def num_dst_nodes(self) -> int:
+        return self.topology.num_targets
+
+    number_of_nodes = num_nodes
+    number_of_edges = num_edges
+    number_of_src_nodes = num_src_nodes
+    number_of_dst_nodes = num_dst_nodes
+
+    @property
+    def batch_size(self) -> int:
+        return len(self._relations[0].edata.rows_per_graph())
+
+    def batch_num_nodes(self, ntype: str | None = None) -> Tensor:
+        return self.node_frame(ntype).rows_per_graph()
+
+    def batch_num_edges(self, etype: str | EdgeType | None = None) -> Tensor:
+        return self.relation(etype).edata.rows_per_graph()
+
+    def in_degrees(self, v: Ids | None = None) -> Tensor | int:
+        """How many edges arrive at every node, at the nodes `v`, or, as an int, at the one node `v`."""
+        return self._degrees(TARGET, v)
+
+    def out_degrees(self, u: Ids | None = None) -> Tensor | int:
+        """How many edges leave every node, the nodes `u`, or, as an int, the one node `u`."""
+        return self._degrees(SOURCE, u)
+
+    def _degrees(self, side: Place, nodes: Ids | None) -> Tensor | int:
+        degrees = self.topology.degrees(side)
+        if nodes is not None:
+            degrees = degrees[checked_ids(nodes, self.topology.count(side), "node", self.device)]
+        return int(degrees) if isinstance(nodes, Integral) else degrees.to(self.idtype, copy=True)
+
+    # Message passing
+
+    def update_all(
+        self, message_func: steps.Message, reduce_func: steps.Reduce, apply_node_func: NodeFunction | None = None
+    ) -> None:
+        """Send a message along every edge, reduce each node's messages, and store the result in `dstdata`.
+
+        With `apply_node_func`, which sees the reduced fields beside the node's own, its result is stored instead.
+        """
+        relation = self.relation()
+        src, data, dst = self._frames_of(relation)
+        dst.write(steps.update_all(relation.topology, src, data, dst, message_func, reduce_func, apply_node_func))
+
+    def apply_edges(self, func: steps.Message, edges: Ids | None = None) -> None:
+        """Store in `edata` what `func` computes for every edge, or for those with the ids `edges`."""
+        relation = self.relation()
+        topology, (src, data, dst) = relation.topology, self._frames_of(relation)
+        if edges is None:
+            data.write(steps.apply_edges(topology, src, data, dst, func))
+            return
+        if isinstance(edges, tuple):  # in DGL a pair of endpoints, which must not be read as two ids
+            raise TypeError(f"expected edge ids as a tensor or a list, got the tuple {edges}")
+        ids = checked_ids(edges, topology.num_edges, "edge", topology.device)
+        data.write(steps.apply_edges(select_edges(topology, ids), src, data.read(ids), dst, func, ids), ids)
+
+    def apply_nodes(self, func: NodeFunction, v: Ids | None = None, ntype: str | None = None) -> None:
+        """Store in `ndata` what `func` computes for every node, or for the nodes `v`."""
+        data = self.node_frame(ntype)
+        if v is None:
+            data.write(steps.apply_nodes(torch.arange(data.num_rows, device=data.device), data, func))
+            return
+        ids = checked_ids(v, data.num_rows, "node", data.device)
+        data.write(steps.apply_nodes(ids, data.read(ids), func), ids)
+
+    @contextmanager
+    def local_scope(self) -> Iterator[None]:
+        """Undo, on leaving, every field that was set or deleted. Writes into a tensor stay."""
+        with ExitStack() as scopes:
+            for frame in self._node_frames() + [relation.edata for relation in self._relations]:
+                scopes.enter_context(frame.local_scope())
+            yield
+
+    # New graphs
+
+    def to(self, device: torch.device | str, **options: Any) -> Graph:
+        """This graph and its features on `device`; itself if it is there. `options` go to `Tensor.to`."""
+        topologies = [relation.topology.to(device) for relation in self._relations]
+        if topologies[0].device == self.device:
+            return self
+        relations = [
+            Relation(relation.etype, topology, relation.edata.to(topology.device, **options))
+            for relation, topology in zip(self._relations, topologies, strict=True)
+        ]
+        return self._with_relations(relations, **options)
+
+    def cpu(self) -> Graph:
+        return self.to("cpu")
+
+    def with_edges(self, topology: Topology, edata: Fields) -> Graph:
+        """A graph of the same nodes and node features, with other edges."""
+        frame = Frame("edge", topology.num_edges, topology.device)
+        frame.write(edata)
+        return self._with_relations([Relation(self.relation().etype, topology, frame)])
+
+    add_self_loop = transforms.add_self_loop
+    remove_self_loop = transforms.remove_self_loop
+
+    def _with_relations(self, relations: list[Relation], **options: Any) -> Graph:
+        def moved(frames: dict[str, Frame]) -> dict[str, Frame]:
+            return {ntype: frame.to(relations[0].topology.device, **options) for ntype, frame in frames.items()}
+
+        return Graph(relations, moved(self._frames), self._target_frames and moved(self._target_frames), self.idtype)
+
+    def __repr__(self) -> str:
+        if self.is_homogeneous:
+            sizes, frames = f"num_nodes={self.num_nodes()}", {"ndata": self.ndata}
+        else:
+            sizes = f"num_src_nodes={self.num_src_nodes()}, num_dst_nodes={self.num_dst_nodes()}"
+            frames = {"srcdata": self.srcdata, "dstdata": self.dstdata}
+        shapes = (f"{name}={frame.feature_shapes()}" for name, frame in {**frames, "edata": self.edata}.items())
+        return f"Graph({sizes}, num_edges={self.num_edges()}, {', '.join(shapes)})"

@@ -1,0 +1,35 @@
+"""The graph attention network of Veličković et al. (arXiv 1710.10903)."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from edgefuse.graphs.structure import Graph
+from edgefuse.nn import GATConv
+from edgefuse.nn.sparse import Features
+
+
+class GAT(nn.Module):
+    """logits = mean over heads of GATConv(ELU(‖ over heads of GATConv(X))), from [N, in_feats] to [N, num_classes].
+
+    Dropout acts on each layer's input and attention. Give it a graph with one self loop on each node.
+    """
+
+    def __init__(
+        self,
+        in_feats: int,
+        num_classes: int,
+        hidden_feats: int = 8,
+        num_heads: int = 8,
+        num_output_heads: int = 1,
+        dropout: float = 0.6,
+    ) -> None:
+        super().__init__()
+        self.hidden = GATConv(in_feats, hidden_feats, num_heads, dropout, dropout)
+        self.output = GATConv(num_heads * hidden_feats, num_classes, num_output_heads, dropout, dropout)
+
+    def embed(self, graph: Graph, features: Features) -> Tensor:
+        """The nodes' hidden states, [N, num_heads * hidden_feats]."""
+        return F.elu(self.hidden(graph, features).flatten(1))
+
+    def forward(self, graph: Graph, features: Features) -> Tensor:
+        return self.output(graph, self.embed(graph, features)).mean(1)

@@ -1,0 +1,27 @@
+"""The graph convolutional network of Kipf and Welling (arXiv 1609.02907)."""
+
+from torch import Tensor, nn
+
+from edgefuse.graphs.structure import Graph
+from edgefuse.nn import GraphConv
+from edgefuse.nn.sparse import Features
+
+
+class GCN(nn.Module):
+    """logits = Â dropout(ReLU(Â dropout(X) W₁)) W₂, from [N, in_feats] to [N, num_classes].
+
+    Â = D^-½ A D^-½ with D the in-degrees. Give it a graph with one self loop on each node.
+    """
+
+    def __init__(self, in_feats: int, num_classes: int, hidden_feats: int = 16, dropout: float = 0.5) -> None:
+        super().__init__()
+        self.hidden = GraphConv(in_feats, hidden_feats, norm="in", bias=False)
+        self.output = GraphConv(hidden_feats, num_classes, norm="in", bias=False)
+        self.dropout = nn.Dropout(dropout)
+
+    def embed(self, graph: Graph, features: Features) -> Tensor:
+        """The nodes' hidden states, [N, hidden_feats]."""
+        return self.hidden(graph, self.dropout(features)).relu()
+
+    def forward(self, graph: Graph, features: Features) -> Tensor:
+        return self.output(graph, self.dropout(self.embed(graph, features)))

@@ -1,0 +1,8 @@
+"""Layers, with DGL's arguments and parameter names."""
+
+from edgefuse.nn import functional
+from edgefuse.nn.gat_conv import GATConv
+from edgefuse.nn.graph_conv import GraphConv
+from edgefuse.nn.sparse import SparseFeatures
+
+__all__ = ["GATConv", "GraphConv", "SparseFeatures", "functional"]

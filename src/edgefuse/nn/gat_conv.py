@@ -1,0 +1,134 @@
+"""The graph attention of Veličković et al. (arXiv 1710.10903)."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from edgefuse.deferred import fused
+from edgefuse.graphs.structure import Graph
+from edgefuse.nn.sparse import Features, dense
+from edgefuse.passing.core import aggregate, edge_softmax, on_edges, source, target
+from edgefuse.passing.operators import combine
+from edgefuse.topology import Topology
+
+
+class GATConv(nn.Module):
+    """Attention over incoming edges, from [N, ..., in_feats] to [targets, ..., num_heads, out_feats]. In each head
+
+        z_j = W h_j
+        α_ji = softmax over j→i of LeakyReLU(attn_l·z_j + attn_r·z_i)
+        h'_i = activation(Σ_{j→i} e_ji α_ji z_j + residual(h_i) + b)
+
+    `feat_drop` acts on h and `attn_drop` on α. A pair of `in_feats` gives sources and targets a W each.
+    The sum of a node with no incoming edge is zero, whatever `allow_zero_in_degree` says.
+    """
+
+    def __init__(
+        self,
+        in_feats: int | tuple[int, int],
+        out_feats: int,
+        num_heads: int,
+        feat_drop: float = 0.0,
+        attn_drop: float = 0.0,
+        negative_slope: float = 0.2,
+        residual: bool = False,
+        activation: Callable[[Tensor], Tensor] | None = None,
+        allow_zero_in_degree: bool = False,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.num_heads, self.out_feats, self.negative_slope = num_heads, out_feats, negative_slope
+        width = num_heads * out_feats
+        self._shares_fc = not isinstance(in_feats, tuple)
+        source_feats, target_feats = in_feats if isinstance(in_feats, tuple) else (in_feats, in_feats)
+        if self._shares_fc:
+            self.fc = nn.Linear(source_feats, width, bias=False)
+        else:
+            self.fc_src = nn.Linear(source_feats, width, bias=False)
+            self.fc_dst = nn.Linear(target_feats, width, bias=False)
+        self.attn_l = nn.Parameter(torch.empty(1, num_heads, out_feats))
+        self.attn_r = nn.Parameter(torch.empty(1, num_heads, out_feats))
+        self.feat_drop, self.attn_drop = nn.Dropout(feat_drop), nn.Dropout(attn_drop)
+        self.residual = residual
+        # A residual that needs a projection holds the bias too.
+        self.res_fc = nn.Linear(target_feats, width, bias=bias) if residual and target_feats != width else None
+        self.bias = nn.Parameter(torch.empty(width)) if bias and self.res_fc is None else None
+        self.activation = activation
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        linears = [module for module in self.children() if isinstance(module, nn.Linear)]
+        for weight in (self.attn_l, self.attn_r, *(linear.weight for linear in linears)):
+            nn.init.xavier_normal_(weight, gain=nn.init.calculate_gain("relu"))
+        for bias in (self.bias, *(linear.bias for linear in linears)):
+            if bias is not None:
+                nn.init.zeros_(bias)
+
+    def forward(
+        self,
+        graph: Graph,
+        feat: Features | tuple[Features, Features],
+        edge_weight: Tensor | None = None,
+        get_attention: bool = False,
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """`feat` is h, or a pair (sources, targets); `edge_weight` is e, [E].
+
+        With `get_attention`, also returns e α after dropout, [E, ..., num_heads, 1].
+        """
+        fc_src, fc_dst = (self.fc, self.fc) if self._shares_fc else (self.fc_src, self.fc_dst)
+        if isinstance(feat, tuple):
+            h_src, h_dst = map(self.feat_drop, feat)
+        else:
+            h_src = h_dst = self.feat_drop(feat)
+
+        def for_targets(rows: Tensor) -> Tensor:
+            return rows[: graph.num_dst_nodes()] if graph.is_block and not isinstance(feat, tuple) else rows
+
+        z_src = self._heads(fc_src(h_src))
+        z_dst = for_targets(z_src if h_dst is h_src and self._shares_fc else self._heads(fc_dst(h_dst)))
+        shift = None if self.bias is None else self._heads(self.bias)
+        if self.residual:
+            skip = for_targets(self._heads(dense(h_dst) if self.res_fc is None else self.res_fc(h_dst)))
+            shift = skip if shift is None else skip + shift
+
+        out, *attention = _attend(
+            graph.topology,
+            z_src,
+            left=(z_src * self.attn_l).sum(-1, keepdim=True),
+            right=(z_dst * self.attn_r).sum(-1, keepdim=True),
+            edge_weight=edge_weight,
+            shift=shift,
+            slope=self.negative_slope,
+            dropout=self.attn_drop.p if self.attn_drop.training else 0.0,
+            get_attention=get_attention,
+        )
+        out = out if self.activation is None else self.activation(out)
+        return (out, attention[0]) if get_attention else out
+
+    def _heads(self, rows: Tensor) -> Tensor:
+        return rows.unflatten(-1, (self.num_heads, self.out_feats))
+
+
+@fused
+def _attend(
+    g: Topology,
+    z: Tensor,
+    left: Tensor,
+    right: Tensor,
+    edge_weight: Tensor | None,
+    shift: Tensor | None,
+    slope: float,
+    dropout: float,
+    get_attention: bool,
+) -> tuple[Tensor, ...]:
+    attention = edge_softmax(g, F.leaky_relu(source(g, left) + target(g, right), slope))
+    if dropout:
+        attention = F.dropout(attention, dropout)
+    if edge_weight is not None:
+        attention = combine("mul", attention, on_edges(g, edge_weight))
+    out = aggregate(g, attention * source(g, z), "sum")
+    if shift is not None:
+        out = out + shift
+    return (out, attention) if get_attention else (out,)

@@ -1,0 +1,122 @@
+"""The graph convolution of Kipf and Welling (arXiv 1609.02907)."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from edgefuse.deferred import fused
+from edgefuse.nn.sparse import Features, SparseFeatures, dense
+from edgefuse.passing.core import aggregate, on_edges, source
+from edgefuse.passing.operators import combine
+from edgefuse.passing.options import choose
+from edgefuse.topology import SOURCE, TARGET, HasTopology, Place, Topology
+
+
+class DegreePower(NamedTuple):
+    """A factor for each node: its out-degree (SOURCE) or in-degree (TARGET) to a power, and 0 for a degree of 0."""
+
+    side: Place
+    power: float
+
+    def rows(self, topology: Topology, like: Tensor) -> Tensor:
+        """The factors, ready to multiply `like` [N, ...]."""
+        dtype = like.dtype if like.is_floating_point() else torch.get_default_dtype()
+
+        def build() -> Tensor:
+            degrees = topology.degrees(self.side).view((-1,) + (1,) * (like.dim() - 1))
+            exact = degrees.to(torch.promote_types(dtype, torch.float32))  # half precision cannot hold a hub's degree
+            return exact.pow(self.power).masked_fill(degrees == 0, 0).to(dtype)
+
+        return topology.derived((self, dtype, like.dim()), build)
+
+
+# The factors for a message's sender and for its receiver.
+NORMS = {
+    "both": (DegreePower(SOURCE, -0.5), DegreePower(TARGET, -0.5)),
+    "in": (DegreePower(TARGET, -0.5), DegreePower(TARGET, -0.5)),
+    "left": (DegreePower(SOURCE, -1), None),
+    "right": (None, DegreePower(TARGET, -1)),
+    "none": (None, None),
+}
+
+
+class GraphConv(nn.Module):
+    """h'_i = activation(b + Σ_{j→i} (e_ji / c_ji) h_j W), from [sources, ..., in_feats] to [targets, ..., out_feats].
+
+    `norm` picks c_ji from the numbers of edges: "both" √(out_j in_i), "in" √(in_j in_i), "left" out_j, "right" in_i,
+    "none" 1. The sum of a node with no incoming edge is zero, whatever `allow_zero_in_degree` says.
+    """
+
+    def __init__(
+        self,
+        in_feats: int,
+        out_feats: int,
+        norm: str = "both",
+        weight: bool = True,
+        bias: bool = True,
+        activation: Callable[[Tensor], Tensor] | None = None,
+        allow_zero_in_degree: bool = False,
+    ) -> None:
+        super().__init__()
+        choose(NORMS, norm, "norm")
+        self.in_feats, self.out_feats, self.norm = in_feats, out_feats, norm
+        self.weight = nn.Parameter(torch.empty(in_feats, out_feats)) if weight else None
+        self.bias = nn.Parameter(torch.empty(out_feats)) if bias else None
+        self._activation = activation  # DGL's name, which shows in the state_dict if it has parameters
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        if self.weight is not None:
+            nn.init.xavier_uniform_(self.weight)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def forward(
+        self,
+        graph: HasTopology,
+        feat: Features | tuple[Features, Features],
+        weight: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+    ) -> Tensor:
+        """`feat` is h, or a pair (sources, targets); `weight` is W for a layer without one; `edge_weight` is e, [E]."""
+        if weight is not None and self.weight is not None:
+            raise ValueError("this layer has its own weight; create it with weight=False to pass one to forward")
+        weight = self.weight if weight is None else weight
+        h = feat[0] if isinstance(feat, tuple) else feat
+        if weight is None:
+            out = self._convolve(graph.topology, dense(h), edge_weight, self.bias)
+        elif self.in_feats >= self.out_feats or isinstance(h, SparseFeatures):
+            out = self._convolve(graph.topology, h @ weight, edge_weight, self.bias)
+        else:  # W commutes with the sum, so the narrower side crosses the edges
+            out = self._convolve(graph.topology, h, edge_weight, None) @ weight
+            out = out if self.bias is None else out + self.bias
+        return out if self._activation is None else self._activation(out)
+
+    def _convolve(self, topology: Topology, h: Tensor, edge_weight: Tensor | None, bias: Tensor | None) -> Tensor:
+        senders, receivers = (factor and factor.rows(topology, h) for factor in NORMS[self.norm])
+        return _scaled_sum(topology, h, edge_weight, senders, receivers, bias)
+
+    def extra_repr(self) -> str:
+        return f"in_feats={self.in_feats}, out_feats={self.out_feats}, norm={self.norm!r}"
+
+
+@fused
+def _scaled_sum(
+    g: Topology,
+    h: Tensor,
+    edge_weight: Tensor | None,
+    senders: Tensor | None,
+    receivers: Tensor | None,
+    bias: Tensor | None,
+) -> Tensor:
+    messages = source(g, h)
+    if senders is not None:
+        messages = messages * source(g, senders)
+    if edge_weight is not None:
+        messages = combine("mul", messages, on_edges(g, edge_weight))
+    out = aggregate(g, messages, "sum")
+    if receivers is not None:
+        out = out * receivers
+    return out if bias is None else out + bias

@@ -1,0 +1,67 @@
+"""Named tensors with a row for each node or edge: finding one, checking one, converting them on demand."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+Fields = Mapping[str, Tensor]
+
+
+def lookup(fields: Mapping[str, T], name: str, kind: str) -> T:
+    """`fields[name]`, or an error that lists the fields that this `kind` of row does have."""
+    if name not in fields:
+        raise KeyError(f"there is no {kind} field {name!r}; the {kind} fields are {list(fields)}")
+    return fields[name]
+
+
+def check_rows(name: str, value: object, count: int, kind: str) -> None:
+    """Require a tensor of `count` rows. Only its shape is read, so a deferred value stays deferred."""
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{kind} field {name!r} must be a tensor, got {type(value).__name__}")
+    shape = value.shape
+    if not shape or shape[0] != count:
+        raise ValueError(f"{kind} field {name!r} has shape {tuple(shape)}, but expected {count} rows, one per {kind}")
+
+
+def checked_result(result: Fields, count: int, kind: str, role: str) -> Fields:
+    """What a user's function returned, once it is known to be fields of `count` rows."""
+    if not isinstance(result, Mapping):
+        raise TypeError(f"the {role} function must return a dict of tensors, got {type(result).__name__}")
+    for name, value in result.items():
+        check_rows(name, value, count, kind)
+    return result
+
+
+class LazyFields(Mapping[str, U], Generic[T, U]):
+    """A read-only view of `fields` that converts each the first time it is read."""
+
+    def __init__(self, kind: str, fields: Mapping[str, T], convert: Callable[[T], U]) -> None:
+        self._kind = kind
+        self._fields = fields
+        self._convert = convert
+        self._converted: dict[str, U] = {}
+        self._grad_enabled = torch.is_grad_enabled()
+
+    def __getitem__(self, name: str) -> U:
+        if name not in self._converted:
+            # A first read under no_grad must not cut later reads off from their gradient.
+            with torch.set_grad_enabled(self._grad_enabled):
+                self._converted[name] = self._convert(lookup(self._fields, name, self._kind))
+        return self._converted[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._fields
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
