@@ -1,0 +1,5 @@
+"""The `edgefuse` command."""
+
+from edgefuse.cli.arguments import main
+
+__all__ = ["main"]

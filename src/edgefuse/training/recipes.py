@@ -1,0 +1,32 @@
+"""The settings with which each model's paper trained it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from edgefuse.models import GAT, GCN
+from edgefuse.training.loop import Schedule
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model: Callable[[int, int], nn.Module]  # from the numbers of features and classes
+    schedule: Schedule
+    learning_rate: float
+    l2: float  # adds l2/2 Σ w² to the loss
+    l2_prefix: str = ""  # for the parameters whose names start with this
+
+    def optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
+        groups = [
+            {"params": [parameter], "weight_decay": self.l2 if name.startswith(self.l2_prefix) else 0.0}
+            for name, parameter in model.named_parameters()
+        ]
+        return torch.optim.Adam(groups, lr=self.learning_rate, fused=True)
+
+
+RECIPES = {
+    "gcn": Recipe(GCN, Schedule(epochs=200, patience=10), learning_rate=0.01, l2=5e-4, l2_prefix="hidden."),
+    "gat": Recipe(GAT, Schedule(epochs=1000, patience=100, watched=("loss", "accuracy")), learning_rate=0.005, l2=5e-4),
+}
