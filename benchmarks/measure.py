@@ -1,0 +1,110 @@
+"""Time, peak memory and agreement of several ways to compute one thing."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+from torch.profiler import profile
+
+OURS = "ours"
+TOLERANCE = 5e-3  # on relative error; rounding alone can move a ReLU's kink or a maximum's winner
+TURN_SECONDS = 0.02  # a contender repeats its step for this long before the next one has its turn
+CELL_SECONDS = 1.0
+MIN_ROUNDS, MAX_ROUNDS = 3, 9
+OUT_OF_THE_RACE = 2.0  # a slow peer this many times behind the fastest peer is timed only once
+
+
+@dataclass
+class Step:
+    """A forward pass, and the backward pass to `inputs`."""
+
+    forward: Callable[[], Tensor | tuple[Tensor, ...]]
+    inputs: Sequence[Tensor]
+    _cotangents: list[Tensor] = field(default_factory=list, init=False)
+
+    def _outputs(self) -> tuple[Tensor, ...]:
+        result = self.forward()
+        outputs = result if isinstance(result, tuple) else (result,)
+        for output in outputs:
+            output.data_ptr()  # a deferred output must be computed like any other
+        return outputs
+
+    def __call__(self) -> tuple[Tensor, ...]:
+        outputs = self._outputs()
+        if not self._cotangents:
+            generator = torch.Generator().manual_seed(0)
+            self._cotangents.extend(torch.randn(output.shape, generator=generator) for output in outputs)
+        return *outputs, *torch.autograd.grad(outputs, self.inputs, self._cotangents)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    seconds: float
+    peak_bytes: int
+    error: float  # relative to the first contender's values and gradients
+
+    @property
+    def agrees(self) -> bool:
+        return self.error <= TOLERANCE
+
+
+def compare(steps: Mapping[str, Step]) -> dict[str, Measurement]:
+    errors = _errors(steps)  # also compiles and fills caches
+    peaks = {name: peak_bytes(step) for name, step in steps.items()}
+    seconds = _interleaved_seconds(steps)
+    return {name: Measurement(seconds[name], peaks[name], errors[name]) for name in steps}
+
+
+def seconds_of(step: Step) -> float:
+    start = time.perf_counter()
+    step()
+    return time.perf_counter() - start
+
+
+def peak_bytes(step: Step) -> int:
+    """The most that PyTorch's allocator holds during a step, results included, beyond what it held before."""
+    with profile(profile_memory=True) as recording:
+        step()
+    assert recording.profiler is not None
+    events = [event for event in recording.profiler.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(accumulate((event.nbytes() for event in events), initial=0))
+
+
+def _errors(steps: Mapping[str, Step]) -> dict[str, float]:
+    errors: dict[str, float] = {}
+    expected: list[Tensor] = []
+    for name, step in steps.items():
+        found = [(tensor.values() if tensor.is_sparse_csr else tensor).detach() for tensor in step()]
+        expected = expected or found
+        errors[name] = _relative_error(found, expected)
+    return errors
+
+
+def _relative_error(found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
+    sizes = torch.stack([tensor.norm() for tensor in expected])
+    gaps = torch.stack([(a.flatten() - b.flatten()).norm() for a, b in zip(found, expected, strict=True)])
+    # A gradient that is zero on paper, such as that of a bias under a softmax, holds only rounding noise.
+    return float((gaps / sizes.clamp(min=1e-3 * sizes.max())).max())
+
+
+def _interleaved_seconds(steps: Mapping[str, Step]) -> dict[str, float]:
+    """Median times, from taking turns so that a change in the machine's speed hits everyone."""
+    samples: dict[str, list[float]] = {name: [] for name in steps}
+    racing = list(steps)
+    deadline = time.perf_counter() + CELL_SECONDS
+    for finished in range(1, MAX_ROUNDS + 1):
+        for name in racing:
+            turn_ends = time.perf_counter() + TURN_SECONDS
+            while time.perf_counter() < turn_ends:
+                samples[name].append(seconds_of(steps[name]))
+        if finished >= MIN_ROUNDS and time.perf_counter() > deadline:
+            break
+        fastest_peer = min((min(samples[name]) for name in steps if name != OURS), default=0.0)
+        limit = max(OUT_OF_THE_RACE * fastest_peer, 5 * TURN_SECONDS)
+        racing = [name for name in racing if name == OURS or min(samples[name]) < limit]
+    return {name: statistics.median(times) for name, times in samples.items()}

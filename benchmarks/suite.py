@@ -1,0 +1,62 @@
+"""What a suite is made of: workloads, the cells to run them in, and targets to hold the results to."""
+
+import statistics
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from benchmarks.graphs import Graph
+from benchmarks.measure import OURS, Measurement, Step
+
+Workload = Callable[[Graph, int], dict[str, Step]]
+"""From a graph and a width to each contender's step."""
+
+
+@dataclass(frozen=True)
+class Result:
+    workload: str
+    graph: Graph
+    width: int
+    measurements: Mapping[str, Measurement]
+
+    def speedup(self, against: str | None = None) -> float | None:
+        """How many times faster we are than `against`, by default the fastest of the others, if both ran."""
+        others = [m.seconds for name, m in self.measurements.items() if name != OURS and against in (None, name)]
+        return min(others) / self.measurements[OURS].seconds if others and OURS in self.measurements else None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    claim: str
+    measured: str
+    target: str
+    met: bool
+
+
+@dataclass(frozen=True)
+class Target:
+    """A lower bound on a summary of the speed-ups in some cells."""
+
+    claim: str
+    at_least: float
+    workloads: Collection[str]
+    summary: Callable[[Iterable[float]], float] = statistics.geometric_mean
+    against: str | None = None
+    min_edges: int = 0
+
+    def judge(self, results: Sequence[Result]) -> list[Verdict]:
+        """The verdict, or none if no cell that it is about was run."""
+        cells = [r for r in results if r.workload in self.workloads and r.graph.num_edges >= self.min_edges]
+        speedups = [speedup for cell in cells if (speedup := cell.speedup(self.against))]
+        if not speedups:
+            return []
+        value = self.summary(speedups)
+        claim = f"{self.claim} (cells: {len(speedups)})"
+        return [Verdict(claim, f"{value:.2f}x", f"at least {self.at_least:.3g}x", value >= self.at_least)]
+
+
+@dataclass(frozen=True)
+class Suite:
+    workloads: Mapping[str, Workload]
+    widths: Mapping[str, Sequence[int]]  # by graph
+    targets: Sequence[Target]
+    costs: Mapping[str, Callable[[], Verdict]] = field(default_factory=dict)  # figures that involve no peer

@@ -1,0 +1,38 @@
+"""The suites: what runs where, and what it should show."""
+
+from benchmarks import accelerated, core, costs, layers, styles
+from benchmarks.suite import Suite, Target
+
+SUITES = {
+    "core": Suite(
+        workloads=core.WORKLOADS,
+        # Largest first: inductor tunes a kernel for the sizes that it first sees.
+        widths={"skewed": [7, 32], "tolokers": [7, 64], "github": [32, 64], "pubmed": [32, 256], "cora": [7, 256]},
+        targets=[
+            Target("geometric mean", 4, core.WORKLOADS),
+            Target("attention and gates over 500k edges, mean", 10, ["gat", "gatv2", "gate"], min_edges=500_000),
+            Target("attention and gates over 500k edges, worst", 10, ["gat", "gatv2", "gate"], min, min_edges=500_000),
+            Target("worst cell", 0.95, core.WORKLOADS, min),
+        ],
+        costs={"memory": costs.extra_memory, "compile": costs.compile_time, "import": costs.import_time},
+    ),
+    "layers": Suite(
+        workloads=styles.WORKLOADS | layers.WORKLOADS,
+        widths={"tolokers": [32], "pubmed": [64]},
+        targets=[
+            Target("GCN from functions against our built-ins, worst", 1 / 1.2, ["gcn-functions"], min, "ours-builtin"),
+            Target("MessagePassing GCN against the same class on PyG, worst", 4, ["gcn-class"], min),
+            Target("GAT under torch.compile against without, worst", 1, ["gat-compiled"], min),
+            Target("published layers, geometric mean", 4, layers.WORKLOADS),
+            Target("published layers, worst", 1, layers.WORKLOADS, min),
+        ],
+    ),
+    "accelerate": Suite(
+        workloads=accelerated.FUSING | accelerated.NOT_FUSING,
+        widths={"tolokers": [32]},
+        targets=[
+            Target("layers that can fuse, geometric mean", 4, accelerated.FUSING),
+            Target("layers that cannot, worst", 1 / 1.1, accelerated.NOT_FUSING, min),
+        ],
+    ),
+}
