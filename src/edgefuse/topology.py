@@ -78,7 +78,7 @@ class Topology:
 
     def count(self, place: Place) -> int:
         """The number of rows of a value that lives at `place`."""
-        return (1, self.num_sources, self.num_targets, self.num_edges)[place]
+        return (1, self.num_sources, self.num_targets, self.num_edges)[place.value]
 
     def ids(self, side: Place) -> Tensor:
         """One endpoint of every edge, as the int64 that PyTorch's scatters want."""
@@ -106,6 +106,14 @@ class Topology:
         """The same edges, in the same order, pointing the other way."""
         return self.derived(
             "reversed", lambda: Topology(self.targets, self.sources, self.num_targets, self.num_sources)
+        )
+
+    def has_edges_of(self, other: Topology) -> bool:
+        """Whether both have the same nodes, and the same edges in the same order."""
+        return self is other or (
+            (self.num_sources, self.num_targets, self.device) == (other.num_sources, other.num_targets, other.device)
+            and torch.equal(self.sources, other.sources)
+            and torch.equal(self.targets, other.targets)
         )
 
     def to(self, device: torch.device | str) -> Topology:
@@ -173,7 +181,9 @@ def _check_pair(sources: Tensor, targets: Tensor) -> None:
     if sources.shape[0] != targets.shape[0]:
         raise ValueError(f"expected one target id per source id, got {len(sources)} sources and {len(targets)} targets")
     if sources.device != targets.device:
-        raise ValueError(f"source ids are on {sources.device} but target ids are on {targets.device}; expected one device")
+        raise ValueError(
+            f"source ids are on {sources.device} but target ids are on {targets.device}; expected one device"
+        )
 
 
 def _count(count: int, name: str) -> int:

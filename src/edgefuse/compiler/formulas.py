@@ -1,0 +1,47 @@
+"""Operations that are just expressions in others, and so need no row in the table."""
+
+import torch
+
+from edgefuse.compiler import ir
+from edgefuse.compiler.ir import Node, apply
+from edgefuse.topology import SHARED, TARGET
+
+
+def aggregate(messages: Node, kind: str) -> Node:
+    """Reduce onto the targets, with zeros where no message arrives."""
+    if kind == "mean":
+        dtype = messages.dtype if messages.dtype.is_floating_point else torch.get_default_dtype()
+        count = ir.cast(apply("maximum", ir.degree(TARGET), 1), torch.promote_types(dtype, torch.float32))
+        return ir.cast(ir.cast(ir.reduce("sum", messages, TARGET), count.dtype) / count, dtype)
+    reduced = ir.reduce(kind, messages, TARGET)
+    return reduced if kind == "sum" else ir.connected(reduced)
+
+
+def edge_softmax(scores: Node) -> Node:
+    weights = apply("exp", scores - ir.detach(ir.reduce("max", scores, TARGET)))
+    return weights / ir.reduce("sum", weights, TARGET)
+
+
+def shielded(step: Node) -> Node:
+    """Keep the rows of nodes without edges, which may hold anything, out of the gradients of a step on the nodes."""
+    if step.op == "linear":
+        return step.with_args([ir.connected(step.args[0]), step.args[1]])
+    outside = [arg.op == "input" or (arg.place is SHARED and arg.op not in ("constant", "number")) for arg in step.args]
+    masked = [
+        ir.connected(ir.spread(arg, step.place)) if mask else arg for arg, mask in zip(step.args, outside, strict=True)
+    ]
+    return step.with_args(masked)
+
+
+def random_integers(seeds: Node, like: Node) -> Node:
+    """Uniform int32 for every row and element, as a pure function of two int32 seeds, so that it is never stored."""
+    first, second = (ir.reshape(ir.narrow(seeds, 0, start, 1), ()) for start in (0, 1))
+    per_row = _scramble(ir.cast(ir.row_id(like.place), torch.int32) ^ first)
+    return _scramble(per_row + _scramble(ir.iota(like.shape, torch.int32) ^ second))
+
+
+def _scramble(x: Node) -> Node:
+    """A bijection on int32 in which every input bit reaches every output bit."""
+    for shift, odd in ((16, 0x7FEB352D), (15, 0x846CA68B - 2**32)):
+        x = (x ^ (apply("bitwise_right_shift", x, shift) & (2 ** (32 - shift) - 1))) * odd
+    return x

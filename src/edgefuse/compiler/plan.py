@@ -1,0 +1,79 @@
+"""What the compiler hands to a back end."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+from edgefuse.compiler import ir
+from edgefuse.compiler.ir import Node
+from edgefuse.topology import EDGE, SHARED, Place
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """One pass over the nodes of one side and, if it has edge work, over the edges of each. Only primitives remain.
+
+    A `partial` kernel sees just some of a node's edges at a time, so it merges into its outputs and never reads them.
+    Its `tiled` inputs and outputs hold only the edges of the current tile.
+    """
+
+    side: Place
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    partial: bool
+    tiled: frozenset[Node]
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return ir.walk(self.outputs)
+
+    @cached_property
+    def has_edges(self) -> bool:
+        return any(node.place is EDGE for node in self.nodes)
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for kernels that render to the same code."""
+        structure, _ = ir.signature((*self.inputs, *self.outputs))
+        return self.side, self.partial, tuple(node in self.tiled for node in (*self.inputs, *self.outputs)), structure
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """Run a kernel: `reads` and `writes` name the buffers behind its inputs and outputs."""
+
+    kernel: Kernel
+    reads: tuple[Node, ...]
+    writes: tuple[Node, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """Leave a matrix product, or work on shared values, to PyTorch."""
+
+    reads: tuple[Node, ...]
+    writes: tuple[Node, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """Run the steps for one tile of edges after another. `writes` are built up across the tiles."""
+
+    steps: tuple[Pass | Call, ...]
+    reads: tuple[Node, ...]
+    writes: tuple[Node, ...]
+    row_bytes: int  # of the buffers that live for one tile, per edge
+
+
+Stage = Pass | Call | Sweep
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    stages: tuple[Stage, ...]
+    outputs: tuple[Node, ...]
+
+
+def sums_rows(node: Node) -> bool:
+    """Whether this is a shared value that a kernel sums from the rows of some place."""
+    return node.place is SHARED and node.op in ("reduce", "deposit")
