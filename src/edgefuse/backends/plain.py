@@ -15,10 +15,15 @@ def gather(topology: Topology, side: Place, nodes: Tensor) -> Tensor:
 def scatter(topology: Topology, side: Place, edges: Tensor, kind: str) -> Tensor:
     """Sum, prod, max or min over each node's edges; the reduction's identity where it has none."""
     start = edges.new_full((topology.count(side), *edges.shape[1:]), identity(kind, edges.dtype))
-    index = _along_rows(topology.ids(side), edges).expand_as(edges)
+    return merge(start, topology.ids(side), edges, kind)
+
+
+def merge(start: Tensor, ids: Tensor, rows: Tensor, kind: str) -> Tensor:
+    """Reduce each of `rows` into the row of `start` that `ids` names."""
+    index = _along_rows(ids, rows).expand_as(rows)
     if kind == "sum":
-        return start.scatter_add(0, index, edges)
-    return start.scatter_reduce(0, index, edges, {"max": "amax", "min": "amin", "prod": "prod"}[kind])
+        return start.scatter_add(0, index, rows)
+    return start.scatter_reduce(0, index, rows, {"max": "amax", "min": "amin", "prod": "prod"}[kind])
 
 
 def identity(kind: str, dtype: torch.dtype) -> float:

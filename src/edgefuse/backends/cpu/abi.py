@@ -1,0 +1,19 @@
+"""The block of 8-byte words that a kernel takes: this header, then its inputs, then its outputs.
+
+A buffer is passed by address, a floating-point number as a double and any other number as an int64.
+"""
+
+from typing import NamedTuple
+
+
+class Header(NamedTuple):
+    next_chunk: int  # the counter from which threads claim chunks
+    chunks: int
+    bounds: int  # the address of the first row of each chunk, and of the end
+    offsets: int = 0
+    neighbours: int = 0
+    edge_ids: int = 0
+    last_edge: int = 0
+    owners: int = 0
+    slots: int = 0
+    positions: int = 0

@@ -1,0 +1,100 @@
+"""From a kernel to a callable address, through a cache of machine code on disk."""
+
+import contextlib
+import functools
+import hashlib
+import itertools
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import llvmlite
+import platformdirs
+import torch
+from llvmlite import binding as llvm
+
+from edgefuse.backends.cpu.render import ENTRY, render
+from edgefuse.backends.cpu.target import Target, host
+from edgefuse.backends.cpu.threads import Entry
+from edgefuse.compiler.plan import Kernel
+
+_DIGEST_BYTES = hashlib.sha256().digest_size
+_library_names = itertools.count()
+_lock = threading.RLock()
+if sys.platform != "win32":
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class NativeCode:
+    """A kernel loaded into this process, for as long as this object lives."""
+
+    def __init__(self, kernel: Kernel, id_dtype: torch.dtype) -> None:
+        with _lock:
+            library = llvm.JITLibraryBuilder().add_object_img(_cached_machine_code(kernel, id_dtype))
+            library.add_current_process().export_symbol(ENTRY)
+            self._library = library.link(_linker(), f"kernel{next(_library_names)}")
+        self.entry = Entry(self._library[ENTRY])
+
+
+def machine_code(kernel: Kernel, id_dtype: torch.dtype, target: Target) -> bytes:
+    """An object file for any target."""
+    return target.machine().emit_object(optimised_module(kernel, id_dtype, target))
+
+
+def optimised_module(kernel: Kernel, id_dtype: torch.dtype, target: Target) -> llvm.ModuleRef:
+    with _recursion_room(len(kernel.nodes)):
+        module = llvm.parse_assembly(str(render(kernel, id_dtype, target)))
+    module.verify()
+    # The renderer has already vectorised, unrolled and hoisted, so the long standard pipelines would only cost time.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_loop_rotate_pass()
+    passes.run(module, llvm.create_pass_builder(target.machine(), llvm.create_pipeline_tuning_options(2)))
+    return module
+
+
+def _cached_machine_code(kernel: Kernel, id_dtype: torch.dtype) -> bytes:
+    identity = repr((kernel.key, id_dtype, host(), _generator_version())).encode()
+    folder = Path(os.environ.get("EDGEFUSE_CACHE") or platformdirs.user_cache_path("edgefuse")) / "kernels"
+    path = folder / hashlib.sha256(identity).hexdigest()
+    # An entry is a checksum and the code. The cache only saves time: whatever is wrong with it, we compile.
+    with contextlib.suppress(OSError):
+        entry = path.read_bytes()
+        if entry[:_DIGEST_BYTES] == hashlib.sha256(identity + entry[_DIGEST_BYTES:]).digest():
+            return entry[_DIGEST_BYTES:]
+    code = machine_code(kernel, id_dtype, host())
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            draft = Path(scratch) / path.name
+            draft.write_bytes(hashlib.sha256(identity + code).digest() + code)
+            draft.replace(path)
+    return code
+
+
+@functools.cache
+def _generator_version() -> str:
+    """Changes whenever the code that writes kernels does."""
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    return llvmlite.__version__ + hashlib.sha256(sources).hexdigest()
+
+
+@functools.cache
+def _linker() -> llvm.LLJIT:
+    return llvm.create_lljit_compiler(host().machine(), use_jit_link=sys.platform != "win32")
+
+
+@contextlib.contextmanager
+def _recursion_room(nodes: int) -> Iterator[None]:
+    """Rendering follows an expression depth first, a few Python frames per node."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + 8 * nodes)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)

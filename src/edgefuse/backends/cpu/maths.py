@@ -1,0 +1,158 @@
+"""Transcendental functions on vectors.
+
+The common ones in float32 are polynomials, good to a few units in the last place. Float64 is for when the last place
+matters, so it goes to the C library lane by lane, as do the rare functions.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from llvmlite import ir as ll
+
+from edgefuse.backends.cpu.vectors import F32, F64, I1, I16, I32, I64, Value, Vectors, splat
+
+FUNCTIONS = ("exp", "expm1", "log", "sin", "cos", "erf", "pow", "asin", "acos", "atan", "atan2")
+
+_LN2_HIGH = 355 / 512  # so few bits that its multiples are exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits of a float32
+
+
+def transcendental(b: Vectors, name: str, *args: Value) -> Value:
+    if args[0].type.element == F32 and name in _FLOAT32:
+        return _FLOAT32[name](b, *args)
+    return _c_library(b, name, *args)
+
+
+def _exp(b: Vectors, x: Value) -> Value:
+    rounded, rest = _split_powers_of_two(b, _clamp(b, x, -104, 89))
+    return _scale(b, _polynomial(b, rest, (1, 1, *_EXP_TAIL)), rounded)
+
+
+def _expm1(b: Vectors, x: Value) -> Value:
+    rounded, rest = _split_powers_of_two(b, _clamp(b, x, -20, 89))
+    small = b.fmul(rest, _polynomial(b, rest, (1, *_EXP_TAIL)))
+    large = b.fsub(_scale(b, b.fadd(small, splat(x, 1)), rounded), splat(x, 1))
+    return b.select(b.fcmp_ordered("==", rounded, splat(x, _ROUNDER)), small, large)
+
+
+def _split_powers_of_two(b: Vectors, x: Value) -> tuple[Value, Value]:
+    """x = n ln 2 + rest, with n left in the low bits of a float."""
+    rounded = _fma(b, x, splat(x, 1 / math.log(2)), splat(x, _ROUNDER))
+    n = b.fsub(rounded, splat(x, _ROUNDER))
+    return rounded, _fma(b, n, splat(x, -_LN2_LOW), _fma(b, n, splat(x, -_LN2_HIGH), x))
+
+
+def _scale(b: Vectors, x: Value, rounded: Value) -> Value:
+    """x times 2ⁿ, overflowing and underflowing gradually."""
+    count = x.type.count
+    if b.target.has("avx512vl") and count in (4, 8, 16):
+        every_lane = [I16(-1), I32(4)] if count == 16 else [ll.IntType(8)(-1)]
+        n = b.fsub(rounded, splat(x, _ROUNDER))
+        return b.external(f"llvm.x86.avx512.mask.scalef.ps.{32 * count}", x.type, x, n, x, *every_lane)
+    bits = _bits(b, rounded)
+    n = b.sub(bits, _bits(b, splat(x, _ROUNDER)))
+    half = b.ashr(n, splat(n, 1))
+    for part in (half, b.sub(n, half)):  # 2ⁿ itself may not be a float
+        x = b.fmul(x, b.bitcast(b.shl(b.add(part, splat(n, 127)), splat(n, 23)), x.type))
+    return x
+
+
+def _log(b: Vectors, x: Value) -> Value:
+    # x = 2ⁿ m with m near 1, and ln m = 2 atanh((m − 1) / (m + 1)).
+    subnormal = b.fcmp_ordered("<", x, splat(x, 2.0**-126))
+    bits = _bits(b, b.select(subnormal, b.fmul(x, splat(x, 2.0**24)), x))
+    exponent = b.ashr(b.sub(bits, _bits(b, splat(x, math.sqrt(0.5)))), splat(bits, 23))
+    m = b.bitcast(b.sub(bits, b.shl(exponent, splat(bits, 23))), x.type)
+    n = b.fsub(b.sitofp(exponent, x.type), b.select(subnormal, splat(x, 24), splat(x, 0)))
+    s = b.fdiv(b.fsub(m, splat(x, 1)), b.fadd(m, splat(x, 1)))
+    series = _polynomial(b, b.fmul(s, s), [2 / odd for odd in (1, 3, 5, 7, 9)])
+    y = _fma(b, n, splat(x, _LN2_HIGH), _fma(b, s, series, b.fmul(n, splat(x, _LN2_LOW))))
+    y = b.select(b.fcmp_unordered("<", x, splat(x, 0)), splat(x, math.nan), y)
+    y = b.select(b.fcmp_ordered("==", x, splat(x, math.inf)), x, y)
+    return b.select(b.fcmp_ordered("==", x, splat(x, 0)), splat(x, -math.inf), y)
+
+
+def _sine(b: Vectors, x: Value, name: str) -> Value:
+    # x = nπ + rest, with n a half-integer for the cosine. Doubles keep the rest exact for any moderate x.
+    phase = 0.5 if name == "cos" else 0.0
+    wide = b.fpext(x, ll.VectorType(F64, x.type.count))
+    n = b.intrinsic("rint", _fma(b, wide, splat(wide, 1 / math.pi), splat(wide, phase)))
+    rest = b.fptrunc(_fma(b, b.fsub(n, splat(wide, phase)), splat(wide, -math.pi), wide), x.type)
+    taylor = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
+    y = b.fmul(rest, _polynomial(b, b.fmul(rest, rest), taylor))
+    odd = _bits(b, b.fadd(b.fptrunc(n, x.type), splat(x, _ROUNDER)))
+    result = b.variable(b.bitcast(b.xor(_bits(b, y), b.shl(odd, splat(odd, 31))), x.type))
+    huge = b.fcmp_ordered(">", b.intrinsic("fabs", x), splat(x, 1e5))
+    with b.if_then(b.external(f"llvm.vector.reduce.or.v{x.type.count}i1", I1, huge), likely=False):
+        b.store(b.select(huge, _c_library(b, name, x), b.load(result)), result)
+    return b.load(result)
+
+
+def _erf(b: Vectors, x: Value) -> Value:
+    size = _clamp(b, b.intrinsic("fabs", x), 0, 4)
+    square = b.fmul(size, size)
+    near = b.fmul(size, _polynomial(b, square, _ERF_NEAR))
+    scaled_tail = _polynomial(b, b.fdiv(splat(x, 1), size), _ERF_FAR)
+    far = b.fsub(splat(x, 1), b.fmul(scaled_tail, _exp(b, b.fneg(square))))
+    return b.intrinsic("copysign", b.select(b.fcmp_ordered("<", size, splat(x, 1)), near, far), x)
+
+
+def _c_library(b: Vectors, name: str, *args: Value) -> Value:
+    """Loop over the lanes in a function of its own, so that each use costs one call's worth of code."""
+    kind = args[0].type
+    label = f"lanewise.{name}.{kind.count}.{kind.element}"
+    if label not in b.module.globals:
+        function = ll.Function(b.module, ll.FunctionType(kind, [kind] * len(args)), label)
+        function.linkage = "internal"
+        inner = Vectors(function, b.target)
+        result = inner.variable(function.args[0])
+        with inner.loop(I64(0), I64(kind.count)) as lane:
+            scalars = [inner.fpext(inner.extract_element(arg, lane), F64) for arg in function.args]
+            scalar = inner.fptrunc(inner.external(name, F64, *scalars), kind.element)
+            inner.store(inner.insert_element(inner.load(result), scalar, lane), result)
+        inner.ret(inner.load(result))
+    return b.call(b.module.globals[label], args)
+
+
+def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> Sequence[float]:
+    """Interpolating at Chebyshev's points comes within a hair of the best polynomial."""
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, domain=[low, high])
+    return list(map(float, series.convert(kind=np.polynomial.Polynomial).coef))
+
+
+def _polynomial(b: Vectors, x: Value, coefficients: Sequence[float]) -> Value:
+    total = splat(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = _fma(b, total, x, splat(x, coefficient))
+    return total
+
+
+def _clamp(b: Vectors, x: Value, low: float, high: float) -> Value:
+    """A NaN passes through."""
+    x = b.select(b.fcmp_ordered("<", x, splat(x, low)), splat(x, low), x)
+    return b.select(b.fcmp_ordered(">", x, splat(x, high)), splat(x, high), x)
+
+
+def _fma(b: Vectors, x: Value, y: Value, z: Value) -> Value:
+    return b.intrinsic("fmuladd", x, y, z)
+
+
+def _bits(b: Vectors, x: Value) -> Value:
+    return b.bitcast(x, ll.VectorType(I32, x.type.count))
+
+
+_EXP_TAIL = _fit(lambda r: sum(r**k / math.factorial(k + 2) for k in range(16)), -0.35, 0.35, 4)  # (eʳ − 1 − r) / r²
+_ERF_NEAR = _fit(lambda t: math.erf(math.sqrt(t)) / math.sqrt(t), 0, 1, 6)
+_ERF_FAR = _fit(lambda t: math.erfc(1 / t) * math.exp(t**-2), 0.25, 1, 7)
+
+_FLOAT32: dict[str, Callable[..., Value]] = {
+    "exp": _exp,
+    "expm1": _expm1,
+    "log": _log,
+    "erf": _erf,
+    "sin": functools.partial(_sine, name="sin"),
+    "cos": functools.partial(_sine, name="cos"),
+}

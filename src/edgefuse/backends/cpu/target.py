@@ -1,0 +1,43 @@
+"""The processor that code is generated for."""
+
+import functools
+import os
+from dataclasses import dataclass
+
+from llvmlite import binding as llvm
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def vector_bytes(self) -> int:
+        """NEON's registers hold 16 bytes, but it has enough of them to take two at a time."""
+        return 64 if self.has("avx512f") else 32
+
+    @functools.cache  # noqa: B019 - there are only a few targets
+    def machine(self) -> llvm.TargetMachine:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        return llvm.Target.from_triple(self.triple).create_target_machine(
+            self.cpu, self.features, opt=2, reloc="pic", codemodel="small"
+        )
+
+
+@functools.cache
+def host() -> Target:
+    """This processor, or the older x86 level that EDGEFUSE_CPU names."""
+    triple = llvm.get_process_triple()
+    match os.environ.get("EDGEFUSE_CPU", "host"):
+        case "host":
+            return Target(triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+        case "avx2":
+            return Target(triple, "x86-64-v3", "")
+        case other:
+            raise ValueError(f"EDGEFUSE_CPU is {other!r}; expected 'host' or 'avx2'")

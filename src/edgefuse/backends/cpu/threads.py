@@ -1,0 +1,42 @@
+"""Run one native function on several threads at once. The kernels share out the rows among themselves."""
+
+import ctypes
+import functools
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+
+Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_FIRST_PROCESS = os.getpid()
+
+
+def run_on_threads(entry: Any, arguments: int, most: int) -> None:
+    count = min(most, torch.get_num_threads())
+    if count == 1 or os.getpid() != _FIRST_PROCESS:  # a forked child has its parent's pools, but not their threads
+        entry(arguments)
+    elif parallel := _openmp_parallel():
+        # Always the whole team: GNU OpenMP ends the threads that a smaller one leaves out.
+        parallel(entry, arguments, torch.get_num_threads(), 0)
+    else:
+        helpers = [_pool().submit(entry, arguments) for _ in range(count - 1)]
+        try:
+            entry(arguments)
+        finally:  # even on Ctrl-C, since the buffers must outlive the threads that write to them
+            for helper in helpers:
+                helper.result()
+
+
+@functools.cache
+def _openmp_parallel() -> Any:
+    """The entry to PyTorch's own OpenMP threads. A second pool would fight them for the cores while they spin."""
+    parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    if parallel is not None:
+        parallel.argtypes, parallel.restype = [Entry, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
+    return parallel
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), "edgefuse")

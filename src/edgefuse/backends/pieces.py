@@ -1,0 +1,87 @@
+"""Cutting a graph's edges for partial kernels. The cuts depend on the graph alone, so results repeat bit for bit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from edgefuse.topology import SOURCE, TARGET, Place, Rows, Topology
+
+HUB_PIECE = 4096
+HUB_DEGREE = 8 * HUB_PIECE
+
+
+@dataclass(eq=False)
+class PartialRows:
+    """Runs of edges that share an endpoint. A run reads the row of its owner and is merged into the row of its slot."""
+
+    rows: Rows
+    owners: Tensor
+    slots: Tensor
+    positions: Tensor  # of each edge within the tile's buffers
+    spare_owners: Tensor  # the nodes behind the slots past the last node, which let one node's runs go in parallel
+    launch_cache: dict[Any, Any] = field(default_factory=dict)
+
+
+class Piece:
+    """Some of the edges, grouped by either endpoint on demand."""
+
+    def __init__(self, num_edges: int, build: Callable[[Place], PartialRows]) -> None:
+        self.num_edges, self._build = num_edges, build
+        self._rows: dict[Place, PartialRows] = {}
+
+    def rows(self, side: Place) -> PartialRows:
+        if side not in self._rows:
+            self._rows.setdefault(side, self._build(side))
+        return self._rows[side]
+
+
+def has_hub(topology: Topology) -> bool:
+    """Whether one node has so many of the edges that the other threads would wait for it."""
+    limit = max(HUB_DEGREE, topology.num_edges // 32)
+    return topology.num_edges > limit and topology.derived(
+        "has hub", lambda: any(int(topology.degrees(side).max()) > limit for side in (SOURCE, TARGET))
+    )
+
+
+def split_hubs(topology: Topology) -> Piece:
+    """All the edges, in runs of bounded length."""
+    # Holding the topology itself would make a cycle with its cache, and keep its memory until a collection.
+    return topology.derived(
+        "split hubs",
+        lambda: Piece(topology.num_edges, {side: _split(topology.rows(side)) for side in (SOURCE, TARGET)}.__getitem__),
+    )
+
+
+def _split(rows: Rows) -> PartialRows:
+    runs = (rows.offsets.diff() + HUB_PIECE - 1) // HUB_PIECE
+    owners = torch.repeat_interleave(runs)
+    rank = torch.arange(len(owners), device=owners.device) - (runs.cumsum(0) - runs)[owners]
+    offsets = torch.cat([rows.offsets[owners] + rank * HUB_PIECE, rows.offsets[-1:]])
+    spare = rank > 0
+    slots = torch.where(spare, len(runs) + spare.cumsum(0) - 1, owners)
+    return PartialRows(rows._replace(offsets=offsets), owners, slots, rows.edge_ids, owners[spare])
+
+
+def tiles(topology: Topology, size: int) -> list[Piece]:
+    """Consecutive ranges of the edges in target order. There is always at least one."""
+
+    def build() -> list[Piece]:
+        _, sources, edge_ids = topology.rows(TARGET)
+        parts = (ids.split(size) for ids in (sources, topology.targets[edge_ids], edge_ids))
+        return [_tile(*ids) for ids in zip(*parts, strict=True)]
+
+    return topology.derived(("tiles", size), build)
+
+
+def _tile(sources: Tensor, targets: Tensor, edge_ids: Tensor) -> Piece:
+    def group(side: Place) -> PartialRows:
+        keys, neighbours = (sources, targets) if side is SOURCE else (targets, sources)
+        keys, order = keys.sort(stable=True)
+        owners, counts = keys.long().unique_consecutive(return_counts=True)
+        rows = Rows(torch.cat([counts.new_zeros(1), counts.cumsum(0)]), neighbours[order], edge_ids[order])
+        return PartialRows(rows, owners, owners, order.to(edge_ids.dtype), owners[:0])
+
+    return Piece(len(edge_ids), group)

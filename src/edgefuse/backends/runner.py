@@ -1,0 +1,72 @@
+"""Carry out a plan: kernels go to the back end, products to PyTorch, and sweeps run tile by tile."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from edgefuse.backends import cpu, plain, reference
+from edgefuse.backends.pieces import Piece, split_hubs, tiles
+from edgefuse.compiler.ir import Node
+from edgefuse.compiler.plan import Call, Pass, Plan, Sweep
+from edgefuse.topology import EDGE, SHARED, Topology
+
+Buffers = dict[Node, Any]
+
+
+def run(plan: Plan, buffers: Buffers, topology: Topology) -> list[Tensor]:
+    """`buffers` starts with the plan's inputs and numbers, and gains everything that the stages write."""
+    for stage in plan.stages:
+        for node in stage.reads:
+            if node.op == "degree":
+                buffers[node] = topology.degrees(node.place)
+        if isinstance(stage, Pass):
+            outputs = [cpu.allocate(node, topology.count(node.place)) for node in stage.writes]
+            cpu.launch(stage.kernel, topology, None, [buffers[node] for node in stage.reads], outputs)
+            buffers.update(zip(stage.writes, outputs, strict=True))
+        elif isinstance(stage, Call):
+            buffers.update(zip(stage.writes, _call(stage, buffers, topology), strict=True))
+        else:
+            _sweep(stage, buffers, topology)
+    return [buffers[node] for node in plan.outputs]
+
+
+def _call(call: Call, buffers: Buffers, topology: Topology) -> list[Tensor]:
+    with torch.autocast(topology.device.type, enabled=False):  # the expression already has autocast's casts
+        return reference.evaluate(call.writes, {node: buffers[node] for node in call.reads}, topology)
+
+
+def _sweep(sweep: Sweep, buffers: Buffers, topology: Topology) -> None:
+    pieces = tiles(topology, cpu.tile_edges(sweep.row_bytes)) if sweep.row_bytes else [split_hubs(topology)]
+    for node in sweep.writes:
+        if node.place is EDGE:
+            buffers[node] = cpu.allocate(node, topology.num_edges)
+        else:
+            spare = 0 if node.place is SHARED else len(pieces[0].rows(node.place).spare_owners)
+            start = plain.identity(node.params[0], node.dtype) if node.op == "reduce" else 0
+            buffers[node] = cpu.allocate(node, topology.count(node.place) + spare).fill_(start)
+    for piece in pieces:
+        _run_piece(sweep, piece, dict(buffers), topology)
+    for node in sweep.writes:
+        if node.place not in (EDGE, SHARED) and len(owners := pieces[0].rows(node.place).spare_owners):
+            whole, spare_rows = buffers[node].split([topology.count(node.place), len(owners)])
+            buffers[node] = plain.merge(whole, owners, spare_rows, node.params[0])
+
+
+def _run_piece(sweep: Sweep, piece: Piece, buffers: Buffers, topology: Topology) -> None:
+    for step in sweep.steps:
+        if isinstance(step, Call):
+            results = _call(step, buffers, topology)
+        else:
+            results = [
+                buffers[node]
+                if node in sweep.writes and node.place is not SHARED
+                else cpu.allocate(node, piece.num_edges)
+                for node in step.writes
+            ]
+            cpu.launch(step.kernel, topology, piece, [buffers[node] for node in step.reads], results)
+        for node, result in zip(step.writes, results, strict=True):
+            if node.place is SHARED:
+                buffers[node] += result
+            else:
+                buffers[node] = result
