@@ -1,6 +1,7 @@
 """Message passing for PyTorch that compiles to fused kernels."""
 
 from edgefuse import function, models, nn, ops
+from edgefuse.deferred import eager, explain
 from edgefuse.graphs.construction import create_block, graph, heterograph
 from edgefuse.graphs.structure import Graph
 from edgefuse.graphs.transforms import add_self_loop, remove_self_loop
@@ -11,7 +12,9 @@ __all__ = [
     "add_self_loop",
     "aggregate",
     "create_block",
+    "eager",
     "edge_softmax",
+    "explain",
     "function",
     "graph",
     "heterograph",

@@ -5,10 +5,10 @@ from torch import Tensor
 
 from edgefuse.deferred import borrowing
 from edgefuse.passing.batches import EdgeBatch, EdgeFunction, NodeBatch, NodeFunction
-from edgefuse.passing.buckets import reduce_by_degree
 from edgefuse.passing.builtins import BuiltinMessage, BuiltinReduce
 from edgefuse.passing.core import aggregate
 from edgefuse.passing.fields import Fields, LazyFields, checked_result, lookup
+from edgefuse.passing.mailbox import reduce_mailboxes
 from edgefuse.passing.operators import gsddmm, gspmm
 from edgefuse.topology import Topology
 
@@ -60,7 +60,7 @@ def _reduce(topology: Topology, reduce: Reduce, messages: Fields, dst: Fields) -
     if isinstance(reduce, BuiltinReduce):
         return {reduce.out: aggregate(topology, lookup(messages, reduce.msg, "message"), reduce.name)}
     _check_callable(reduce, "reduce")
-    return reduce_by_degree(topology, reduce, messages, dst)
+    return reduce_mailboxes(topology, reduce, messages, dst)
 
 
 def _check_callable(function: object, role: str) -> None:

@@ -1,0 +1,212 @@
+"""Reductions and normalisations, along feature axes or a mailbox's degree axis alike."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from edgefuse.compiler import ir
+from edgefuse.compiler.ir import Node, apply, where
+from edgefuse.compiler.operations import index_of_extreme
+from edgefuse.deferred.calls.elementwise import table_row
+from edgefuse.deferred.calls.registry import floating, records
+from edgefuse.deferred.modes import Unsupported
+from edgefuse.deferred.recording import Recording
+
+Dims = int | Sequence[int] | None
+
+
+def _operand(r: Recording, tensor: Tensor, dims: Dims, dtype: torch.dtype | None = None) -> tuple[Node, list[int]]:
+    x = r.own(tensor)
+    return ir.cast(x, dtype or x.dtype), r.axes(x, dims)
+
+
+def _kept(y: Node, axes: Sequence[int], keepdim: bool) -> Node:
+    return y if keepdim else ir.reshape(y, tuple(n for axis, n in enumerate(y.shape) if axis not in axes))
+
+
+def _mean_of(r: Recording, x: Node, axes: Sequence[int]) -> Node:
+    return r.collapse("sum", floating(x), axes) / r.length(x, axes)
+
+
+def _total(
+    kind: str, r: Recording, input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None
+) -> Node:
+    if kind == "prod" and torch.is_autocast_enabled(input.device.type):
+        raise Unsupported("autocast changes its precision")
+    x, axes = _operand(r, input, dim, dtype or (None if input.is_floating_point() else torch.int64))
+    return _kept(r.collapse(kind, x, axes), axes, keepdim)
+
+
+def _extreme(kind: str, dtype: Any, r: Recording, input: Tensor, dim: Dims = None, keepdim: bool = False) -> Node:
+    x, axes = _operand(r, input, dim, dtype)
+    if len(axes) > 1 and x.dtype.is_floating_point:  # ties are shared over all the axes at once
+        if r.is_degree(x, axes[-1]) or axes[0] - axes[-1] >= len(axes):
+            raise Unsupported("its axes are not neighbouring feature axes")
+        before, after = x.shape[: axes[-1]], x.shape[axes[0] + 1 :]
+        merged = ir.fold(kind, ir.reshape(x, (*before, math.prod(x.shape[axis] for axis in axes), *after)), len(before))
+        return _kept(ir.reshape(merged, (*before, *[1] * len(axes), *after)), axes, keepdim)
+    return _kept(r.collapse(kind, x, axes), axes, keepdim)
+
+
+def _extreme_and_index(
+    kind: str, r: Recording, input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None
+) -> Any:
+    if isinstance(dim, Tensor) or other is not None:
+        return table_row(f"{kind}imum", r, input, dim if other is None else other)
+    x, (axis,) = _operand(r, input, dim)
+    y = r.collapse(kind, x, [axis], ties="first")
+    index = index_of_extreme(y) if y is not x else ir.spread(ir.expand(ir.constant(0, torch.int64), x.shape), x.place)
+    return getattr(torch.return_types, kind)([_kept(node, [axis], keepdim) for node in (y, index)])
+
+
+def _index(kind: str, *args: Any, **kwargs: Any) -> Node:
+    return _extreme_and_index(kind, *args, **kwargs)[1]
+
+
+for _kind in ("sum", "prod"):
+    records(_kind)(functools.partial(_total, _kind))
+for _kind, _on_masks in (("max", "any"), ("min", "all")):
+    records(f"a{_kind}")(functools.partial(_extreme, _kind, None))
+    records(_on_masks)(functools.partial(_extreme, _kind, torch.bool))
+    records(_kind)(functools.partial(_extreme_and_index, _kind))
+    records(f"arg{_kind}")(functools.partial(_index, _kind))
+
+
+@records("mean")
+def _mean(r: Recording, input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Node:
+    x, axes = _operand(r, input, dim, dtype)
+    return _kept(_mean_of(r, x, axes), axes, keepdim)
+
+
+@records("var")
+def _variance(
+    r: Recording,
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: Any = None,
+) -> Node:
+    x, axes = _operand(r, input, None if isinstance(dim, bool) else dim)
+    deviation = x - _mean_of(r, x, axes)
+    freedom = apply("relu", r.length(x, axes) - r.number(int(unbiased) if correction is None else correction, x.dtype))
+    return _kept(r.collapse("sum", deviation * deviation, axes) / freedom, axes, keepdim)
+
+
+@records("std")
+def _deviation(*args: Any, **kwargs: Any) -> Node:
+    return _root(_variance(*args, **kwargs))
+
+
+def _root(x: Node) -> Node:
+    """A square root whose gradient at 0 is 0, as that of a norm is."""
+    zero = x.equals(0)
+    return where(zero, 0, apply("sqrt", where(zero, 1, x)))
+
+
+@records("logsumexp")
+def _logsumexp(r: Recording, input: Tensor, dim: Dims, keepdim: bool = False) -> Node:
+    x, axes = _operand(r, input, dim)
+    peak = ir.detach(r.collapse("max", floating(x), axes))
+    peak = where(apply("abs", peak).equals(math.inf), 0, peak)
+    return _kept(apply("log", r.collapse("sum", apply("exp", x - peak), axes)) + peak, axes, keepdim)
+
+
+def _shifted(r: Recording, x: Node, axes: Sequence[int]) -> Node:
+    return floating(x) - ir.detach(r.collapse("max", x, axes))
+
+
+@records("softmax")
+def _softmax(r: Recording, input: Tensor, dim: int | None = None, dtype: Any = None, _stacklevel: int = 3) -> Node:
+    x, axes = _operand(r, input, dim, dtype)
+    weights = apply("exp", _shifted(r, x, axes))
+    return weights / r.collapse("sum", weights, axes)
+
+
+@records("log_softmax")
+def _log_softmax(r: Recording, input: Tensor, dim: int | None = None, dtype: Any = None, _stacklevel: int = 3) -> Node:
+    x, axes = _operand(r, input, dim, dtype)
+    shifted = _shifted(r, x, axes)
+    return shifted - apply("log", r.collapse("sum", apply("exp", shifted), axes))
+
+
+def _norm_of(r: Recording, x: Node, order: Any, axes: Sequence[int]) -> Node:
+    if order in (2, "fro", None):
+        return _root(r.collapse("sum", floating(x) * x, axes))
+    if order == 1 or (order == math.inf and len(axes) == 1):
+        return r.collapse("sum" if order == 1 else "max", apply("abs", floating(x)), axes)
+    raise Unsupported(f"norms of order {order} don't fuse")
+
+
+@records("norm")
+def _norm(
+    r: Recording, input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False, dtype: Any = None
+) -> Node:
+    x, axes = _operand(r, input, dim, dtype)
+    return _kept(_norm_of(r, x, p, axes), axes, keepdim)
+
+
+@records("vector_norm", among=(torch.linalg,))
+def _vector_norm(
+    r: Recording, x: Tensor, ord: Any = 2, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None
+) -> Node:
+    return _norm(r, x, ord, dim, keepdim, dtype)
+
+
+@records("norm", among=(torch.linalg,))
+def _linalg_norm(
+    r: Recording, x: Tensor, ord: Any = None, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None
+) -> Node:
+    if ord is not None and not isinstance(dim, int):
+        raise Unsupported("matrix norms don't fuse")
+    return _norm(r, x, ord, dim, keepdim, dtype)
+
+
+@records("normalize")
+def _normalize(r: Recording, input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Node:
+    x, axes = _operand(r, input, dim)
+    norm, floor = _norm_of(r, x, p, axes), r.number(eps, x.dtype)
+    return x / where(norm < floor, floor, norm)
+
+
+@records("cosine_similarity")
+def _cosine_similarity(r: Recording, x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Node:
+    left, right = r.promoted([x1, x2])
+    both = left * right
+    axes, floor = r.axes(both, dim), r.number(eps, both.dtype)
+    units = []
+    for x in (left, right):
+        x = ir.expand(ir.spread(x, both.place), both.shape)
+        norm = _norm_of(r, x, 2, axes)
+        units.append(x / (norm + ir.detach(apply("relu", floor - norm))))  # PyTorch hides its floor from autograd
+    return _kept(r.collapse("sum", units[0] * units[1], axes), axes, False)
+
+
+@records("layer_norm", among=(torch.nn.functional,))
+def _layer_norm(
+    r: Recording,
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+) -> Node:
+    x = r.own(input)
+    axes = [r.axis(x, -1 - i) for i in range(len(normalized_shape))]
+    affine = [None if tensor is None else r.shared(tensor) for tensor in (weight, bias)]
+    if any(
+        shape != tuple(normalized_shape) for shape in (x.shape[-len(axes) :], *(node.shape for node in affine if node))
+    ):
+        raise Unsupported("its shapes don't match")
+    if any(node.dtype != x.dtype and x.dtype not in ir.HALVES for node in affine if node):
+        raise Unsupported("it mixes precisions")
+    deviation = x - _mean_of(r, x, axes)
+    y = deviation * apply("rsqrt", _mean_of(r, deviation * deviation, axes) + r.number(eps, x.dtype))
+    for op, node in zip(("mul", "add"), affine, strict=True):
+        y = apply(op, y, ir.cast(node, x.dtype)) if node else y
+    return y

@@ -1,0 +1,178 @@
+"""Recording where no value can escape: the library's own functions, and the attempt to fuse a mailbox reducer.
+
+A symbol has no autograd node, copies nothing and can never be filled. What it can't record ends the attempt.
+"""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+from edgefuse.compiler import ir
+from edgefuse.compiler.ir import Node
+from edgefuse.deferred import report, views
+from edgefuse.deferred.calls import record
+from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.deferred.modes import Unsupported, setting, state
+from edgefuse.deferred.recording import Recorded, Recording
+from edgefuse.deferred.tensor import Deferred
+from edgefuse.topology import EDGE, TARGET
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+ANY_DEGREE = 1_000_003  # a mailbox's length as PyTorch's view operators see it; prime, so no reshape hides it
+_SHAPE = Tensor.shape.__get__  # type: ignore[attr-defined]
+
+
+class Abandon(BaseException):
+    """Ends an attempt. It is no Exception, so that a handler in the user's reducer doesn't swallow it."""
+
+
+class Symbol(Recorded):
+    node: Node
+    recording: Recording
+
+    @staticmethod
+    def of(node: Node, recording: Recording) -> Symbol:
+        topology = recording.topology
+        if recording.mailbox and node.place is EDGE:
+            shape = (topology.num_targets, ANY_DEGREE, *node.shape[1:])
+        else:
+            shape = (topology.count(node.place), *node.shape)
+        symbol = Tensor._make_wrapper_subclass(Symbol, shape, dtype=node.dtype, device=topology.device)
+        torch._C._set_throw_on_mutable_data_ptr(symbol)
+        symbol.node, symbol.recording, symbol.topology = node, recording, topology
+        recording.symbols.append(weakref.ref(symbol))
+        return symbol
+
+    def enter(self, recording: Recording) -> Node | Tensor:
+        if recording is self.recording:
+            return self.node
+        if self.recording.mailbox:
+            raise Unsupported("a mailbox is used outside its reducer")
+        return self.recording.evaluate([self.node])[0]
+
+    def _stop(self, reason: str) -> BaseException:
+        if self.recording.is_over:
+            return RuntimeError(
+                "this value was kept from inside a reducer, and holds no data; return it from the reducer instead"
+            )
+        return Abandon(reason)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        with torch._C.DisableTorchFunctionSubclass():
+            if function in views.METADATA:
+                return function(*args, **kwargs)
+            symbol = next(item for item in views.operands(args, kwargs) if isinstance(item, Symbol))
+            recording = symbol.recording
+            if function == _SHAPE or function is Tensor.size:
+                shape = _HiddenDegree(symbol.shape) if recording.is_degree(symbol.node, 0) else symbol.shape
+                return shape[dim[0]] if (dim := [*args[1:], *kwargs.values()]) else shape
+            try:
+                if recording.is_over:
+                    raise Unsupported("its recording is over")
+                if function is Tensor.__len__ or views.is_view_call(function, args):
+                    return function(*args, **kwargs)
+                return record(recording, function, args, kwargs, lambda node: Symbol.of(node, recording))
+            except Unsupported as reason:
+                raise symbol._stop(f"{getattr(function, '__name__', function)} doesn't fuse: {reason}") from None
+
+    @classmethod
+    def __torch_dispatch__(cls, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        kwargs = kwargs or {}
+        symbol = next(item for item in views.operands(args, kwargs) if isinstance(item, Symbol))
+        recording, node = symbol.recording, symbol.node
+        if not operator.is_view:
+            raise symbol._stop(f"{operator} doesn't fuse: it is not in the table of operations")
+        if (result := operator.decompose(*args, **kwargs)) is not NotImplemented:  # as inference mode leaves it
+            return result
+        with torch._C.DisableTorchFunctionSubclass():
+            results = views.layouts(operator, args, kwargs)
+            layouts = results if isinstance(results, list) else [results]
+            if (
+                recording.mailbox
+                and node.place is TARGET
+                and layouts[0].shape[1:2] == (ANY_DEGREE,)
+                and node.shape[:1] == (1,)
+            ):
+                return Symbol.of(
+                    ir.expand(ir.gather(node), (1, *layouts[0].shape[2:])), recording
+                )  # expand_as(mailbox)
+            try:
+                nodes = views.record_view(operator, node, args, layouts, 2 if recording.is_degree(node, 0) else 1)
+                symbols = [Symbol.of(recording.finished(view), recording) for view in nodes]
+            except Unsupported as reason:
+                raise symbol._stop(f"{operator} doesn't fuse: {reason}") from None
+        return symbols if isinstance(results, list) else symbols[0]
+
+
+class _HiddenDegree(Sequence[int]):
+    """A mailbox's shape. Any use of the degree in it ends the attempt."""
+
+    def __init__(self, shape: torch.Size) -> None:
+        self._shape = shape
+
+    def __len__(self) -> int:
+        return len(self._shape)
+
+    def __getitem__(self, index: Any) -> Any:
+        picked = range(len(self))[index]
+        if picked == 1 or (isinstance(picked, range) and 1 in picked):
+            self._refuse()
+        return self._shape[index]
+
+    def _refuse(self, *args: Any) -> Any:
+        raise Abandon("the reducer reads the number of messages from a shape")
+
+    __eq__ = __ne__ = __repr__ = __hash__ = __add__ = __radd__ = numel = _refuse
+
+
+def fused(function: Callable[P, T]) -> Callable[P, T]:
+    """Record a pure function of the library as a whole, work on the nodes included, and compile it as one.
+
+    It returns a tensor or a tuple of them. A result on the edges comes back deferred.
+    """
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        if state.recordings is not None:
+            return function(*args, **kwargs)
+        state.recordings = {}
+        try:
+            result: Any = function(*args, **kwargs)
+        except Abandon as reason:
+            report.note("eager", str(reason))
+            state.recordings = None
+            with setting("eager", True):
+                return function(*args, **kwargs)
+        finally:
+            state.recordings = None
+        return cast(T, tuple(settle(result)) if isinstance(result, tuple) else settle([result])[0])
+
+    return outside_compiler(call, function)
+
+
+def settle(values: Sequence[Any]) -> list[Any]:
+    """Replace symbols by tensors. Those on the nodes of one graph are computed together."""
+    settled = list(values)
+    on_nodes: dict[Recording, list[int]] = {}
+    with torch._C.DisableTorchFunctionSubclass():
+        for position, value in enumerate(values):
+            if isinstance(value, Symbol) and value.node.place is EDGE:
+                settled[position] = Deferred.of(value.node, value.recording)
+            elif isinstance(value, Symbol):
+                on_nodes.setdefault(value.recording, []).append(position)
+        for recording, positions in on_nodes.items():
+            for position, tensor in zip(
+                positions, recording.evaluate([values[at].node for at in positions]), strict=True
+            ):
+                settled[position] = tensor
+    return settled
