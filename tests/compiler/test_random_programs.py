@@ -1,0 +1,60 @@
+"""Random expressions on random graphs give the values and gradients of plain PyTorch."""
+
+import math
+
+import pytest
+import torch
+
+from edgefuse.backends import cpu
+from tests.support.graphs import SMALL_KINDS, random_graph
+from tests.support.oracle import check
+from tests.support.programs import MEDIUM, NARROW, WIDE, Program
+
+
+def check_program(seed, kind, shapes, dtype=None, **options):
+    dtype = dtype or (torch.float32, torch.float64)[seed % 2]
+    program = Program(seed, random_graph(kind, seed), shapes, dtype, **options)
+    check(program, program.inputs)
+
+
+@pytest.mark.cases(100, sample=21)
+def test_narrow_rows(seed):
+    check_program(seed, SMALL_KINDS[seed % 7], NARROW)
+
+
+@pytest.mark.cases(40)
+def test_rows_that_fill_the_registers(seed):
+    check_program(1000 + seed, SMALL_KINDS[seed % 5], MEDIUM, depth=2)
+
+
+@pytest.mark.cases(40)
+def test_wide_rows(seed):
+    check_program(2000 + seed, SMALL_KINDS[seed % 3], WIDE, depth=2)
+
+
+@pytest.mark.cases(15, sample=5)
+def test_a_huge_hub(seed):
+    # Among this many elements, float32 would round some to the other side of a kink.
+    check_program(3000 + seed, "hub", NARROW[:6], torch.float64, depth=2)
+
+
+class WithLargeProduct(Program):
+    def value(self, shape, depth):
+        if depth < self.depth:
+            return super().value(shape, depth)
+        hidden = super().value((37,), depth - 1) * self.leaf((1,))
+        return self.random.choice([torch.tanh, torch.neg])(hidden @ self.tensor(37, *shape, scale=0.2))
+
+
+@pytest.mark.cases(20, sample=6)
+def test_products_over_several_tiles(seed, monkeypatch):
+    monkeypatch.setattr(cpu, "tile_edges", lambda row_bytes: 16)
+    graph = random_graph(SMALL_KINDS[seed % 7], seed)
+    program = WithLargeProduct(4000 + seed, graph, [(40,), (64,), (129,)], (torch.float32, torch.float64)[seed % 2])
+    check(program, program.inputs)
+
+
+@pytest.mark.cases(40)
+def test_nan_and_infinity(seed):
+    special = [math.nan, math.inf, -math.inf]
+    check_program(5000 + seed, SMALL_KINDS[seed % 3], NARROW, depth=2, products=False, special=special)
