@@ -1,0 +1,1 @@
+"""PyG's style of message passing: the base class, its utilities, and fusing PyG's own layers."""

@@ -1,0 +1,157 @@
+"""Fusing PyG's own layers, by making the tensors that they gather onto edges deferred ones.
+
+All changes are attributes of the instance that shadow methods. Each is a partial of a function of this module, so
+that it survives copying and pickling. PyG is never imported here: whoever has one of its layers has done that.
+"""
+
+import dis
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from contextvars import ContextVar
+from functools import partial
+from types import FunctionType
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from edgefuse.deferred import borrowing, report
+from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.pyg.edges import FLOWS, SIDES, Size, defer_if_on_edges, gather, node_counts, topology_between
+from edgefuse.pyg.groups import fusing_groups
+from edgefuse.pyg.ids import check_edge_index
+from edgefuse.topology import Place, Topology, is_tracing
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+class _Step(NamedTuple):
+    """The edges of the `propagate` or `edge_updater` that is running."""
+
+    topology: Topology
+    ids: dict[Place, Tensor]
+
+
+_running: ContextVar[_Step | None] = ContextVar("running", default=None)
+
+
+def accelerate(model: Model) -> Model:
+    """Make the PyG layers in `model` run as fused kernels, in place, and return it.
+
+    Its parameters and results stay the same. What cannot fuse runs as before, and so do all other instances.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"accelerate expects a torch.nn.Module, got {type(model).__name__}")
+    pyg = sys.modules.get("torch_geometric")
+    if pyg is None:
+        return model
+    for module in model.modules():
+        if isinstance(module, pyg.nn.MessagePassing):
+            module.propagate = partial(_run_step, module, "propagate")
+            module.edge_updater = partial(_run_step, module, "edge_updater")
+            module._index_select = partial(_gather, module)
+            # Scores are not deferred in a layer's forward, and other tools read its signature.
+            methods = set(_methods_calling(pyg.utils.softmax, module)) - {"forward", "propagate", "edge_updater"}
+        elif isinstance(module, pyg.nn.aggr.Aggregation):
+            methods = set(_methods_calling(pyg.utils.softmax, module))
+        else:
+            continue
+        for name in methods:
+            setattr(module, name, partial(_run_with_fusing_softmax, module, name))
+    return model
+
+
+@outside_compiler
+def _run_step(layer: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
+    original = getattr(type(layer), method)
+    if is_tracing():
+        return original(layer, *args, **kwargs)
+
+    reduces = method == "propagate"
+    names = layer._user_args if reduces else layer._edge_user_args
+    edge_index = args[0] if args else kwargs.get("edge_index")
+    # What further positional arguments mean depends on the code that PyG generated for the class.
+    step = None if len(args) > 1 else _step_for(layer, edge_index, kwargs.get("size"), kwargs, names, reduces)
+    if step is None:
+        report.note("eager", "PyG runs this step, as it is not given a plain edge_index followed by keywords")
+    token = _running.set(step)
+    try:
+        with borrowing() if reduces else nullcontext():
+            return original(layer, *args, **_with_edge_data_deferred(step, kwargs, names))
+    finally:
+        _running.reset(token)
+
+
+def _step_for(
+    layer: Any, edges: Any, size: Size, data: dict[str, Any], names: list[str], reduces: bool
+) -> _Step | None:
+    """None leaves the step to PyG, which has its own paths for sparse matrices and its own errors for bad input."""
+    if type(edges) is not Tensor or edges.layout != torch.strided:
+        return None
+    try:
+        check_edge_index(edges)
+        ends = edges.unbind()
+        counts = node_counts(names, data, size, layer.flow, layer.node_dim)
+        topology = topology_between(ends, counts, layer.flow, reduces)
+    except (TypeError, ValueError):
+        return None
+    return _Step(topology, {side: ends[position] for side, position in FLOWS[layer.flow].items()})
+
+
+def _with_edge_data_deferred(step: _Step | None, data: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    if step is None:
+        return data
+    gathered = {name[:-2] for name in names if name[-2:] in SIDES}
+    return {
+        name: defer_if_on_edges(step.topology, value) if name in names and name not in gathered else value
+        for name, value in data.items()
+    }
+
+
+def _gather(layer: Any, features: Tensor, index: Tensor) -> Tensor:
+    step = None if is_tracing() else _running.get()
+    if step is not None and features.layout == torch.strided:
+        for side, ids in step.ids.items():
+            # A hook may have swapped the edges or the features since the step began.
+            same_edges = type(index) is Tensor and index.is_set_to(ids)
+            if same_edges and features.size(layer.node_dim) == step.topology.count(side):
+                return gather(step.topology, side, features, layer.node_dim)
+    return type(layer)._index_select(layer, features, index)
+
+
+def _methods_calling(softmax: Callable[..., Tensor], module: nn.Module) -> Iterator[str]:
+    for name in dir(type(module)):
+        method = inspect.getattr_static(type(module), name)
+        if (
+            isinstance(method, FunctionType)
+            and "softmax" in method.__code__.co_names
+            and method.__globals__.get("softmax") is softmax
+            # Such a write would go to our copy of the globals.
+            and not any(step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL") for step in dis.get_instructions(method))
+        ):
+            yield name
+
+
+def _run_with_fusing_softmax(module: nn.Module, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Layers import `softmax` by name, so the method runs on a copy of its globals and nobody else sees ours."""
+    method = getattr(type(module), name)
+    if is_tracing():
+        return method(module, *args, **kwargs)
+    scope = method.__globals__ | {"softmax": partial(_softmax, method.__globals__["softmax"])}
+    rebound = FunctionType(method.__code__, scope, name, method.__defaults__, method.__closure__)
+    rebound.__kwdefaults__ = method.__kwdefaults__
+    return rebound(module, *args, **kwargs)
+
+
+def _softmax(
+    original: Callable[..., Tensor],
+    src: Tensor,
+    index: Tensor | None = None,
+    ptr: Tensor | None = None,
+    num_nodes: int | None = None,
+    dim: int = 0,
+) -> Tensor:
+    groups = fusing_groups(src, index, num_nodes, dim)
+    return original(src, index, ptr, num_nodes, dim) if groups is None else groups.softmax(src)

@@ -1,0 +1,39 @@
+"""PyG's own layers, loaded a second time with edgefuse's base class and utilities in place of PyG's."""
+
+import importlib.util
+from unittest import mock
+
+import pytest
+from pyg_zoo import LAYERS, build, run
+from torch.testing import assert_close
+
+import edgefuse as ef
+
+pyg = pytest.importorskip("torch_geometric")
+
+# It passes aggr_kwargs, which edgefuse refuses.
+NAMES = [name for name in LAYERS if not name.startswith("GENConv")]
+
+
+class Rebased:
+    """A namespace like torch_geometric.nn."""
+
+    aggr = pyg.nn.aggr
+
+    def __getattr__(self, name):
+        spec = importlib.util.find_spec(getattr(pyg.nn, name).__module__)
+        module = importlib.util.module_from_spec(spec)
+        with (
+            mock.patch.object(pyg.nn.conv, "MessagePassing", ef.MessagePassing),
+            mock.patch.multiple(pyg.utils, **{name: getattr(ef.utils, name) for name in ef.utils.__all__}),
+        ):
+            spec.loader.exec_module(module)
+        return getattr(module, name)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_layer_gives_the_same_values_and_gradients(name, with_gradients):
+    (theirs, arguments), (ours, _) = build(name, pyg.nn), build(name, Rebased())
+    assert any(isinstance(module, ef.MessagePassing) for module in ours.modules())
+    ours.load_state_dict(theirs.state_dict())
+    assert_close(run(ours, arguments, with_gradients), run(theirs, arguments, with_gradients))
