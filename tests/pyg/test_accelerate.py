@@ -49,7 +49,7 @@ def test_explain_says_why_a_layer_is_left_to_pyg():
         ef.accelerate(layer)(batched, edges)
         layer(batched[0], pyg.EdgeIndex(edges))
     assert "nodes run along dimension -2" in str(report)
-    assert "not given a plain edge_index" in str(report)
+    assert "plain tensor, got EdgeIndex" in str(report)
 
 
 @pytest.mark.parametrize("name", ["GATConv", "GATv2Conv", "TransformerConv", "GENConv"])

@@ -19,8 +19,17 @@ from torch import Tensor, nn
 
 from edgefuse.deferred import borrowing, report
 from edgefuse.deferred.compiling import outside_compiler
-from edgefuse.pyg.edges import FLOWS, SIDES, Size, defer_if_on_edges, gather, node_counts, topology_between
-from edgefuse.pyg.groups import fusing_groups
+from edgefuse.pyg.edges import (
+    FLOWS,
+    SIDES,
+    defer_if_on_edges,
+    gather,
+    gathered_features,
+    node_counts,
+    topology_between,
+    why_not_first,
+)
+from edgefuse.pyg.groups import fusing_groups, is_first
 from edgefuse.pyg.ids import check_edge_index
 from edgefuse.topology import Place, Topology, is_tracing
 
@@ -71,43 +80,39 @@ def _run_step(layer: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
 
     reduces = method == "propagate"
     names = layer._user_args if reduces else layer._edge_user_args
-    edge_index = args[0] if args else kwargs.get("edge_index")
-    # What further positional arguments mean depends on the code that PyG generated for the class.
-    step = None if len(args) > 1 else _step_for(layer, edge_index, kwargs.get("size"), kwargs, names, reduces)
-    if step is None:
-        report.note("eager", "PyG runs this step, as it is not given a plain edge_index followed by keywords")
+    gathered = {name[:-2] for name in names if name[-2:] in SIDES}
+    try:
+        step = _step_for(layer, args, kwargs, names, reduces)
+    except (TypeError, ValueError) as reason:
+        # PyG has its own paths for sparse matrices, and its own errors for bad input.
+        report.note("eager", f"PyG runs this step: {reason}")
+        step = None
+
+    def prepared(name: str, value: Any) -> Any:
+        return defer_if_on_edges(step.topology, value) if step and name in names and name not in gathered else value
+
     token = _running.set(step)
     try:
         with borrowing() if reduces else nullcontext():
-            return original(layer, *args, **_with_edge_data_deferred(step, kwargs, names))
+            return original(layer, *args, **{name: prepared(name, value) for name, value in kwargs.items()})
     finally:
         _running.reset(token)
 
 
-def _step_for(
-    layer: Any, edges: Any, size: Size, data: dict[str, Any], names: list[str], reduces: bool
-) -> _Step | None:
-    """None leaves the step to PyG, which has its own paths for sparse matrices and its own errors for bad input."""
-    if type(edges) is not Tensor or edges.layout != torch.strided:
-        return None
-    try:
-        check_edge_index(edges)
-        ends = edges.unbind()
-        counts = node_counts(names, data, size, layer.flow, layer.node_dim)
-        topology = topology_between(ends, counts, layer.flow, reduces)
-    except (TypeError, ValueError):
-        return None
+def _step_for(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any], names: list[str], reduces: bool) -> _Step:
+    if len(args) > 1:  # what they mean depends on the code that PyG generated for the class
+        raise TypeError(f"expected only the edges as a positional argument, got {len(args)}")
+    edges = args[0] if args else kwargs.get("edge_index")
+    if type(edges) is not Tensor:
+        raise TypeError(f"edge_index must be a plain tensor, got {type(edges).__name__}")
+    check_edge_index(edges)
+    for _, _, features in gathered_features(names, kwargs, layer.flow):
+        if not is_first(layer.node_dim, features):
+            raise ValueError(why_not_first(layer.node_dim, features))
+    ends = edges.unbind()
+    counts = node_counts(names, kwargs, kwargs.get("size"), layer.flow, layer.node_dim)
+    topology = topology_between(ends, counts, layer.flow, reduces)
     return _Step(topology, {side: ends[position] for side, position in FLOWS[layer.flow].items()})
-
-
-def _with_edge_data_deferred(step: _Step | None, data: dict[str, Any], names: list[str]) -> dict[str, Any]:
-    if step is None:
-        return data
-    gathered = {name[:-2] for name in names if name[-2:] in SIDES}
-    return {
-        name: defer_if_on_edges(step.topology, value) if name in names and name not in gathered else value
-        for name, value in data.items()
-    }
 
 
 def _gather(layer: Any, features: Tensor, index: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """From the edges and node features that a layer passes to `propagate`, to a topology."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -21,28 +21,31 @@ SIDES = {"_j": SOURCE, "_i": TARGET}
 FLOWS = {"source_to_target": {SOURCE: 0, TARGET: 1}, "target_to_source": {SOURCE: 1, TARGET: 0}}
 
 
+def gathered_features(names: Iterable[str], data: Mapping[str, Any], flow: str) -> Iterator[tuple[str, int, Tensor]]:
+    """The tensors in `data` that the parameters `names` gather from, each with its key and its position in a pair."""
+    for name in names:
+        key, side = name[:-2], SIDES.get(name[-2:])
+        value = None if side is None else data.get(key)
+        if isinstance(value, tuple | list):
+            if len(value) != 2:
+                raise ValueError(f"{key!r} must be a tensor or a pair, but it has {len(value)} entries")
+            yield from ((key, position, part) for position, part in enumerate(value) if isinstance(part, Tensor))
+        elif side is not None and isinstance(value, Tensor):
+            yield key, FLOWS[flow][side], value
+
+
 def node_counts(names: Iterable[str], data: Mapping[str, Any], size: Size, flow: str, dim: int) -> list[int | None]:
-    """`size`, completed from the entries of `data` that the arguments `names` gather."""
+    """`size`, completed from the features that are gathered."""
     counts: list[int | None] = [None, None] if size is None else list(size)
     if len(counts) != 2:
         raise ValueError(f"size must be a pair of node counts, got {size!r}")
-    for name in names:
-        if name[-2:] not in SIDES:
-            continue
-        value: Any = data.get(name[:-2])
-        is_pair = isinstance(value, tuple | list)
-        if is_pair and len(value) != 2:
-            raise ValueError(f"{name[:-2]!r} must be a tensor or a pair, but it has {len(value)} entries")
-        for position, features in enumerate(value) if is_pair else [(FLOWS[flow][SIDES[name[-2:]]], value)]:
-            if not isinstance(features, Tensor):
-                continue
-            if counts[position] is None:
-                counts[position] = features.size(dim)
-            elif counts[position] != features.size(dim):
-                raise ValueError(
-                    f"{name[:-2]!r} has shape {list(features.shape)}, but expected {counts[position]} nodes "
-                    f"along dimension {dim}"
-                )
+    for key, position, features in gathered_features(names, data, flow):
+        if counts[position] is None:
+            counts[position] = features.size(dim)
+        elif counts[position] != features.size(dim):
+            raise ValueError(
+                f"{key!r} has shape {list(features.shape)}, but expected {counts[position]} nodes along dimension {dim}"
+            )
     return counts
 
 
@@ -78,8 +81,12 @@ def sparse_entries(adjacency: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def gather(topology: Topology, side: Place, features: Tensor, dim: int) -> Tensor:
     if is_first(dim, features):
         return (source if side is SOURCE else target)(topology, features)
-    report.note("eager", f"nodes run along dimension {dim} of shape {list(features.shape)}, not along the first")
+    report.note("eager", why_not_first(dim, features))
     return features.index_select(dim, topology.ids(side))
+
+
+def why_not_first(dim: int, features: Tensor) -> str:
+    return f"nodes run along dimension {dim} of shape {list(features.shape)}, not along the first"
 
 
 def defer_if_on_edges(topology: Topology, value: Any) -> Any:
