@@ -13,6 +13,7 @@ from torch import Tensor
 
 T = TypeVar("T")
 INT32_LIMIT = 2**31 - 1
+SLACK = 32
 
 
 class Place(enum.IntEnum):
@@ -32,7 +33,10 @@ SHARED, SOURCE, TARGET, EDGE = Place
 
 
 class Rows(NamedTuple):
-    """Edges grouped by one endpoint: row r holds positions offsets[r] to offsets[r + 1], in edge-id order."""
+    """Edges grouped by one endpoint: row r holds positions offsets[r] to offsets[r + 1], in edge-id order.
+
+    Kernels read ahead, so the memory of each array of edges goes on for `SLACK` more valid ids.
+    """
 
     offsets: Tensor  # int64 [nodes + 1]
     neighbours: Tensor  # the other endpoint at each position
@@ -157,7 +161,7 @@ def sort_edges(keys: Tensor, neighbours: Tensor, count: int) -> Rows:
     if keys.device.type != "cpu":
         order = torch.argsort(keys, stable=True)
         offsets = torch.searchsorted(keys[order], torch.arange(count + 1, device=keys.device))
-        return Rows(offsets, neighbours[order], order.to(keys.dtype))
+        return Rows(offsets, with_slack(neighbours[order]), with_slack(order.to(keys.dtype)))
 
     from scipy.sparse import csr_array  # slow to import
 
@@ -167,9 +171,13 @@ def sort_edges(keys: Tensor, neighbours: Tensor, count: int) -> Rows:
     by_node = csr_array((neighbours.numpy(), columns, starts), shape=(len(columns), count)).tocsc()
     return Rows(
         torch.from_numpy(by_node.indptr).long(),
-        torch.from_numpy(by_node.data),
-        torch.from_numpy(by_node.indices).to(keys.dtype),
+        with_slack(torch.from_numpy(by_node.data)),
+        with_slack(torch.from_numpy(by_node.indices).to(keys.dtype)),
     )
+
+
+def with_slack(ids: Tensor) -> Tensor:
+    return torch.cat([ids, ids.new_zeros(SLACK)])[:-SLACK]
 
 
 def _check_pair(sources: Tensor, targets: Tensor) -> None:

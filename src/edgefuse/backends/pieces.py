@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from edgefuse.topology import SOURCE, TARGET, Place, Rows, Topology
+from edgefuse.topology import SOURCE, TARGET, Place, Rows, Topology, with_slack
 
 HUB_PIECE = 4096
 HUB_DEGREE = 8 * HUB_PIECE
@@ -81,7 +81,8 @@ def _tile(sources: Tensor, targets: Tensor, edge_ids: Tensor) -> Piece:
         keys, neighbours = (sources, targets) if side is SOURCE else (targets, sources)
         keys, order = keys.sort(stable=True)
         owners, counts = keys.long().unique_consecutive(return_counts=True)
-        rows = Rows(torch.cat([counts.new_zeros(1), counts.cumsum(0)]), neighbours[order], edge_ids[order])
-        return PartialRows(rows, owners, owners, order.to(edge_ids.dtype), owners[:0])
+        offsets = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+        *by_edge, positions = map(with_slack, (neighbours[order], edge_ids[order], order.to(edge_ids.dtype)))
+        return PartialRows(Rows(offsets, *by_edge), owners, owners, positions, owners[:0])
 
     return Piece(len(edge_ids), group)

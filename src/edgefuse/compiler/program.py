@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from edgefuse.compiler import ir
 from edgefuse.compiler.derivatives import differentiable, differentiate
+from edgefuse.compiler.factoring import factor_out_cotangents
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.plan import Plan
 from edgefuse.compiler.rewrites import rewrite
@@ -65,7 +66,10 @@ class Program:
     def _gradients(self, given: Sequence[bool]) -> dict[Node, Node]:
         cotangents = [node if is_given else None for node, is_given in zip(self.cotangents, given, strict=True)]
         gradients = zip(self.variables, differentiate(self.rewritten, cotangents, self.variables), strict=True)
-        return {variable: self._simplify([gradient])[0] for variable, gradient in gradients if gradient}
+        found = {variable: gradient for variable, gradient in gradients if gradient}
+        return dict(
+            zip(found, self._simplify(factor_out_cotangents(list(found.values()), self.cotangents)), strict=True)
+        )
 
 
 def _without_markers(outputs: Sequence[Node], active: set[Node]) -> list[Node]:

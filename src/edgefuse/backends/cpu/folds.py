@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from edgefuse.backends.cpu.lanes import ORIGIN, Lanes, positions
-from edgefuse.backends.cpu.vectors import Address, Lane, Value
+from edgefuse.backends.cpu.vectors import Address, Lane, Value, splat
 from edgefuse.backends.plain import identity
 from edgefuse.compiler.ir import Node
 
@@ -27,10 +27,15 @@ def fold_narrow(values: Values, node: Node) -> list[Value]:
     """The registers of a fold whose argument is narrow."""
     x = node.args[0]
     destination = np.broadcast_to(positions(node.shape), x.shape)
+    # Rows that are stacked, as a bundle's are, are folded from their own registers and never joined.
+    parts = x.args if x.op == "cat" and x.params[0] == 0 < node.params[2] and not values.is_held(x) else (x,)
     partials: dict[tuple[int, ...], Value] = {}
-    for lanes in values.registers(x):
-        labels = tuple(lanes.through(destination).index.tolist())
-        partials[labels] = values.combine(node.params[0], partials.get(labels), x, lanes)
+    start = 0
+    for part in parts:
+        for lanes in values.registers(part):
+            labels = tuple(lanes.shifted(start).through(destination).index.tolist())
+            partials[labels] = values.combine(node.params[0], partials.get(labels), part, lanes)
+        start += part.size
     return _across_lanes(values, node, list(partials.items()))
 
 
@@ -100,4 +105,7 @@ def _across_lanes(values: Values, node: Node, partials: Partials) -> list[Value]
             for position, label in enumerate(labels):
                 groups[label].append(Lane(vector, position))
     results = [lanes[0] for _, lanes in sorted(groups.items())]
-    return [b.assemble(results[start : start + width]) for start in range(0, len(results), width)]
+    vectors = [b.assemble(results[start : start + width]) for start in range(0, len(results), width)]
+    # PyTorch's sums start from +0, so they never give the −0 that would turn an angle or a reciprocal around.
+    from_zero = node.params[0] == "sum" and node.dtype.is_floating_point
+    return [b.fadd(vector, splat(vector, 0)) for vector in vectors] if from_zero else vectors

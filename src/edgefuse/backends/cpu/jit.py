@@ -51,7 +51,6 @@ def optimised_module(kernel: Kernel, id_dtype: torch.dtype, target: Target) -> l
     # The renderer has already vectorised, unrolled and hoisted, so the long standard pipelines would only cost time.
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     passes.add_loop_rotate_pass()
     passes.run(module, llvm.create_pass_builder(target.machine(), llvm.create_pipeline_tuning_options(2)))

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edgefuse.backends.cpu.abi import Header
+from edgefuse.backends.cpu.header import Header
 from edgefuse.backends.cpu.threads import run_on_threads
 from edgefuse.backends.pieces import PartialRows, Piece
 from edgefuse.compiler.plan import Kernel
@@ -127,5 +127,5 @@ def _edge_work(rows: Rows, partial: PartialRows | None, most_chunks: int) -> _Wo
     bounds = before.searchsorted(np.arange(chunks + 1) * amount // chunks).astype(np.int64)
     pieces = (partial.owners, partial.slots, partial.positions) if partial else ()
     addresses = [tensor.data_ptr() for tensor in (*rows, *pieces)]
-    header = Header(0, chunks, bounds.ctypes.data, *addresses[:3], len(rows.neighbours) - 1, *addresses[3:])  # type: ignore[call-arg]
+    header = Header(0, chunks, bounds.ctypes.data, *addresses[:3], int(np.diff(before).max(initial=0)), *addresses[3:])  # type: ignore[call-arg]
     return _Work(header, amount, bounds)

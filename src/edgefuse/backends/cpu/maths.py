@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from llvmlite import ir as ll
 
-from edgefuse.backends.cpu.vectors import F32, F64, I1, I16, I32, I64, Value, Vectors, splat
+from edgefuse.backends.cpu.vectors import F32, F64, I1, I8, I16, I32, I64, Value, Vectors, splat
 
-FUNCTIONS = ("exp", "expm1", "log", "sin", "cos", "erf", "pow", "asin", "acos", "atan", "atan2")
+FUNCTIONS = ("exp", "exp2", "expm1", "log", "sin", "cos", "erf", "pow", "asin", "acos", "atan", "atan2")
 
 _LN2_HIGH = 355 / 512  # so few bits that its multiples are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -29,6 +29,16 @@ def transcendental(b: Vectors, name: str, *args: Value) -> Value:
 def _exp(b: Vectors, x: Value) -> Value:
     rounded, rest = _split_powers_of_two(b, _clamp(b, x, -104, 89))
     return _scale(b, _polynomial(b, rest, (1, 1, *_EXP_TAIL)), rounded)
+
+
+def _exp2(b: Vectors, x: Value) -> Value:
+    if _has_scaling_instructions(b):
+        # These two take x apart at its floor, and deal with infinities themselves.
+        fraction = _avx512(b, "reduce", x, I32(0b1001))
+        return _avx512(b, "scalef", _polynomial(b, fraction, (1, *_EXP2_TAIL)), x)
+    x = _clamp(b, x, -151, 129)
+    whole = b.intrinsic("floor", x)
+    return _scale(b, _polynomial(b, b.fsub(x, whole), (1, *_EXP2_TAIL)), b.fadd(whole, splat(x, _ROUNDER)))
 
 
 def _expm1(b: Vectors, x: Value) -> Value:
@@ -47,17 +57,27 @@ def _split_powers_of_two(b: Vectors, x: Value) -> tuple[Value, Value]:
 
 def _scale(b: Vectors, x: Value, rounded: Value) -> Value:
     """x times 2ⁿ, overflowing and underflowing gradually."""
-    count = x.type.count
-    if b.target.has("avx512vl") and count in (4, 8, 16):
-        every_lane = [I16(-1), I32(4)] if count == 16 else [ll.IntType(8)(-1)]
-        n = b.fsub(rounded, splat(x, _ROUNDER))
-        return b.external(f"llvm.x86.avx512.mask.scalef.ps.{32 * count}", x.type, x, n, x, *every_lane)
+    if _has_scaling_instructions(b):
+        return _avx512(b, "scalef", x, b.fsub(rounded, splat(x, _ROUNDER)))
     bits = _bits(b, rounded)
     n = b.sub(bits, _bits(b, splat(x, _ROUNDER)))
     half = b.ashr(n, splat(n, 1))
     for part in (half, b.sub(n, half)):  # 2ⁿ itself may not be a float
         x = b.fmul(x, b.bitcast(b.shl(b.add(part, splat(n, 127)), splat(n, 23)), x.type))
     return x
+
+
+def _has_scaling_instructions(b: Vectors) -> bool:
+    return b.target.has("avx512vl") and b.target.has("avx512dq")
+
+
+def _avx512(b: Vectors, name: str, x: Value, second: Value) -> Value:
+    """These exist for four lanes and more. Narrower vectors use them too, so that a value rounds alike in any."""
+    count = max(x.type.count, 4)
+    args = [b.resized(arg, count) if isinstance(arg.type, ll.VectorType) else arg for arg in (x, second)]
+    every_lane = [I16(-1), I32(4)] if count == 16 else [I8(-1)]
+    result = b.external(f"llvm.x86.avx512.mask.{name}.ps.{32 * count}", args[0].type, *args, args[0], *every_lane)
+    return b.resized(result, x.type.count)
 
 
 def _log(b: Vectors, x: Value) -> Value:
@@ -145,11 +165,13 @@ def _bits(b: Vectors, x: Value) -> Value:
 
 
 _EXP_TAIL = _fit(lambda r: sum(r**k / math.factorial(k + 2) for k in range(16)), -0.35, 0.35, 4)  # (eʳ − 1 − r) / r²
+_EXP2_TAIL = _fit(lambda f: math.expm1(f * math.log(2)) / f, 0, 1, 4)  # (2ᶠ − 1) / f
 _ERF_NEAR = _fit(lambda t: math.erf(math.sqrt(t)) / math.sqrt(t), 0, 1, 6)
 _ERF_FAR = _fit(lambda t: math.erfc(1 / t) * math.exp(t**-2), 0.25, 1, 7)
 
 _FLOAT32: dict[str, Callable[..., Value]] = {
     "exp": _exp,
+    "exp2": _exp2,
     "expm1": _expm1,
     "log": _log,
     "erf": _erf,

@@ -1,24 +1,19 @@
-"""Render a kernel's loops: over chunks claimed from a counter, over their rows, and over each row's edges.
-
-A reduction that reads another one back needs that one finished, so a row has one loop over its edges per level.
-"""
-
-from collections import defaultdict
-from collections.abc import Sequence
+"""Render a kernel's loops: over chunks claimed from a counter, over their rows, and over each row's edges."""
 
 import torch
 from llvmlite import ir as ll
 
-from edgefuse.backends.cpu.abi import Header
-from edgefuse.backends.cpu.lanes import Lanes
+from edgefuse.backends.cpu import sinks
+from edgefuse.backends.cpu.arguments import Arguments
+from edgefuse.backends.cpu.bundles import Bundle
+from edgefuse.backends.cpu.loops import Loop, Loops
+from edgefuse.backends.cpu.sinks import Accumulator, Sink, Total
 from edgefuse.backends.cpu.target import Target
 from edgefuse.backends.cpu.values import Values
-from edgefuse.backends.cpu.vectors import F64, I8, I64, POINTER, VOID, Address, Value, Vectors
-from edgefuse.backends.plain import identity
-from edgefuse.compiler import ir
+from edgefuse.backends.cpu.vectors import I8, I32, I64, POINTER, VOID, Address, Value, Vectors
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.plan import Kernel
-from edgefuse.topology import EDGE, SHARED, Place
+from edgefuse.topology import EDGE, SHARED
 
 ENTRY = "kernel"
 CACHE_LINE = 64
@@ -35,244 +30,191 @@ def render(kernel: Kernel, id_dtype: torch.dtype, target: Target) -> ll.Module:
     return module
 
 
-class _Total:
-    """A running reduction: in registers when it is narrow, otherwise in memory."""
-
-    def __init__(self, values: Values, node: Node, address: Address | None = None) -> None:
-        self.values, self.node, self.source = values, node, node.args[0]
-        self.kind = node.params[0] if node.op == "reduce" else "sum"
-        self.slots: dict[int, Value] = {}
-        in_registers = values.is_narrow(node) and node.op == "reduce"
-        self.address = None if in_registers else address or values.new_buffer(node)
-        self._destination = self.address
-        for block in values.cover(node):
-            for lanes in block:
-                start = values.b.constant([identity(self.kind, node.dtype)] * lanes.count, node.dtype)
-                if self.address is None:
-                    self.slots[lanes.index[0]] = values.b.variable(start)
-                else:
-                    values.walker.store(start, self.address, lanes)
-
-    def aim(self) -> None:
-        """A deposit goes to the entry that this row names."""
-        if self.node.op == "deposit" and self.address:
-            self._destination = self.values.entry(self.address, self.node.args[1], self.source.size)
-
-    def take(self, lanes: Lanes) -> None:
-        b, walker = self.values.b, self.values.walker
-        if self._destination is None:
-            slot = self.slots[lanes.index[0]]
-            b.store(self.values.combine(self.kind, b.load(slot), self.source, lanes), slot)
-        else:
-            total = self.values.combine(self.kind, walker.load(self._destination, lanes), self.source, lanes)
-            walker.store(total, self._destination, lanes)
-
-    def finish(self) -> None:
-        if self.address is None:
-            self.values.bind_registers(self.node, [self.values.b.load(slot) for slot in self.slots.values()])
-        else:
-            self.values.bind_address(self.node, self.address)
-
-
-class _Store:
-    """Write a value to memory or, given a kind of reduction, merge it with what is there."""
-
-    def __init__(self, values: Values, source: Node, address: Address, kind: str | None = None) -> None:
-        self.values, self.source, self.address, self.kind = values, source, address, kind
-
-    def aim(self) -> None:
-        pass
-
-    def take(self, lanes: Lanes) -> None:
-        walker = self.values.walker
-        before = walker.load(self.address, lanes) if self.kind else None
-        walker.store(self.values.combine(self.kind or "", before, self.source, lanes), self.address, lanes)
-
-
 class _Renderer:
     def __init__(self, kernel: Kernel, id_dtype: torch.dtype, b: Vectors) -> None:
         self.kernel, self.b = kernel, b
-        self.block = b.function.args[0]
-        self.scratch_size = b.add(I64(0), I64(CACHE_LINE))  # its first operand is filled in at the end
-        self.allocation = b.external("malloc", POINTER, self.scratch_size)
-        misalignment = b.and_(b.neg(b.ptrtoint(self.allocation, I64)), I64(CACHE_LINE - 1))
-        widest = max([4, *(node.dtype.itemsize for node in kernel.nodes if node.dtype.is_floating_point)])
-        self.values = Values(
-            b, b.target.vector_bytes // widest, b.gep(self.allocation, [misalignment], source_etype=I8)
-        )
-
-        self.chunks, self.last_edge = (self._word(Header._fields.index(name), I64) for name in ("chunks", "last_edge"))
-        self.arrays = {
-            name: Address(self._word(Header._fields.index(name), POINTER), dtype)
-            for names, dtype in (
-                ("bounds offsets owners slots", torch.int64),
-                ("neighbours edge_ids positions", id_dtype),
-            )
-            for name in names.split()
+        self.arguments = Arguments(b, kernel, id_dtype)
+        # One width for every dtype and kernel: it fixes the order of sums over features, and so how they round.
+        self.width = b.target.vector_bytes // 4
+        self.loops = Loops(kernel, self.width)
+        self.allocations: list[Value] = []
+        self.scratch_size = b.add(I64(0), I64(0))  # filled in at the end
+        self.values = Values(b, self.width, self._allocate(self.scratch_size))
+        room = b.add(self.arguments.longest_row, I64(self.loops.bundled))
+        self.kept = {
+            node: Address(self._allocate(b.mul(room, I64(node.size * node.dtype.itemsize))), node.dtype)
+            for node in self.loops.kept
         }
-        self.inputs: dict[Node, Address] = {}
-        for position, node in enumerate(kernel.inputs, len(Header._fields)):
-            if node.op == "number":
-                self._bind_number(node, position)
-            else:
-                self.inputs[node] = Address(self._word(position, POINTER), node.dtype)
-        first_output = len(Header._fields) + len(kernel.inputs)
-        self.outputs = [
-            (node, Address(self._word(position, POINTER), node.dtype))
-            for position, node in enumerate(kernel.outputs, first_output)
-        ]
-
-        self.per_edge = {node for node in kernel.inputs if node.place in (EDGE, kernel.side.opposite)}
-        self.levels: dict[Node, int] = {}  # how many loops over the edges a value waits for
-        for node in kernel.nodes:
-            self.levels[node] = max((self.levels[arg] for arg in node.args), default=0) + _reduces_edges(node)
-            if node.place is EDGE and (node.op == "row_id" or not self.per_edge.isdisjoint(node.args)):
-                self.per_edge.add(node)
+        self.sums: dict[Node, Total] = {}  # shared sums run through a chunk
+        self.tables: dict[Node, Address] = {}  # as do deposits, in the chunk's own copy of their table
 
     def render(self) -> None:
-        b, values = self.b, self.values
-        self._bind_rows([node for node in self.inputs if node.place is SHARED], I64(0))
-        for node in self.kernel.nodes:
-            if node.place is not SHARED or node.op in ("reduce", "deposit"):
-                for arg in node.args:
-                    if arg.place is SHARED:
-                        values.hold(arg)
+        b = self.b
+        self._bind_shared_values()
         claim, work, done = (b.append_basic_block(name) for name in ("claim", "work", "done"))
         b.branch(claim)
         b.position_at_end(claim)
-        chunk = b.atomic_rmw("add", self.block, I64(1), "monotonic")
-        b.cbranch(b.icmp_signed("<", chunk, self.chunks), work, done)
+        chunk = self.arguments.claim_chunk()
+        b.cbranch(b.icmp_signed("<", chunk, self.arguments.chunks), work, done)
         b.position_at_end(work)
         self._chunk(chunk)
         b.branch(claim)
         b.position_at_end(done)
-        b.external("free", VOID, self.allocation)
+        for allocation in self.allocations:
+            b.external("free", VOID, allocation)
         b.ret_void()
-        self.scratch_size.operands = (I64(values.scratch_bytes), I64(CACHE_LINE))
+        self.scratch_size.operands = (I64(self.values.scratch_bytes), I64(0))
+
+    def _bind_shared_values(self) -> None:
+        for node, number in self.arguments.numbers.items():
+            self.values.bind_registers(node, [number])
+        for node, buffer in self.arguments.inputs.items():
+            if node.place is SHARED:
+                self.values.bind_address(node, buffer)
+        for node in self.kernel.nodes:
+            for arg in node.args:
+                if arg.place is SHARED and node.place is not SHARED:
+                    self.values.hold(arg)
 
     def _chunk(self, chunk: Value) -> None:
-        places = [(node, self._row(node, address, chunk)) for node, address in self.outputs if node.place is SHARED]
-        sums = [_Total(self.values, node, address) for node, address in places]
-        with self.b.loop(*self._range("bounds", chunk)) as row, self.values.scope():
-            self._one_row(row, sums)
-        for total, (node, address) in zip(sums, places, strict=True):
-            if total.address is None:
-                total.finish()
-                self._emit([_Store(self.values, node, address)])
-
-    def _one_row(self, row: Value, sums: list[_Total]) -> None:
-        kernel, values = self.kernel, self.values
-        owner, slot = (self._at(name, row) if kernel.partial else row for name in ("owners", "slots"))
-        self._bind_rows([node for node in self.inputs if node.place is kernel.side], owner)
-        self._bind_row_id(kernel.side, owner)
-        reductions = [node for node in kernel.nodes if _reduces_edges(node)]
-        edge_sums = [total for total in sums if total.source.place is EDGE]
-        last = [
-            *(node for node, _ in self.outputs if node.place is EDGE),
-            *(arg for total in edge_sums for arg in total.node.args),
+        values = self.values
+        shared = [
+            (node, self._row(node, buffer, chunk)) for node, buffer in self.arguments.outputs if node.place is SHARED
         ]
-        loops = max([0, *(self.levels[node] for node in reductions), *(self.levels[node] + 1 for node in last)])
-        for level in range(1, loops + 1):
-            totals = [_Total(values, node) for node in reductions if self.levels[node] == level]
-            if level == loops:
-                self._edge_loop(row, [*totals, *edge_sums], [pair for pair in self.outputs if pair[0].place is EDGE])
-            else:
-                self._edge_loop(row, totals, [])
-            for total in totals:
-                total.finish()
+        for node, address in shared:
+            if node.op == "deposit" and node not in self.tables:
+                self.tables[node] = address
+                Accumulator(values, node, 0, address).final()
+            elif node.op == "reduce":
+                self.sums[node] = Total(values, node, self._bundle().packing(node) if node.args[0].place is EDGE else 1)
+        with self.b.loop(*self.arguments.range("bounds", chunk)) as row, values.scope():
+            self._one_row(row)
+        for total in self.sums.values():
+            total.finish()
+        sinks.drain(
+            values, [sinks.store(values, node, address) for node, address in shared if self.tables.get(node) != address]
+        )
+
+    def _one_row(self, row: Value) -> None:
+        kernel, values, arguments = self.kernel, self.values, self.arguments
+        owner, slot = (arguments.at(name, row) if kernel.partial else row for name in ("owners", "slots"))
+        for node in kernel.nodes:
+            if node.place is kernel.side and not node.args:
+                self._bind(node, node, owner)
+        edges = arguments.range("offsets", row) if self.loops.loops else ()
+        for loop in self.loops.loops:
+            self._edge_loop(loop, *edges)
         stores = [
-            _Store(values, node, self._row(node, address, slot), node.params[0] if kernel.partial else None)
-            for node, address in self.outputs
+            sinks.store(values, node, self._row(node, buffer, slot), node.params[0] if kernel.partial else None)
+            for node, buffer in arguments.outputs
             if node.place is kernel.side
         ]
-        self._emit([*stores, *(total for total in sums if total not in edge_sums)])
+        sums = [total.sink(node.args[0]) for node, total in self.sums.items() if node.args[0].place is kernel.side]
+        sinks.drain(values, [*stores, *sums])
 
-    def _edge_loop(self, row: Value, totals: list[_Total], outputs: list[tuple[Node, Address]]) -> None:
-        b, values = self.b, self.values
-        roots = [*(arg for total in totals for arg in total.node.args), *(node for node, _ in outputs)]
-        nodes = ir.walk(roots, stop={node for node in self.kernel.nodes if node not in self.per_edge})
-        for node in nodes:
-            if node not in self.per_edge:
+    def _edge_loop(self, loop: Loop, begin: Value, end: Value) -> None:
+        b, values, bundle = self.b, self.values, self._bundle()
+        for node in loop.nodes:
+            if node not in self.loops.per_edge:
                 values.hold(node)
-        inputs = [node for node in nodes if node in self.per_edge and node.op == "input"]
-        with b.loop(*self._range("offsets", row)) as position, values.scope():
-            self._prefetch(inputs, position)
-            for node in inputs:
-                self._bind_rows([node], self._at(self._index_of(node), position))
-            self._bind_row_id(EDGE, self._at("edge_ids", position))
-            stores = [
-                _Store(values, node, self._row(node, address, self._at(self._index_of(node), position)))
-                for node, address in outputs
+        counts = {extreme: count for count, extreme in self.loops.tie_counts.items()}
+        own = [node for node in loop.totals if node.place is not SHARED and node not in self.loops.tie_counts]
+        totals = [Total(values, node, bundle.packing(node), counts.get(node)) for node in own]
+        with b.loop(begin, end, bundle.edges) as first, values.scope():
+            # A node's last bundle runs on into the next node's edges, which are masked out. Stores can't be masked as
+            # cheaply, so a kernel that has any repeats the last edge instead.
+            positions = [b.add(first, I64(edge)) for edge in range(bundle.edges)]
+            self._prefetch(loop, positions)
+            if self.loops.loops[-1].stores:
+                positions[1:] = [b.intrinsic("smin", position, b.sub(end, I64(1))) for position in positions[1:]]
+            self._bind_edges(loop, bundle, positions, b.sub(first, begin))
+            remaining = b.trunc(b.intrinsic("smin", b.sub(end, first), I64(bundle.edges)), I32)
+            running = [*totals, *(self.sums[node] for node in loop.totals if node in self.sums)]
+            by_edge = [
+                (edge, total.sink(group, remaining, edge))
+                for total in running
+                for edge, group in zip(
+                    range(0, bundle.edges, total.packing), bundle.groups(total.node.args[0]), strict=True
+                )
             ]
-            self._emit([*totals, *stores])
+            by_edge += self._edge_stores(loop, bundle, positions, b.sub(first, begin))
+            for edge in range(bundle.edges):
+                sinks.drain(values, [sink for start, sink in by_edge if start == edge])
+        for total in totals:
+            total.finish()
 
-    def _emit(self, sinks: Sequence[_Total | _Store]) -> None:
-        """Sinks of one shape take each vector in turn, so that what they share is computed once and used at once."""
-        self.values.prepare(
-            [arg for sink in sinks for arg in (sink.node.args if isinstance(sink, _Total) else [sink.source])]
-        )
-        by_shape = defaultdict(list)
-        for sink in sinks:
-            sink.aim()
-            by_shape[sink.source.size if self.values.is_narrow(sink.source) else sink.source.shape].append(sink)
-        for group in by_shape.values():
-            for block in self.values.cover(group[0].source):
-                for lanes in block:
-                    for sink in group:
-                        sink.take(lanes)
+    def _bind_edges(self, loop: Loop, bundle: Bundle, positions: list[Value], done: Value) -> None:
+        """`done` is how many of the node's edges come before the bundle."""
+        for node in loop.nodes:
+            if node in loop.reloads:
+                for leaf, (_, address) in zip(
+                    bundle.leaves(node, bundle.packing(node)), self._kept(node, done), strict=True
+                ):
+                    self.values.bind_address(leaf, address)
+            elif node in self.loops.per_edge and not node.args:
+                for leaf, position in zip(bundle.leaves(node, 1), positions, strict=True):
+                    self._bind(leaf, node, self._edge_row(node, position))
 
-    def _prefetch(self, inputs: list[Node], position: Value) -> None:
-        """Ask for the rows that a later edge will read. Narrow ones are left to out-of-order execution."""
+    def _edge_stores(self, loop: Loop, bundle: Bundle, positions: list[Value], done: Value) -> list[tuple[int, Sink]]:
+        values = self.values
+        stores = [
+            (edge, sinks.store(values, group, address))
+            for node in loop.keeps
+            for group, (edge, address) in zip(bundle.groups(node), self._kept(node, done), strict=True)
+        ]
+        for node, buffer in self.arguments.outputs:
+            if node in loop.stores:
+                for edge, (group, position) in enumerate(zip(bundle.groups(node, 1), positions, strict=True)):
+                    stores.append(
+                        (edge, sinks.store(values, group, self._row(node, buffer, self._edge_row(node, position))))
+                    )
+        for node in loop.totals:
+            if node.op == "deposit":
+                (row,), (index,) = (bundle.groups(arg) for arg in node.args)
+                stores.append((0, sinks.store(values, row, values.entry(self.tables[node], index, row.size), "sum")))
+        return stores
+
+    def _kept(self, node: Node, done: Value) -> list[tuple[int, Address]]:
+        """Where each group of a kept value goes, with its first edge."""
+        starts = range(0, self.loops.bundled, self._bundle().packing(node))
+        return [(edge, self._row(node, self.kept[node], self.b.add(done, I64(edge)))) for edge in starts]
+
+    def _prefetch(self, loop: Loop, positions: list[Value]) -> None:
+        """Ask for the rows that later edges will use. Narrow rows of nodes tend to be in the cache already."""
         b = self.b
-        sizes = {node: node.size * node.dtype.itemsize for node in inputs}
-        lines = {
-            node: min(-(-size // CACHE_LINE), MOST_PREFETCHED_LINES)
-            for node, size in sizes.items()
-            if size >= CACHE_LINE
-        }
-        if not lines:
-            return
-        distance = min(max(PREFETCH_LINES // sum(lines.values()), 2), 16)
-        ahead = b.intrinsic("smin", b.add(position, I64(distance)), self.last_edge)
-        for node, count in lines.items():
-            start = self._row(node, self.inputs[node], self._at(self._index_of(node), ahead)).pointer
-            for line in range(count):
-                b.prefetch(b.gep(start, [I64(line * CACHE_LINE)], source_etype=I8))
+        buffers = [
+            (node, buffer, min(-(-size // CACHE_LINE), MOST_PREFETCHED_LINES))
+            for node, buffer in (*self.arguments.inputs.items(), *self.arguments.outputs)
+            if node in loop.nodes and node in self.loops.per_edge
+            if (size := node.size * node.dtype.itemsize) >= CACHE_LINE or node.place is EDGE
+        ]
+        distance = min(max(PREFETCH_LINES // (sum(lines for *_, lines in buffers) or 1), 2), 16)
+        for position in positions:
+            for node, buffer, lines in buffers:
+                start = self._row(node, buffer, self._edge_row(node, b.add(position, I64(distance)))).pointer
+                for line in range(lines):
+                    b.prefetch(b.gep(start, [I64(line * CACHE_LINE)], source_etype=I8), writing=bool(node.args))
 
-    def _index_of(self, node: Node) -> str:
-        """The array that says which row of a per-edge input or output belongs to an edge."""
-        return "neighbours" if node.place is not EDGE else "positions" if node in self.kernel.tiled else "edge_ids"
+    def _edge_row(self, node: Node, position: Value) -> Value:
+        """Which row of a per-edge input or output belongs to the edge at a position."""
+        array = "neighbours" if node.place is not EDGE else "positions" if node in self.kernel.tiled else "edge_ids"
+        return self.arguments.at(array, position)
 
-    def _bind_rows(self, inputs: list[Node], row: Value) -> None:
-        for node in inputs:
-            self.values.bind_address(node, self._row(node, self.inputs[node], row))
+    def _bind(self, leaf: Node, node: Node, row: Value) -> None:
+        if node.op == "row_id":
+            self.values.bind_registers(leaf, [self.b.repeated(row, 1)])
+        else:
+            self.values.bind_address(leaf, self._row(node, self.arguments.inputs[node], row))
 
-    def _bind_row_id(self, place: Place, row: Value) -> None:
-        for node in self.kernel.nodes:
-            if node.op == "row_id" and node.place is place:
-                self.values.bind_registers(node, [self._as_vector(row)])
-
-    def _bind_number(self, node: Node, position: int) -> None:
-        word, dtype = (F64, torch.float64) if node.dtype.is_floating_point else (I64, torch.int64)
-        self.values.bind_registers(
-            node, [self.b.convert(self._as_vector(self._word(position, word)), dtype, node.dtype)]
-        )
-
-    def _as_vector(self, scalar: Value) -> Value:
-        return self.b.insert_element(ll.Constant(ll.VectorType(scalar.type, 1), None), scalar, I64(0))
+    def _bundle(self) -> Bundle:
+        return Bundle(self.loops.bundled, self.width, self.loops.per_edge)
 
     def _row(self, node: Node, buffer: Address, row: Value) -> Address:
         return self.b.advance(buffer, self.b.mul(row, I64(node.size)))
 
-    def _at(self, array: str, position: Value) -> Value:
-        return self.b.index_at(self.arrays[array], position)
-
-    def _range(self, array: str, position: Value) -> tuple[Value, Value]:
-        return self._at(array, position), self._at(array, self.b.add(position, I64(1)))
-
-    def _word(self, position: int, kind: ll.Type) -> Value:
-        return self.b.load(self.b.gep(self.block, [I64(position)], source_etype=I64), typ=kind)
-
-
-def _reduces_edges(node: Node) -> bool:
-    return node.op == "reduce" and node.place is not SHARED
+    def _allocate(self, size: Value) -> Value:
+        """Memory of this thread's own, on a cache line."""
+        b = self.b
+        self.allocations.append(b.external("malloc", POINTER, b.add(size, I64(CACHE_LINE))))
+        misalignment = b.and_(b.neg(b.ptrtoint(self.allocations[-1], I64)), I64(CACHE_LINE - 1))
+        return b.gep(self.allocations[-1], [misalignment], source_etype=I8)

@@ -45,6 +45,9 @@ class Values:
     def is_narrow(self, node: Node) -> bool:
         return node.size <= NARROW_VECTORS * self.width
 
+    def is_held(self, node: Node) -> bool:
+        return node in self._held
+
     def registers(self, node: Node) -> list[Lanes]:
         return self.walker.vectors(ORIGIN, node.size)
 
@@ -63,6 +66,14 @@ class Values:
     def bind_registers(self, node: Node, vectors: Sequence[Value]) -> None:
         self._vectors.update({(node, i): vector for i, vector in enumerate(vectors)})
         self._held[node] = None
+
+    def bind_like(self, node: Node, twin: Node) -> None:
+        """Compute `twin`, and let it be the value of a node of the same size."""
+        self.hold(twin)
+        if address := self._address(twin):
+            self.bind_address(node, address)
+        else:
+            self.bind_registers(node, [self.read(twin, lanes) for lanes in self.registers(twin)])
 
     def hold(self, node: Node) -> None:
         """Compute a value here, for the loops that follow."""
@@ -93,6 +104,7 @@ class Values:
                 self._join(node)
 
     def entry(self, table: Address, index: Node, size: int) -> Address:
+        self.prepare([index])
         position = self.b.sext(self.b.extract_element(self.read(index, ORIGIN), I64(0)), I64)
         return self.b.advance(table, self.b.mul(position, I64(size)))
 
@@ -115,7 +127,7 @@ class Values:
         """One step of a reduction. Only here do products fuse with sums: a value must round alike in every kernel."""
         if total is None:
             return self.read(node, lanes)
-        if kind == "sum" and node.op == "mul" and node.dtype.is_floating_point and node not in self._held:
+        if kind == "sum" and node.op == "mul" and node.dtype.is_floating_point:
             return self.b.intrinsic("fmuladd", *self._operands(node, lanes), total)
         return self.merge(kind, node.dtype, total, self.read(node, lanes))
 
@@ -161,11 +173,9 @@ class Values:
 
     def _must_be_in_memory(self, arg: Node, user: Node) -> bool:
         if self.is_narrow(arg):
-            return not self.is_narrow(user) and user.op != "deposit"  # a loop can't pick a register
+            return not self.is_narrow(user)  # a loop can't pick a register
         # Reading a wide value out of order, or each element several times, is better done from memory.
-        return user.op in ("permute", "narrow", "expand") or (
-            user.size > arg.size and user.op not in ("cat", "deposit")
-        )
+        return user.op in ("permute", "narrow", "expand") or (user.size > arg.size and user.op != "cat")
 
     def _address(self, node: Node) -> Address | None:
         while node.op in _UNCHANGED and node not in self._addresses:

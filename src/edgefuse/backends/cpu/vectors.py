@@ -62,7 +62,7 @@ class Vectors(ll.IRBuilder):
         return slot
 
     @contextlib.contextmanager
-    def loop(self, start: Value, stop: Value) -> Iterator[Value]:
+    def loop(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
         before = self.block
         body, after = (self.append_basic_block(name) for name in ("loop", "after"))
         self.cbranch(self.icmp_signed("<", start, stop), body, after)
@@ -70,7 +70,7 @@ class Vectors(ll.IRBuilder):
         counter = self.phi(I64)
         counter.add_incoming(start, before)
         yield counter
-        following = self.add(counter, I64(1), flags=["nsw"])
+        following = self.add(counter, I64(step), flags=["nsw"])
         counter.add_incoming(following, self.block)
         self.cbranch(self.icmp_signed("<", following, stop), body, after)
         self.position_at_end(after)
@@ -92,6 +92,10 @@ class Vectors(ll.IRBuilder):
             values = [int(value) for value in values]
         return ll.Constant(ll.VectorType(IN_REGISTERS[dtype], width), [*values, *values[-1:] * (width - len(values))])
 
+    def repeated(self, scalar: Value, count: int) -> Value:
+        single = self.insert_element(ll.Constant(ll.VectorType(scalar.type, 1), None), scalar, I64(0))
+        return self.assemble([Lane(single, 0)] * count)
+
     def advance(self, address: Address, elements: Value) -> Address:
         pointer = self.gep(address.pointer, [elements], source_etype=IN_MEMORY[address.dtype])
         return Address(pointer, address.dtype)
@@ -100,8 +104,8 @@ class Vectors(ll.IRBuilder):
         """An entry of an array of ids or offsets, as int64."""
         return self.sext(self.load(self.advance(address, position).pointer, typ=IN_MEMORY[address.dtype]), I64)
 
-    def prefetch(self, pointer: Value) -> None:
-        self.external("llvm.prefetch.p0", VOID, pointer, I32(0), I32(3), I32(1))
+    def prefetch(self, pointer: Value, writing: bool) -> None:
+        self.external("llvm.prefetch.p0", VOID, pointer, I32(int(writing)), I32(3), I32(1))
 
     def load_vector(self, address: Address, count: int) -> Value:
         pointer, dtype = address
@@ -127,14 +131,21 @@ class Vectors(ll.IRBuilder):
     def assemble(self, lanes: Sequence[Lane]) -> Value:
         """One vector from lanes of others."""
         vectors = list({id(lane.vector): lane.vector for lane in lanes}.values())
+        in_order = len(vectors) == 1 and all(lane.position == i for i, lane in enumerate(lanes))
+        if (
+            vectors[0].type.element == I1 and not in_order
+        ):  # processors shuffle masks a bit at a time, but integers at once
+            wide = {id(vector): self.sext(vector, ll.VectorType(I32, vector.type.count)) for vector in vectors}
+            shuffled = self.assemble([Lane(wide[id(lane.vector)], lane.position) for lane in lanes])
+            return self.icmp_signed("<", shuffled, splat(shuffled, 0))
         width = max(width_for(len(lanes)), *(vector.type.count for vector in vectors))
-        result = self._resized(vectors[0], width)
+        result = self.resized(vectors[0], width)
         order = [lane.position if lane.vector is vectors[0] else 0 for lane in lanes]
         for vector in vectors[1:]:
             order = [
                 width + lane.position if lane.vector is vector else at for lane, at in zip(lanes, order, strict=True)
             ]
-            result = self._shuffle(result, self._resized(vector, width), order, width)
+            result = self._shuffle(result, self.resized(vector, width), order, width)
             order = list(range(len(lanes)))
         return self._shuffle(result, result, order, width_for(len(lanes)))
 
@@ -175,7 +186,7 @@ class Vectors(ll.IRBuilder):
             )
         return self.fptrunc(vector, kind) if dtype == torch.float16 else vector
 
-    def _resized(self, vector: Value, width: int) -> Value:
+    def resized(self, vector: Value, width: int) -> Value:
         return self._shuffle(vector, vector, list(range(min(width, vector.type.count))), width)
 
     def _shuffle(self, first: Value, second: Value, order: list[int], width: int) -> Value:

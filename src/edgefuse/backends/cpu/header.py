@@ -13,7 +13,7 @@ class Header(NamedTuple):
     offsets: int = 0
     neighbours: int = 0
     edge_ids: int = 0
-    last_edge: int = 0
+    longest_row: int = 0
     owners: int = 0
     slots: int = 0
     positions: int = 0

@@ -1,0 +1,45 @@
+"""A kernel's view of the block of words that it is called with."""
+
+import torch
+from llvmlite import ir as ll
+
+from edgefuse.backends.cpu.header import Header
+from edgefuse.backends.cpu.vectors import F64, I64, POINTER, Address, Value, Vectors
+from edgefuse.compiler.ir import Node
+from edgefuse.compiler.plan import Kernel
+
+
+class Arguments:
+    def __init__(self, b: Vectors, kernel: Kernel, id_dtype: torch.dtype) -> None:
+        self._b, self._block = b, b.function.args[0]
+        self.chunks, self.longest_row = (
+            self._word(Header._fields.index(name), I64) for name in ("chunks", "longest_row")
+        )
+        dtypes = dict.fromkeys(("bounds", "offsets", "owners", "slots"), torch.int64)
+        dtypes |= dict.fromkeys(("neighbours", "edge_ids", "positions"), id_dtype)
+        self._arrays = {name: self._buffer(Header._fields.index(name), dtype) for name, dtype in dtypes.items()}
+        inputs = list(enumerate(kernel.inputs, len(Header._fields)))
+        self.numbers = {node: self._number(position, node) for position, node in inputs if node.op == "number"}
+        self.inputs = {node: self._buffer(position, node.dtype) for position, node in inputs if node.op != "number"}
+        outputs = enumerate(kernel.outputs, len(Header._fields) + len(inputs))
+        self.outputs = [(node, self._buffer(position, node.dtype)) for position, node in outputs]
+
+    def claim_chunk(self) -> Value:
+        return self._b.atomic_rmw("add", self._block, I64(1), "monotonic")
+
+    def at(self, array: str, position: Value) -> Value:
+        """An entry of one of the header's arrays."""
+        return self._b.index_at(self._arrays[array], position)
+
+    def range(self, array: str, position: Value) -> tuple[Value, Value]:
+        return self.at(array, position), self.at(array, self._b.add(position, I64(1)))
+
+    def _buffer(self, position: int, dtype: torch.dtype) -> Address:
+        return Address(self._word(position, POINTER), dtype)
+
+    def _number(self, position: int, node: Node) -> Value:
+        word, dtype = (F64, torch.float64) if node.dtype.is_floating_point else (I64, torch.int64)
+        return self._b.convert(self._b.repeated(self._word(position, word), 1), dtype, node.dtype)
+
+    def _word(self, position: int, kind: ll.Type) -> Value:
+        return self._b.load(self._b.gep(self._block, [I64(position)], source_etype=I64), typ=kind)
