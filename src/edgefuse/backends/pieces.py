@@ -70,7 +70,8 @@ def tiles(topology: Topology, size: int) -> list[Piece]:
 
     def build() -> list[Piece]:
         _, sources, edge_ids = topology.rows(TARGET)
-        parts = (ids.split(size) for ids in (sources, topology.targets[edge_ids], edge_ids))
+        cuts = list(range(size, topology.num_edges - size // 8, size))  # BLAS rounds a tile of few rows differently
+        parts = (ids.tensor_split(cuts) for ids in (sources, topology.targets[edge_ids], edge_ids))
         return [_tile(*ids) for ids in zip(*parts, strict=True)]
 
     return topology.derived(("tiles", size), build)

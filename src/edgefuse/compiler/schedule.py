@@ -4,6 +4,7 @@ A goal is a value that may need a buffer. Goals are placed greedily, each in the
 the stages are read backwards, and only goals that a later stage or the caller reads are written at all.
 """
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from edgefuse.compiler.simplify import Simplifier
 from edgefuse.topology import EDGE, SHARED, SOURCE, TARGET, Place
 
 GIVEN = (*ir.BOUND, "degree")
+NOMINAL_ROW_BYTES = 2048
 
 
 class _Draft(NamedTuple):
@@ -28,7 +30,24 @@ def schedule(outputs: Sequence[Node], piecewise: bool = False) -> Plan:
     outputs = _with_own_buffers(ir.transform(outputs, _copy_edge_operands))
     order = ir.walk(outputs)
     piecewise = piecewise or any(_is_edge_product(node) for node in order)
-    return Plan(_finish(_place_goals(order, outputs, piecewise), set(outputs), None), tuple(outputs))
+    stages = _finish(_place_goals(order, outputs, piecewise), set(outputs), None)
+    return Plan(_tiled_alike(stages) if _compares_products(order) else stages, tuple(outputs))
+
+
+def _compares_products(order: list[Node]) -> bool:
+    """Whether a recomputed product is tested for equality, as it is to find the edge that won a maximum."""
+    from_products = ir.dependents(order, filter(_is_edge_product, order))
+    return any(node.op == "eq" and node.place is EDGE for node in from_products)
+
+
+def _tiled_alike(stages: Sequence[Stage]) -> tuple[Stage, ...]:
+    """BLAS rounds by the size of a tile, so it only repeats its bits, forward and backward, on the same tiles."""
+    return tuple(
+        dataclasses.replace(stage, row_bytes=NOMINAL_ROW_BYTES)
+        if isinstance(stage, Sweep) and stage.row_bytes
+        else stage
+        for stage in stages
+    )
 
 
 def _copy_edge_operands(node: Node) -> Node:
