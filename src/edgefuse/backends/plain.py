@@ -12,18 +12,24 @@ def gather(topology: Topology, side: Place, nodes: Tensor) -> Tensor:
     return nodes.index_select(0, topology.ids(side))
 
 
-def scatter(topology: Topology, side: Place, edges: Tensor, kind: str) -> Tensor:
-    """Sum, prod, max or min over each node's edges; the reduction's identity where it has none."""
-    start = edges.new_full((topology.count(side), *edges.shape[1:]), identity(kind, edges.dtype))
-    return merge(start, topology.ids(side), edges, kind)
+def scatter(topology: Topology, side: Place, edges: Tensor, kind: str, empty: float | None = None) -> Tensor:
+    """Sum, prod, max or min over each node's edges. A node with none gets `empty`, by default the identity."""
+    shape, ids = (topology.count(side), *edges.shape[1:]), topology.ids(side)
+    if kind == "sum":
+        return merge(edges.new_zeros(shape), ids, edges, kind)
+    # PyTorch gives the start a share of the gradient when it ties, even if it is left out. A NaN ties with nothing.
+    start = edges.new_full(shape, math.nan if edges.is_floating_point() and kind != "prod" else 1)
+    reduced = merge(start, ids, edges, kind, include_start=False)
+    unreached = _along_rows(topology.degrees(side), edges) == 0
+    return reduced.masked_fill(unreached, identity(kind, edges.dtype) if empty is None else empty)
 
 
-def merge(start: Tensor, ids: Tensor, rows: Tensor, kind: str) -> Tensor:
+def merge(start: Tensor, ids: Tensor, rows: Tensor, kind: str, include_start: bool = True) -> Tensor:
     """Reduce each of `rows` into the row of `start` that `ids` names."""
     index = _along_rows(ids, rows).expand_as(rows)
     if kind == "sum":
         return start.scatter_add(0, index, rows)
-    return start.scatter_reduce(0, index, rows, {"max": "amax", "min": "amin", "prod": "prod"}[kind])
+    return start.scatter_reduce(0, index, rows, kind if kind == "prod" else f"a{kind}", include_self=include_start)
 
 
 def identity(kind: str, dtype: torch.dtype) -> float:
@@ -38,12 +44,9 @@ def identity(kind: str, dtype: torch.dtype) -> float:
 def aggregate(topology: Topology, messages: Tensor, kind: str) -> Tensor:
     if messages.dtype in (torch.float16, torch.bfloat16):
         return aggregate(topology, messages.float(), kind).to(messages.dtype)
-    if kind == "sum":
-        return scatter(topology, TARGET, messages, "sum")
-    degrees = _along_rows(topology.degrees(TARGET), messages)
     if kind == "mean":
-        return scatter(topology, TARGET, messages, "sum") / degrees.clamp(min=1)
-    return scatter(topology, TARGET, messages, kind).masked_fill(degrees == 0, 0)
+        return scatter(topology, TARGET, messages, "sum") / _along_rows(topology.degrees(TARGET), messages).clamp(min=1)
+    return scatter(topology, TARGET, messages, kind, empty=0)
 
 
 def edge_softmax(topology: Topology, scores: Tensor) -> Tensor:

@@ -22,15 +22,28 @@ def edge_softmax(scores: Node) -> Node:
     return weights / ir.reduce("sum", weights, TARGET)
 
 
+def matrix_product(left: Node, right: Node) -> Node:
+    """left @ right, as a product that BLAS can do for all rows at once if either is one shared matrix."""
+    if right.place is SHARED and len(right.shape) == 2:
+        return ir.linear(left, ir.transpose(right))
+    if left.place is SHARED and len(left.shape) == 2:
+        return ir.transpose(ir.linear(ir.transpose(right), left))
+    return ir.matmul(left, right)
+
+
 def shielded(step: Node) -> Node:
     """Keep the rows of nodes without edges, which may hold anything, out of the gradients of a step on the nodes."""
     if step.op == "linear":
-        return step.with_args([ir.connected(step.args[0]), step.args[1]])
-    outside = [arg.op == "input" or (arg.place is SHARED and arg.op not in ("constant", "number")) for arg in step.args]
-    masked = [
-        ir.connected(ir.spread(arg, step.place)) if mask else arg for arg, mask in zip(step.args, outside, strict=True)
-    ]
-    return step.with_args(masked)
+        return ir.connected(step.with_args([ir.connected(step.args[0]), step.args[1]]))
+    return step.with_args(
+        [ir.connected(ir.spread(arg, step.place)) if _comes_from_outside(arg) else arg for arg in step.args]
+    )
+
+
+def _comes_from_outside(x: Node) -> bool:
+    """Whether a gradient that reaches x leaves the nodes' own work, for an input or a weight."""
+    is_weight = x.place is SHARED and any(step.op == "input" for step in ir.walk([x]))
+    return x.dtype.is_floating_point and (x.op == "input" or is_weight)
 
 
 def random_integers(seeds: Node, like: Node) -> Node:

@@ -155,6 +155,13 @@ def cast(x: Node, dtype: torch.dtype) -> Node:
     return x if x.dtype == dtype else Node("cast", (x,), x.shape, dtype, x.place)
 
 
+def nominal_cast(x: Node, dtype: torch.dtype) -> Node:
+    """A cast that doesn't round to half precision, for counts and scalars that PyTorch keeps in float32."""
+    if dtype not in HALVES or x.dtype == dtype:
+        return cast(x, dtype)
+    return Node("cast", (cast(x, torch.float32),), x.shape, dtype, x.place, ("nominal",))
+
+
 def detach(x: Node) -> Node:
     return apply("detach", x)
 
@@ -249,7 +256,7 @@ def fold(kind: str, x: Node, axis: int, ties: str = "share") -> Node:
     """Reduce one feature axis, which stays with length 1."""
     if x.shape[axis] == 1:
         return x
-    return Node("fold", (x,), _resized(x.shape, axis, 1), x.dtype, x.place, (kind, ties, axis % len(x.shape)))
+    return Node("fold", (x,), resized(x.shape, axis, 1), x.dtype, x.place, (kind, ties, axis % len(x.shape)))
 
 
 def reshape(x: Node, shape: Shape) -> Node:
@@ -285,15 +292,15 @@ def transpose(x: Node) -> Node:
 def narrow(x: Node, axis: int, start: int, length: int) -> Node:
     if length == x.shape[axis]:
         return x
-    return Node("narrow", (x,), _resized(x.shape, axis, length), x.dtype, x.place, (axis % len(x.shape), start))
+    return Node("narrow", (x,), resized(x.shape, axis, length), x.dtype, x.place, (axis % len(x.shape), start))
 
 
 def cat(parts: Sequence[Node], axis: int) -> Node:
-    if len({_resized(part.shape, axis, 0) for part in parts}) != 1:
+    if len({resized(part.shape, axis, 0) for part in parts}) != 1:
         raise ValueError(f"cannot join shapes {[part.shape for part in parts]}")
     if len(parts) == 1:
         return parts[0]
-    shape = _resized(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+    shape = resized(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
     args, place = _meet(tuple(parts))
     return Node("cat", args, shape, parts[0].dtype, place, (axis % len(shape),))
 
@@ -304,11 +311,18 @@ def split_like(x: Node, parts: Sequence[Node], axis: int) -> list[Node]:
     return [narrow(x, axis, sum(lengths[:i]), length) for i, length in enumerate(lengths)]
 
 
+def chunks(x: Node, axis: int, count: int) -> list[Node]:
+    length, rest = divmod(x.shape[axis], count)
+    if rest:
+        raise ValueError(f"cannot cut {x.shape[axis]} elements into {count} equal parts")
+    return [narrow(x, axis, i * length, length) for i in range(count)]
+
+
 def zeros_along(x: Node, axis: int, length: int) -> Node:
-    return expand(constant(0, x.dtype), _resized(x.shape, axis, length))
+    return expand(constant(0, x.dtype), resized(x.shape, axis, length))
 
 
-def _resized(shape: Shape, axis: int, length: int) -> Shape:
+def resized(shape: Shape, axis: int, length: int) -> Shape:
     axis %= len(shape)
     return (*shape[:axis], length, *shape[axis + 1 :])
 

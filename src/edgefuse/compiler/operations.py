@@ -57,6 +57,12 @@ def _power(g: Node, y: Node, base: Node, exponent: Node) -> list[Node]:
     return [by_base, g * where(base.equals(0) & (exponent >= 0), 0, y * apply("log", base))]
 
 
+def _angle(g: Node, y: Node, a: Node, b: Node) -> list[Node]:
+    square = a * a + b * b
+    scale = g / where(square.equals(0), math.inf, square)  # no gradient at the origin
+    return [scale * b, -scale * a]
+
+
 def _extreme_of_two(loses: str) -> Derivative:
     def derivative(g: Node, y: Node, a: Node, b: Node) -> list[Node]:
         shared = where(a.equals(b), g * 0.5, g)
@@ -80,9 +86,9 @@ def _softplus(x: Node) -> Node:
     return apply("relu", x) + apply("log1p", apply("exp", -apply("abs", x)))
 
 
-def _silu_slope(g: Node, y: Node, x: Node) -> Node:
+def _silu_slope(g: Node, y: Node, x: Node) -> list[Node]:
     gate = apply("sigmoid", x)
-    return g * (gate * (1 + x * (1 - gate)))
+    return [g * (gate * (1 + x * (1 - gate)))]
 
 
 def _reduction(g: Node, y: Node, x: Node) -> list[Node]:
@@ -151,7 +157,7 @@ _ROWS = [
     Operation("pow", _power, arity=2, floating=True, costly=True, recorded=False),
     Operation("maximum", _extreme_of_two("lt"), arity=2),
     Operation("minimum", _extreme_of_two("gt"), arity=2),
-    Operation("atan2", lambda g, y, a, b: [g * b / (a * a + b * b), -g * a / (a * a + b * b)], arity=2, floating=True),
+    Operation("atan2", _angle, arity=2, floating=True),
     Operation("neg", lambda g, y, x: [-g]),
     Operation("abs", lambda g, y, x: [g * apply("sign", x)]),
     Operation("sign", _no_slope, lambda x: cast(x > 0, x.dtype) - cast(x < 0, x.dtype)),
@@ -185,7 +191,7 @@ _ROWS = [
     _maths("tanh", lambda g, y, x: g * (1 - y * y), _tanh),
     _maths("sigmoid", lambda g, y, x: g * (y * (1 - y)), lambda x: 1 / (apply("exp2", x * -math.log2(math.e)) + 1)),
     Operation("softplus", lambda g, y, x: [g * apply("sigmoid", x)], _softplus, costly=True, recorded=False),
-    _maths("silu", _silu_slope, lambda x: x * apply("sigmoid", x)),
+    Operation("silu", _silu_slope, lambda x: x * apply("sigmoid", x), costly=True, recorded=False),
     *(Operation(name, arity=2) for name in (*ir.COMPARISONS, "bitwise_and", "bitwise_or", "bitwise_xor")),
     Operation("bitwise_not", lowering=lambda x: x ^ (True if x.dtype == torch.bool else -1)),
     Operation("bitwise_right_shift", arity=2, recorded=False),

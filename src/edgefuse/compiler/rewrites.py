@@ -1,12 +1,13 @@
 """Rewrites before differentiation, which move work from the edges to the nodes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 
 from edgefuse.compiler import ir
 from edgefuse.compiler.formulas import shielded
 from edgefuse.compiler.ir import Node
+from edgefuse.compiler.linearity import is_sum_onto_nodes, move_products_after_sums
 from edgefuse.compiler.operations import OPERATIONS, VIEWS
 from edgefuse.topology import EDGE, SHARED, SOURCE, TARGET, Place
 
@@ -22,16 +23,17 @@ def rewrite(outputs: Sequence[Node], kernel_product_limit: int) -> list[Node]:
         return ir.reshape(ir.matmul(rows, ir.transpose(weight)), node.shape)
 
     outputs = compute_in_float32(outputs)
-    rules = split_linear_of_cat, hoist_onto_nodes, normalise_after_sum, linear_after_sum, apply_small_weights_in_kernel
-    for rule in rules:
+    for rule in (split_linear_of_cat, hoist_onto_nodes, normalise_after_sum):
         outputs = ir.transform(outputs, rule)
-    return outputs
+    return ir.transform(move_products_after_sums(outputs), apply_small_weights_in_kernel)
 
 
 def compute_in_float32(outputs: Sequence[Node]) -> list[Node]:
     """Half precision is for storage: only inputs, outputs and explicit casts round to it."""
 
     def widen(node: Node) -> Node:
+        if node.op == "cast" and (node.params or node.dtype == node.args[0].dtype):
+            return node.args[0]  # it is nominal, or its argument has been widened
         if node.dtype not in ir.HALVES:
             return node
         if node.op in (*ir.BOUND, "cast"):
@@ -91,21 +93,22 @@ def normalise_after_sum(node: Node) -> Node:
     Σp is at least 1 wherever there is an edge, so this can't hide or make a division by zero. Its derivative needs no
     extra loop either: the softmax's correction term becomes a product of two rows on the node.
     """
-    found = _pull_out_softmax_total(node.args[0], node.place) if _is_sum_onto_nodes(node) else None
+    found = _pull_out_softmax_total(node.args[0], node.place) if is_sum_onto_nodes(node) else None
     if found is None:
         return node
     rest, total = found
     return ir.reduce("sum", rest, node.place) / total
 
 
-def _pull_out_softmax_total(node: Node, side: Place) -> tuple[Node, Node] | None:
+def _pull_out_softmax_total(node: Node, side: Place, depth: int = 8) -> tuple[Node, Node] | None:
+    """The depth is bounded because repeated squaring has exponentially many paths."""
     if node.op == "div" and node.args[1].op == "gather":
         weights, total = node.args[0], node.args[1].args[0]
         if total.op == "reduce" and total.place is side and total.args[0] is weights and _is_shifted_exp(weights):
             return weights, total + ir.cast(ir.degree(side).equals(0), total.dtype)
     if node.op == "mul" or node.op in VIEWS:
         for position, arg in enumerate(node.args):
-            if found := _pull_out_softmax_total(arg, side):
+            if depth and (found := _pull_out_softmax_total(arg, side, depth - 1)):
                 rest, total = found
                 if node.op != "mul":
                     total = Node(node.op, (ir.expand(total, arg.shape),), node.shape, node.dtype, side, node.params)
@@ -121,70 +124,6 @@ def _is_shifted_exp(node: Node) -> bool:
     while peak.op in ("gather", "detach"):
         peak = peak.args[0]
     return peak.op == "reduce" and peak.params[0] == "max" and peak.args[0] is scores
-
-
-def linear_after_sum(node: Node) -> Node:
-    """Σ c(Wx + b) = W Σcx + b Σc: one matrix product per node and none per edge."""
-    if not _is_sum_onto_nodes(node):
-        return node
-    moved = _sum_then_linear(node.args[0], None, node.place)
-    return node if moved is None else ir.connected(moved)
-
-
-def _sum_then_linear(node: Node, scale: Node | None, side: Place) -> Node | None:
-    """The sum of scale * node with its product moved after it, or None if it holds no product that can move."""
-
-    def total(x: Node) -> Node:
-        if x.place is not SHARED:
-            return ir.reduce("sum", x if scale is None else x * scale, side)
-        return x * (ir.cast(ir.degree(side), x.dtype) if scale is None else ir.reduce("sum", scale, side))
-
-    if node.place is not EDGE:
-        return None
-    if node.op == "linear":
-        return ir.linear(total(node.args[0]), node.args[1])
-    if node.op == "matmul":
-        return _edge_network(node, total)
-    if node.op == "reshape":
-        inner = _sum_then_linear(node.args[0], scale, side)
-        return inner and ir.reshape(inner, node.shape)
-    if node.op == "add":
-        left, right = (_sum_then_linear(arg, scale, side) for arg in node.args)
-        if left or right:
-            return (left or total(node.args[0])) + (right or total(node.args[1]))
-    if node.op == "mul":
-        for factor, rest in (node.args, node.args[::-1]):
-            if factor.size == 1 and rest.size > 1:
-                factor = ir.spread(ir.reshape(factor, ()), EDGE)
-                inner = _sum_then_linear(rest, factor if scale is None else scale * factor, side)
-                return inner and ir.reshape(inner, node.shape)
-    return None
-
-
-def _edge_network(product: Node, total: Callable[[Node], Node]) -> Node | None:
-    """Σ Linear(z).view(m, d) h = W′ Σ (z ‖ 1) ⊗ h, so that no edge ever holds a matrix."""
-    if len(product.shape) != 2 or 1 not in product.shape:
-        return None
-    matrix_first = product.shape[1] == 1
-    matrix, vector = product.args if matrix_first else product.args[::-1]
-    flat = matrix.args[0] if matrix.op == "reshape" else matrix
-    flat, bias = flat.args if flat.op == "add" and flat.args[1].place is SHARED else (flat, None)
-    if flat.op != "linear" or flat.size != flat.shape[-1] or flat.size != matrix.size:
-        return None
-    code, weight = ir.reshape(flat.args[0], (flat.args[0].size, 1)), flat.args[1]
-    if bias is not None:
-        if bias.size != flat.size:
-            return None
-        code = ir.cat([code, ir.expand(ir.constant(1, code.dtype), (1, 1))], 0)
-        weight = ir.cat([weight, ir.reshape(bias, (bias.size, 1))], 1)
-    pairs = code * ir.reshape(vector, (1, vector.size))
-    weight = ir.permute(ir.reshape(weight, (*matrix.shape, code.size)), (0, 2, 1) if matrix_first else (1, 2, 0))
-    summed = ir.reshape(total(pairs), (pairs.size,))
-    return ir.reshape(ir.linear(summed, ir.reshape(weight, (product.size, pairs.size))), product.shape)
-
-
-def _is_sum_onto_nodes(node: Node) -> bool:
-    return node.op == "reduce" and node.params[0] == "sum" and node.place is not SHARED
 
 
 def _edge_work(node: Node) -> list[Node]:

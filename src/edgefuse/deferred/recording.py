@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import numbers
 import weakref
 from collections.abc import Iterable, Sequence
@@ -14,8 +15,8 @@ from torch import Tensor
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
 from edgefuse.deferred import autograd, loans
-from edgefuse.deferred.autograd import Watch
 from edgefuse.deferred.modes import KERNEL_DTYPES, Unsupported, why_no_kernel_reads
+from edgefuse.deferred.watching import Watch
 from edgefuse.topology import EDGE, SHARED, TARGET, Place, Topology
 
 
@@ -42,6 +43,7 @@ class Recording:
         self.fresh: list[Node] = []  # inputs whose tensors still belong to the user
         self.ancestors: dict[Watch, Any] = {}  # the deferred values that were inlined and need gradients
         self.history: set[Any] = set()  # the expressions of all that were inlined
+        self.draws: list[Node] = []  # inputs that hold random seeds
         self.tracks_gradients = False
         self.builds_value = False  # as opposed to reducing one that was built before
         self.symbols: list[weakref.ref[Tensor]] = []
@@ -85,14 +87,25 @@ class Recording:
         """Python's numbers are arguments of a kernel, so that changing one compiles nothing."""
         if not isinstance(value, numbers.Real):
             raise Unsupported(f"it takes a {type(value).__name__}")
-        if dtype.is_floating_point:
-            node, value = ir.number(dtype), float(value)
-        elif dtype == torch.bool or torch.iinfo(dtype).min <= value <= torch.iinfo(dtype).max:  # type: ignore[operator]
-            node, value = ir.number(dtype), int(value)  # type: ignore[call-overload]
-        else:
-            raise Unsupported(f"{value} overflows {dtype}")
-        self.bindings[node] = value
+        if dtype in ir.HALVES:
+            return ir.nominal_cast(self.number(value, torch.float32), dtype)
+        if not dtype.is_floating_point:
+            _check_fits(value, dtype)
+        node = ir.number(dtype)
+        kind: type = float if dtype.is_floating_point else bool if dtype == torch.bool else int
+        self.bindings[node] = kind(value)
         return node
+
+    def element(self, value: Any, dtype: torch.dtype) -> Node:
+        """A number as a tensor of that dtype would hold it, to be compared with elements or to replace them."""
+        if dtype.is_floating_point and isinstance(value, numbers.Real) and math.isfinite(value):
+            _check_fits(value, dtype)
+        return ir.cast(self.number(value, torch.float32), dtype) if dtype in ir.HALVES else self.number(value, dtype)
+
+    def seeds(self) -> Node:
+        """Two int32 from PyTorch's generator."""
+        self.draws.append(self.shared(draw_seeds(self.topology.device)))
+        return self.draws[-1]
 
     def aligned(self, tensors: Sequence[Tensor], rank: int | None = None) -> list[Node]:
         """Operands that broadcast together. Those with rows must all have them on the first of `rank` axes."""
@@ -118,15 +131,21 @@ class Recording:
                 raise Unsupported(f"an operand of shape {tuple(tensor.shape)} doesn't line up with the rows")
         return nodes
 
-    def promoted(self, operands: Sequence[Any], floating: bool = False, conditions: int = 0) -> list[Node]:
-        """Aligned operands, numbers too, in their common dtype. The first `conditions` are masks, and stay so."""
+    def promoted(
+        self, operands: Sequence[Any], floating: bool = False, conditions: int = 0, arithmetic: bool = False
+    ) -> list[Node]:
+        """Aligned operands, numbers too, in their common dtype. The first `conditions` are masks, and stay so.
+
+        `arithmetic` doesn't round scalars to half precision first.
+        """
         tensors = iter(self.aligned([operand for operand in operands if isinstance(operand, Tensor)]))
         dtype = _common_dtype(operands[conditions:])
         dtype = torch.get_default_dtype() if floating and not dtype.is_floating_point else dtype
-        nodes = [next(tensors) if isinstance(operand, Tensor) else self.number(operand, dtype) for operand in operands]
+        scalar, cast = (self.number, ir.nominal_cast) if arithmetic else (self.element, ir.cast)
+        nodes = [next(tensors) if isinstance(operand, Tensor) else scalar(operand, dtype) for operand in operands]
         if any(node.dtype != torch.bool for node in nodes[:conditions]):
             raise Unsupported("its condition is not a mask")
-        return [*nodes[:conditions], *(ir.cast(node, dtype) for node in nodes[conditions:])]
+        return [*nodes[:conditions], *(cast(node, dtype) for node in nodes[conditions:])]
 
     def _enter(self, tensor: Tensor) -> Node | Tensor:
         return tensor.enter(self) if isinstance(tensor, Recorded) else tensor
@@ -169,11 +188,9 @@ class Recording:
 
     def length(self, x: Node, axes: Sequence[int]) -> Node:
         """How many elements `collapse` takes together."""
-        lengths = [
-            ir.cast(ir.degree(TARGET), x.dtype) if self.is_degree(x, axis) else ir.constant(x.shape[axis], x.dtype)
-            for axis in axes
-        ]
-        return functools.reduce(Node.__mul__, lengths)
+        length = ir.constant(math.prod(x.shape[axis] for axis in axes), x.dtype)
+        has_degree = any(self.is_degree(x, axis) for axis in axes)
+        return ir.nominal_cast(ir.degree(TARGET), x.dtype) * length if has_degree else length
 
     def finished(self, node: Node) -> Node:
         """Check the result of one call, and give it the effect of `no_grad`."""
@@ -181,7 +198,26 @@ class Recording:
             raise Unsupported("its result is not one that a kernel writes")
         if self.mailbox and node.place is EDGE and node.shape[:1] != (1,):
             raise Unsupported("it depends on the number of messages")
+        if self.mailbox and _inside_custom_function():
+            raise Unsupported("it is part of an autograd Function, whose backward a kernel would pass over")
         return node if torch.is_grad_enabled() else ir.detach(node)
+
+
+def draw_seeds(device: torch.device) -> Tensor:
+    """A tensor, not a number, so that the draw can be captured and replayed on a device."""
+    return torch.randint(-(2**31), 2**31, (2,), dtype=torch.int32, device=device)
+
+
+def _inside_custom_function() -> bool:
+    """Unlike `no_grad`, its forward turns forward-mode differentiation off as well."""
+    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
+def _check_fits(value: Any, dtype: torch.dtype) -> None:
+    if dtype != torch.bool:
+        limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+        if not limits.min <= value <= limits.max:
+            raise Unsupported(f"{value} overflows {dtype}")
 
 
 def _common_dtype(operands: Sequence[Any]) -> torch.dtype:

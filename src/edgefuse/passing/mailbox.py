@@ -1,12 +1,17 @@
 """Fusing a custom reducer, by running it once for all nodes on a mailbox whose degree axis is symbolic."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from edgefuse.compiler import formulas, ir
 from edgefuse.compiler.ir import Node
 from edgefuse.deferred import report
-from edgefuse.deferred.modes import Unsupported, why_eager
+from edgefuse.deferred.interception import writes_in_place
+from edgefuse.deferred.modes import Unsupported, no_overrides, why_eager
 from edgefuse.deferred.recording import Recording
 from edgefuse.deferred.symbol import Abandon, Symbol
 from edgefuse.passing.batches import NodeBatch, NodeFunction
@@ -37,10 +42,19 @@ class _EveryNode(NodeBatch):
         raise Abandon("the reducer reads node ids")
 
 
+class _WithoutWrites(TorchFunctionMode):
+    """A write would be repeated by the buckets, as BatchNorm's count of batches, or change what has been recorded."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if writes_in_place(function, kwargs or {}):
+            raise Abandon(f"{function.__name__} writes in place")
+        return function(*args, **kwargs or {})
+
+
 def _record(recording: Recording, reduce: NodeFunction, messages: Fields, data: Fields) -> dict[str, Node]:
     def symbols(kind: str, fields: Fields, place: Place) -> Fields:
         def symbol(rows: Tensor) -> Tensor:
-            with torch._C.DisableTorchFunctionSubclass():
+            with torch._C.DisableTorchFunction():
                 try:
                     node = recording.rows(rows, place)
                 except Unsupported as why:
@@ -52,15 +66,19 @@ def _record(recording: Recording, reduce: NodeFunction, messages: Fields, data: 
     topology = recording.topology
     nodes = _EveryNode(topology.degrees(TARGET), symbols("node", data, TARGET), symbols("message", messages, EDGE))
     try:
-        results = dict(reduce(nodes))
+        with _WithoutWrites():
+            results = reduce(nodes)
     except Exception as error:  # if it is the reducer's own, the buckets will raise it again, with real shapes
         raise Abandon(f"on a symbolic mailbox it raised {error!r}") from None
-    if not all(
-        isinstance(rows, Symbol) and rows.recording is recording and rows.node.place is TARGET
-        for rows in results.values()
-    ):
-        raise Abandon("it returns something other than one row per node, computed from its arguments")
-    return {name: rows.node for name, rows in results.items() if isinstance(rows, Symbol)}
+    if not isinstance(results, Mapping):
+        raise Abandon("it doesn't return a dict")
+    return {name: _result(recording, rows) for name, rows in results.items()}
+
+
+def _result(recording: Recording, rows: Tensor) -> Node:
+    if isinstance(rows, Symbol) and rows.recording is recording and rows.node.place is TARGET:
+        return rows.node
+    raise Abandon("it returns something other than one row per node, computed from its arguments")
 
 
 def _fused(recording: Recording, results: dict[str, Node]) -> Fields:
@@ -73,6 +91,6 @@ def _fused(recording: Recording, results: dict[str, Node]) -> Fields:
 
     messages = {expression.node: expression.node for expression in recording.history}
     roots = [ir.connected(root) for root in ir.transform(list(results.values()), shield, messages)]
-    with torch._C.DisableTorchFunctionSubclass():
+    with no_overrides():
         recording.secure_inputs()
         return dict(zip(results, recording.evaluate(roots) if roots else [], strict=True))

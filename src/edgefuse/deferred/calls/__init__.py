@@ -1,6 +1,6 @@
 """How each PyTorch call that fuses is recorded. Importing the modules below fills the registry."""
 
-from edgefuse.deferred.calls import activations, elementwise, products, reductions, shapes
+from edgefuse.deferred.calls import activations, einsum, elementwise, lookups, products, reductions, shapes
 from edgefuse.deferred.calls.registry import RECORDERS, record
 
-__all__ = ["RECORDERS", "activations", "elementwise", "products", "record", "reductions", "shapes"]
+__all__ = ["RECORDERS", "activations", "einsum", "elementwise", "lookups", "products", "record", "reductions", "shapes"]

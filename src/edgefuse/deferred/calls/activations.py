@@ -75,6 +75,7 @@ def _softplus(r: Recording, input: Tensor, beta: float = 1.0, threshold: float =
     return where(linear, x, apply("softplus", x * sharpness) / sharpness)
 
 
+records("silu")(lambda r, input: apply("silu", floating(r.own(input))))
 records("logsigmoid")(lambda r, x: -apply("softplus", -floating(r.own(x))))
 records("mish")(lambda r, input: (x := floating(r.own(input))) * apply("tanh", apply("softplus", x)))
 records("softsign")(lambda r, input: (x := floating(r.own(input))) / (apply("abs", x) + 1))
@@ -82,17 +83,36 @@ records("softsign")(lambda r, input: (x := floating(r.own(input))) / (apply("abs
 
 def _between(x: Node, low: ir.Operand, high: ir.Operand) -> Node:
     """Unlike clamp, it has no gradient on the bounds."""
-    return where(x <= low, low, where(x >= high, high, x))
+    return where((x > low) & (x < high), x, ir.detach(where(x <= low, low, where(x >= high, high, x))))
 
 
 @records("hardtanh")
 def _hardtanh(r: Recording, input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Node:
-    return _between(*_with_numbers(r, input, min_val, max_val))
+    if min_val > max_val:
+        raise Unsupported("its bounds are in the wrong order")
+    x = floating(r.own(input))
+    return _between(x, r.element(min_val, x.dtype), r.element(max_val, x.dtype))
 
 
 records("relu6")(lambda r, x: _hardtanh(r, x, 0, 6))
 records("hardsigmoid")(lambda r, x: _between(floating(r.own(x)) + 3, 0, 6) / 6)
 records("hardswish")(lambda r, input: (x := floating(r.own(input))) * _between(x + 3, 0, 6) / 6)
+
+
+records("tanhshrink")(lambda r, input: (x := floating(r.own(input))) - apply("tanh", x))
+
+
+@records("threshold")
+def _threshold(r: Recording, input: Tensor, threshold: float, value: float) -> Node:
+    x = floating(r.own(input))
+    return where(x <= r.element(threshold, x.dtype), r.element(value, x.dtype), x)
+
+
+@records("glu")
+def _glu(r: Recording, input: Tensor, dim: int = -1) -> Node:
+    x = floating(r.own(input))
+    value, gate = ir.chunks(x, r.axis(x, dim), 2)
+    return value * apply("sigmoid", gate)
 
 
 @records("dropout", among=(F,))
@@ -102,9 +122,7 @@ def _dropout(r: Recording, input: Tensor, p: float = 0.5, training: bool = True)
     if not training or p == 0:
         return input
     x = floating(r.own(input))
-    # A tensor, not a number, so that the draw can be captured and replayed on a device.
-    seeds = r.shared(torch.randint(-(2**31), 2**31, (2,), dtype=torch.int32, device=input.device))
-    kept = formulas.random_integers(seeds, x) >= r.number(min(round(p * 2**32), 2**32 - 1) - 2**31, torch.int32)
+    kept = formulas.random_integers(r.seeds(), x) >= r.number(min(round(p * 2**32), 2**32 - 1) - 2**31, torch.int32)
     return x * where(kept, r.number(1 / (1 - p) if p < 1 else 0, x.dtype), 0)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node, apply, where
 from edgefuse.compiler.operations import OPERATIONS
-from edgefuse.deferred.calls.registry import floating, records
+from edgefuse.deferred.calls.registry import floating, records, same_dtype
 from edgefuse.deferred.modes import Unsupported
 from edgefuse.deferred.recording import Recording
 
@@ -23,6 +23,15 @@ _OTHER_SPELLINGS = {
     "neg": ["negative"],
     "abs": ["absolute"],
     "eq": ["__eq__"],
+    "ne": ["not_equal"],
+    "lt": ["less"],
+    "le": ["less_equal"],
+    "gt": ["greater"],
+    "ge": ["greater_equal"],
+    "asin": ["arcsin"],
+    "acos": ["arccos"],
+    "atan": ["arctan"],
+    "atan2": ["arctan2"],
     "bitwise_and": ["__and__", "__rand__"],
     "bitwise_or": ["__or__", "__ror__"],
     "bitwise_xor": ["__xor__", "__rxor__"],
@@ -35,10 +44,13 @@ def table_row(
     name: str, r: Recording, *operands: Any, alpha: Any = 1, rounding_mode: None = None, **named: Any
 ) -> Node:
     row = OPERATIONS[name]
-    operands += tuple(named.pop(key) for key in ("input", "other") if key in named)
+    if "other" in named:
+        operands += (named.pop("other"),)
     if named or rounding_mode or len(operands) != row.arity:
         raise Unsupported("it takes options")
-    *nodes, last = r.promoted(operands, row.floating)
+    if name == "sub" and any(isinstance(x, bool) or getattr(x, "dtype", None) == torch.bool for x in operands):
+        raise Unsupported("it is not defined for masks")
+    *nodes, last = r.promoted(operands, row.floating, arithmetic=name in ("add", "sub", "mul", "div"))
     bitwise = name.startswith("bitwise")
     if last.dtype.is_floating_point if bitwise else (last.dtype == torch.bool and name not in _DEFINED_FOR_MASKS):
         raise Unsupported(f"it is not defined for {last.dtype}")
@@ -63,7 +75,7 @@ def _divide_into(r: Recording, x: Tensor, other: Any) -> Node:
 
 @records("pow", "__pow__")
 def _power(r: Recording, base: Any, exponent: Any) -> Node:
-    x, power = r.promoted([base, exponent])
+    x, power = r.promoted([base, exponent], arithmetic=True)
     if not isinstance(exponent, Tensor):
         if exponent in (0.5, -0.5):
             return apply("sqrt" if exponent > 0 else "rsqrt", x)
@@ -91,14 +103,16 @@ def _of_floats(name: str, formula: Callable[[Node], Node]) -> None:
 
 _of_floats("log2", lambda x: apply("log", x) * (1 / math.log(2)))
 _of_floats("log10", lambda x: apply("log", x) * (1 / math.log(10)))
+_of_floats("cosh", lambda x: (apply("exp", x) + apply("exp", -x)) * 0.5)
+_of_floats("sinh", lambda x: (apply("expm1", x) - apply("expm1", -x)) * 0.5)
 _of_floats("isnan", Node.isnan)
 _of_floats("isinf", lambda x: apply("abs", x).equals(math.inf))
 _of_floats("isfinite", lambda x: apply("abs", x) < math.inf)
 records("logical_not")(lambda r, x: apply("bitwise_not", ir.cast(r.own(x), torch.bool)))
 
 
-def _logical(name: str, r: Recording, *operands: Tensor) -> Node:
-    left, right = (ir.cast(node, torch.bool) for node in r.promoted(operands))
+def _logical(name: str, r: Recording, input: Tensor, other: Tensor) -> Node:
+    left, right = (ir.cast(node, torch.bool) for node in r.aligned([input, other]))
     return apply(f"bitwise_{name}", left, right)
 
 
@@ -117,8 +131,8 @@ records("where", among=(Tensor,))(lambda r, x, condition, other: _where(r, condi
 @records("masked_fill")
 def _masked_fill(r: Recording, x: Tensor, mask: Tensor, value: Any) -> Node:
     filled = _where(r, mask, value, x)
-    if filled.dtype != x.dtype:
-        raise Unsupported("its value is of another type")
+    if filled.dtype != x.dtype or (isinstance(value, Tensor) and value.dim()):
+        raise Unsupported("its value is not a scalar of the same type")
     return filled
 
 
@@ -129,8 +143,11 @@ def clamp(r: Recording, x: Tensor, min: Any = None, max: Any = None) -> Node:
     if not bounds:
         raise Unsupported("it has no bound")
     clamped, *limits = r.promoted([x, *bounds.values()])
+    if clamped.dtype == torch.bool:
+        raise Unsupported("it is not defined for masks")
     for inside, limit in zip(bounds, limits, strict=True):
-        clamped = where(apply(inside, clamped, limit), clamped, where(clamped.isnan(), ir.detach(clamped), limit))
+        outside = where(clamped.isnan() | limit.isnan(), ir.detach(clamped + limit), limit)
+        clamped = where(apply(inside, clamped, limit), clamped, outside)
     return clamped
 
 
@@ -143,17 +160,22 @@ def _nan_to_num(
     r: Recording, input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Node:
     x = floating(r.own(input))
-    largest = torch.finfo(x.dtype).max
-    nan, posinf, neginf = nan or 0.0, largest if posinf is None else posinf, -largest if neginf is None else neginf
-    finite = where(
-        x.equals(math.inf), r.number(posinf, x.dtype), where(x.equals(-math.inf), r.number(neginf, x.dtype), x)
-    )
-    return where(x.isnan(), r.number(nan, x.dtype), finite)
+    largest, cleaned = torch.finfo(x.dtype).max, x
+    for found, given, default in (
+        (x.isnan(), nan, 0),
+        (x.equals(math.inf), posinf, largest),
+        (x.equals(-math.inf), neginf, -largest),
+    ):
+        cleaned = where(found, r.element(default if given is None else given, x.dtype), cleaned)
+    return cleaned
 
 
 @records("lerp")
 def _lerp(r: Recording, input: Tensor, end: Tensor, weight: Any) -> Node:
-    start, stop, share = r.promoted([input, end, weight])
+    same_dtype(input, end, weight)
+    start, stop, share = r.promoted([input, end, weight], arithmetic=True)
+    if start.dtype != input.dtype:
+        raise Unsupported("it is not defined for integers")
     return where(
         apply("abs", floating(share)) < 0.5, start + share * (stop - start), stop - (stop - start) * (1 - share)
     )
@@ -167,10 +189,14 @@ def _add_product(r: Recording, input: Tensor, tensor1: Tensor, tensor2: Tensor, 
 
 @records("to", among=(Tensor,))
 def _to(r: Recording, x: Tensor, *args: Any, **kwargs: Any) -> Node | Tensor:
-    device, dtype, _, memory_format = torch._C._nn._parse_to(*args, **kwargs)
+    copies = kwargs.pop("copy", False)
+    try:
+        device, dtype, _, memory_format = torch._C._nn._parse_to(*args, **kwargs)
+    except RuntimeError as error:  # `copy` by position
+        raise Unsupported("it takes options") from error
     if (device and device.type != x.device.type) or memory_format:
         raise Unsupported("it changes the device or the layout")
-    return x if dtype in (None, x.dtype) else ir.cast(r.own(x), dtype)
+    return x if dtype in (None, x.dtype) and not copies else ir.cast(r.own(x), dtype or x.dtype)
 
 
 def _converter(dtype: torch.dtype) -> Callable[[Recording, Tensor], Node | Tensor]:
@@ -181,3 +207,15 @@ for _name in ("float", "double", "half", "bfloat16", "long", "int", "bool"):
     records(_name, among=(Tensor,))(_converter(getattr(torch, _name)))
 records("type_as", among=(Tensor,))(lambda r, x, other: _to(r, x, other.device, other.dtype))
 records("clone")(lambda r, x, memory_format=None: r.own(x))
+
+
+@records("full_like")
+def _full_like(r: Recording, input: Tensor, fill_value: float, *, dtype: torch.dtype | None = None) -> Node:
+    x = r.own(input)
+    if r.builds_value:
+        r.tracks_gradients = False  # only its shape is read
+    return ir.spread(ir.expand(r.element(fill_value, dtype or x.dtype), x.shape), x.place)
+
+
+records("zeros_like")(functools.partial(_full_like, fill_value=0))
+records("ones_like")(functools.partial(_full_like, fill_value=1))

@@ -1,23 +1,20 @@
-"""Matrix products: by a shared weight, between two rows of an edge, or by a weight that an index picks."""
+"""Matrix products: by a shared weight, or between two rows of an edge or node."""
 
-import functools
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from edgefuse.compiler import ir
-from edgefuse.compiler.ir import Node
-from edgefuse.deferred.calls.registry import floating, records
+from edgefuse.compiler import formulas, ir
+from edgefuse.compiler.ir import Node, apply
+from edgefuse.deferred.calls.registry import floating, records, same_dtype
 from edgefuse.deferred.modes import Unsupported
 from edgefuse.deferred.recording import Recorded, Recording
-from edgefuse.topology import EDGE, SHARED
-
-LARGEST_TABLE = 1 << 21  # elements; a table's gradient is summed in one copy per chunk of edges
+from edgefuse.topology import SHARED
 
 
-def _one_precision(r: Recording, nodes: Sequence[Node]) -> list[Node]:
+def one_precision(r: Recording, nodes: Sequence[Node]) -> list[Node]:
+    """The factors of a product, as autocast leaves them."""
     device = r.topology.device.type
     if torch.is_autocast_enabled(device):
         nodes = [
@@ -36,129 +33,77 @@ def _times_weight(r: Recording, x: Node, weight: Node) -> Node:
     return ir.linear(x, weight)
 
 
+def _affine(r: Recording, x: Node, weight: Node, bias: Node | None) -> Node:
+    if bias is None:
+        return _times_weight(r, *one_precision(r, [x, weight]))
+    if len(weight.shape) != 2 or bias.shape != weight.shape[:1]:
+        raise Unsupported("its bias doesn't match its weight")
+    x, weight, bias = one_precision(r, [x, weight, bias])
+    return _times_weight(r, x, weight) + bias
+
+
 @records("linear")
 def _linear(r: Recording, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Node:
-    x, matrix, *shift = _one_precision(r, [r.own(input), *(r.shared(t) for t in (weight, bias) if t is not None)])
-    product = _times_weight(r, x, matrix)
-    if shift and shift[0].shape != product.shape[-1:]:
-        raise Unsupported("its bias is not a vector")
-    return product + shift[0] if shift else product
+    return _affine(r, r.own(input), r.shared(weight), None if bias is None else r.shared(bias))
 
 
 @records("matmul", "__matmul__")
 def _matmul(r: Recording, input: Tensor, other: Tensor) -> Node:
+    if not isinstance(input, Tensor) or not isinstance(other, Tensor):
+        raise Unsupported("it needs two tensors")
     if not isinstance(other, Recorded) and other.dim() <= 2:
-        x, weight = _one_precision(r, [r.own(input), r.shared(other)])
-        return _times_weight(r, x, ir.transpose(weight) if other.dim() == 2 else weight)
-    left, right = _one_precision(r, r.aligned([input, other]))
-    for x in (left, right):
+        weight = r.shared(other)
+        return _affine(r, r.own(input), ir.transpose(weight) if other.dim() == 2 else weight, None)
+    left, right = one_precision(r, r.aligned([input, other]))
+    # A mailbox's messages may be the rows of the left matrix, as each is then multiplied by itself.
+    for x, degree in ((left, True), (right, False)):
         if x.place is not SHARED:
-            r.axis(x, -2)
-    return ir.matmul(left, right)
+            r.axis(x, -2, degree)
+    return formulas.matrix_product(left, right)
 
 
 records("__rmatmul__")(lambda r, x, other: _matmul(r, other, x))
 
 
-def _of_rank(ranks: tuple[int, int], r: Recording, left: Tensor, right: Tensor) -> Node:
-    if (left.dim(), right.dim()) != ranks or (ranks[0] == 3 and left.shape[0] != right.shape[0]):
+@records("mm")
+def _mm(r: Recording, input: Tensor, mat2: Tensor) -> Node:
+    if input.dim() != 2 or mat2.dim() != 2:
+        raise Unsupported("it needs two matrices")
+    return _matmul(r, input, mat2)
+
+
+@records("mv")
+def _mv(r: Recording, input: Tensor, vec: Tensor) -> Node:
+    if input.dim() != 2 or vec.dim() != 1 or torch.is_autocast_enabled(input.device.type):
+        raise Unsupported("it needs a matrix and a vector, in full precision")
+    return _matmul(r, input, vec)
+
+
+@records("bmm")
+def _bmm(r: Recording, input: Tensor, mat2: Tensor) -> Node:
+    if input.dim() != 3 or mat2.dim() != 3 or len(input) != len(mat2):
+        raise Unsupported("it needs two equal batches of matrices")
+    return _matmul(r, input, mat2)
+
+
+@records("addmm")
+def _addmm(r: Recording, input: Tensor, mat1: Tensor, mat2: Tensor) -> Node:
+    if input.dim() != 1 or mat1.dim() != 2 or mat2.dim() != 2:
+        raise Unsupported("it doesn't add a vector to a product of matrices")
+    return _affine(r, r.own(mat1), ir.transpose(r.shared(mat2)), r.shared(input))
+
+
+@records("gru_cell")
+def _gru_cell(r: Recording, input: Tensor, hx: Tensor, *parameters: Tensor | None) -> Node:
+    """What nn.GRUCell calls."""
+    if input.dim() != 2 or hx.dim() != 2 or torch.is_autocast_enabled(input.device.type):
+        raise Unsupported("it needs one vector per row, in full precision")
+    x, state = r.aligned([input, hx])
+    w_x, w_state, b_x, b_state = (None if tensor is None else r.shared(tensor) for tensor in parameters)
+    if x.place is not state.place or not w_x or not w_state or {w_x.shape[0], w_state.shape[0]} != {3 * state.size}:
         raise Unsupported("its shapes don't match")
-    return _matmul(r, left, right)
-
-
-for _name, _ranks in (("mm", (2, 2)), ("mv", (2, 1)), ("bmm", (3, 3))):
-    records(_name)(functools.partial(_of_rank, _ranks))
-
-
-@records("einsum")
-def _einsum(r: Recording, equation: str, *operands: Any) -> Node:
-    tensors = operands[0] if isinstance(operands[0], list | tuple) else operands
-    inputs, output = equation.replace(" ", "").split("->")
-    terms = inputs.split(",")
-    row, output = output[0], output[1:]
-    malformed = any(len(set(term)) != len(term) or len(term) != x.dim() for term, x in zip(terms, tensors, strict=True))
-    if malformed or "." in equation or len(terms) > 2 or any(row in term[1:] for term in terms) or row not in inputs:
-        raise Unsupported("only products of up to two operands, with the rows first, fuse")
-    with_rows = [x for term, x in zip(terms, tensors, strict=True) if term[:1] == row]
-    place = next((r.own(x).place for x in with_rows if isinstance(x, Recorded)), None)
-    if place is None or any(x.shape[0] != with_rows[0].shape[0] for x in with_rows):
-        raise Unsupported("its rows are not those of the graph")
-    if not all(isinstance(x, Recorded) for x in with_rows) and (r.mailbox or place is not EDGE):
-        raise Unsupported("an operand doesn't line up with the rows")
-    nodes = [r.aligned([x])[0] if term[:1] == row else r.shared(x) for term, x in zip(terms, tensors, strict=True)]
-    nodes, terms = _one_precision(r, nodes) if len(nodes) > 1 else nodes, [term.removeprefix(row) for term in terms]
-    degrees = {term[0] for term, x in zip(terms, nodes, strict=True) if r.is_degree(x, 0)}
-    if len(degrees) > 1 or not degrees.isdisjoint(output[1:]):
-        raise Unsupported("it works by position in the mailbox")
-    return _contract(r, list(zip(terms, nodes, strict=True)), output, "".join(degrees))
-
-
-def _contract(r: Recording, factors: list[tuple[str, Node]], output: str, degree: str) -> Node:
-    def arranged(term: str, x: Node, labels: str, shape: ir.Shape | None = None) -> Node:
-        lengths = tuple(x.shape[term.index(label)] if label in term else 1 for label in labels)
-        return ir.reshape(ir.permute(x, [term.index(label) for label in labels if label in term]), shape or lengths)
-
-    def size(labels: str) -> int:
-        return functools.reduce(int.__mul__, (lengths[label] for label in labels), 1)
-
-    lengths = {label: n for term, x in factors for label, n in sorted(zip(term, x.shape, strict=True))}
-    summed = "".join(label for label in lengths if label not in output and label not in degree)
-    if len(factors) == 2 and summed and not degree and all(label in term for label in summed for term, _ in factors):
-        # A true matrix product, which the rewrites know and BLAS may do.
-        (left_term, left), (right_term, right) = sorted(factors, key=lambda factor: factor[1].place is SHARED)
-        batch = "".join(label for label in output if label in left_term and label in right_term)
-        rows, columns = ("".join(c for c in output if c in term and c not in batch) for term in (left_term, right_term))
-        stacked = (size(batch),) if batch else ()
-        left = arranged(left_term, left, batch + rows + summed, (*stacked, size(rows), size(summed)))
-        right = arranged(right_term, right, batch + summed + columns, (*stacked, size(summed), size(columns)))
-        product = (
-            ir.linear(left, ir.transpose(right)) if right.place is SHARED and not batch else ir.matmul(left, right)
-        )
-        labels = batch + rows + columns
-        return arranged(labels, ir.reshape(product, tuple(lengths[label] for label in labels)), output)
-    labels = degree + output.removeprefix(degree) + summed
-    product = functools.reduce(Node.__mul__, [arranged(term, x, labels) for term, x in factors])
-    if degree and product.shape[0] != 1:
-        raise Unsupported("it depends on the number of messages")
-    axes = [axis for axis, label in enumerate(labels) if label not in output][::-1]
-    return ir.reshape(
-        r.collapse("sum", floating(product), axes), tuple(product.shape[labels.index(label)] for label in output)
-    )
-
-
-@records("__getitem__", among=(Tensor,))
-def look_up(r: Recording, table: Tensor, index: Any) -> Node:
-    """Rows of a small shared table, such as one weight matrix per edge type."""
-    if not isinstance(index, Recorded) or index.dim() != 1 or index.dtype not in (torch.int32, torch.int64):
-        raise Unsupported("it indexes by a tensor")
-    if table.numel() > LARGEST_TABLE or table.dim() == 0:
-        raise Unsupported("its table is too large")
-    entries, position = r.shared(table), r.own(index)
-    held = next(
-        node for node in reversed(ir.walk([position])) if node.op not in ("alias", "detach", "gather", "reshape")
-    )
-    if held.op != "input" or position.place is not EDGE:
-        raise Unsupported("its index is computed on the edges")
-    # Kernels trust the index, so they get a copy that nobody can change after it has been checked.
-    ids = r.bindings[held].clone()
-    if ids.numel() and not 0 <= int(ids.min()) <= int(ids.max()) < len(table):
-        raise Unsupported("its index is negative or out of range")
-    checked = ir.input_like(held)
-    r.bindings[checked] = ids
-    return ir.pick(entries, ir.transform([position], known={held: checked})[0])
-
-
-@records("index_select")
-def _index_select(r: Recording, input: Tensor, dim: int, index: Tensor) -> Node:
-    if dim != 0:
-        raise Unsupported("it indexes by a tensor")
-    return look_up(r, input, index)
-
-
-@records("embedding", among=(torch.nn.functional,))
-def _embedding(
-    r: Recording, input: Tensor, weight: Tensor, padding_idx: Any = None, max_norm: Any = None, **options: Any
-) -> Node:
-    if padding_idx is not None or max_norm is not None or options.get("scale_grad_by_freq") or options.get("sparse"):
-        raise Unsupported("it takes options")
-    return look_up(r, weight, input)
+    same_dtype(input, hx)
+    reset_x, update_x, new_x = ir.chunks(_affine(r, x, w_x, b_x), 0, 3)
+    reset_state, update_state, new_state = ir.chunks(_affine(r, state, w_state, b_state), 0, 3)
+    new = apply("tanh", new_x + apply("sigmoid", reset_x + reset_state) * new_state)
+    return new + apply("sigmoid", update_x + update_state) * (state - new)

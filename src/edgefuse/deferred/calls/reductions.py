@@ -2,10 +2,11 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from edgefuse.compiler import ir
@@ -63,8 +64,10 @@ def _extreme_and_index(
     return getattr(torch.return_types, kind)([_kept(node, [axis], keepdim) for node in (y, index)])
 
 
-def _index(kind: str, *args: Any, **kwargs: Any) -> Node:
-    return _extreme_and_index(kind, *args, **kwargs)[1]
+def _index(kind: str, r: Recording, input: Tensor, dim: int | None = None, keepdim: bool = False) -> Node:
+    if input.dtype == torch.bool:
+        raise Unsupported("it is not defined for masks")
+    return _extreme_and_index(kind, r, input, dim, keepdim)[1]
 
 
 for _kind in ("sum", "prod"):
@@ -103,10 +106,30 @@ def _deviation(*args: Any, **kwargs: Any) -> Node:
     return _root(_variance(*args, **kwargs))
 
 
-def _root(x: Node) -> Node:
-    """A square root whose gradient at 0 is 0, as that of a norm is."""
+def _and_mean(
+    spread: Callable[..., Node],
+    r: Recording,
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    **options: Any,
+) -> tuple[Node, Node]:
+    return spread(r, input, dim, unbiased, keepdim, **options), _mean(r, input, dim, keepdim)
+
+
+records("var_mean")(functools.partial(_and_mean, _variance))
+records("std_mean")(functools.partial(_and_mean, _deviation))
+
+
+def _flat_at_zero(root: Callable[[Node], Node], x: Node) -> Node:
+    """A root whose gradient at 0 is 0, as that of a norm is."""
     zero = x.equals(0)
-    return where(zero, 0, apply("sqrt", where(zero, 1, x)))
+    return where(zero, 0, root(where(zero, 1, x)))
+
+
+def _root(x: Node) -> Node:
+    return _flat_at_zero(functools.partial(apply, "sqrt"), x)
 
 
 @records("logsumexp")
@@ -136,10 +159,13 @@ def _log_softmax(r: Recording, input: Tensor, dim: int | None = None, dtype: Any
 
 
 def _norm_of(r: Recording, x: Node, order: Any, axes: Sequence[int]) -> Node:
-    if order in (2, "fro", None):
+    if order in (2, None) or (order == "fro" and len(axes) <= 2):
         return _root(r.collapse("sum", floating(x) * x, axes))
     if order == 1 or (order == math.inf and len(axes) == 1):
         return r.collapse("sum" if order == 1 else "max", apply("abs", floating(x)), axes)
+    if isinstance(order, int | float) and 1 < order < math.inf:
+        total = r.collapse("sum", apply("pow", apply("abs", floating(x)), r.number(order, x.dtype)), axes)
+        return _flat_at_zero(lambda safe: apply("pow", safe, r.number(1 / order, x.dtype)), total)
     raise Unsupported(f"norms of order {order} don't fuse")
 
 
@@ -147,6 +173,8 @@ def _norm_of(r: Recording, x: Node, order: Any, axes: Sequence[int]) -> Node:
 def _norm(
     r: Recording, input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False, dtype: Any = None
 ) -> Node:
+    if dtype and torch.promote_types(floating(r.own(input)).dtype, dtype) != dtype:
+        raise Unsupported("its dtype would lose precision")
     x, axes = _operand(r, input, dim, dtype)
     return _kept(_norm_of(r, x, p, axes), axes, keepdim)
 
@@ -162,15 +190,24 @@ def _vector_norm(
 def _linalg_norm(
     r: Recording, x: Tensor, ord: Any = None, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Node:
-    if ord is not None and not isinstance(dim, int):
+    if isinstance(ord, str) or (isinstance(dim, Sequence) and len(dim) > (2 if ord is None else 1)):
         raise Unsupported("matrix norms don't fuse")
     return _norm(r, x, ord, dim, keepdim, dtype)
+
+
+@records("pairwise_distance")
+def _pairwise_distance(
+    r: Recording, x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Node:
+    difference = floating(table_row("sub", r, x1, x2))
+    axes = r.axes(difference, -1)
+    return _kept(_norm_of(r, difference + r.number(eps, difference.dtype), p, axes), axes, keepdim)
 
 
 @records("normalize")
 def _normalize(r: Recording, input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Node:
     x, axes = _operand(r, input, dim)
-    norm, floor = _norm_of(r, x, p, axes), r.number(eps, x.dtype)
+    norm, floor = _norm_of(r, x, p, axes), r.element(eps, x.dtype)
     return x / where(norm < floor, floor, norm)
 
 
@@ -187,26 +224,37 @@ def _cosine_similarity(r: Recording, x1: Tensor, x2: Tensor, dim: int = 1, eps: 
     return _kept(r.collapse("sum", units[0] * units[1], axes), axes, False)
 
 
-@records("layer_norm", among=(torch.nn.functional,))
-def _layer_norm(
+def _normalisation(
+    centred: bool,
     r: Recording,
     input: Tensor,
     normalized_shape: Sequence[int],
-    weight: Any = None,
-    bias: Any = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Node:
-    x = r.own(input)
-    axes = [r.axis(x, -1 - i) for i in range(len(normalized_shape))]
-    affine = [None if tensor is None else r.shared(tensor) for tensor in (weight, bias)]
-    if any(
-        shape != tuple(normalized_shape) for shape in (x.shape[-len(axes) :], *(node.shape for node in affine if node))
-    ):
+    x, shape = r.own(input), tuple(normalized_shape)
+    axes = [r.axis(x, -1 - i) for i in range(len(shape))]
+    affine = {op: r.shared(tensor) for op, tensor in (("mul", weight), ("add", bias)) if tensor is not None}
+    if not shape or x.shape[-len(shape) :] != shape or any(node.shape != shape for node in affine.values()):
         raise Unsupported("its shapes don't match")
-    if any(node.dtype != x.dtype and x.dtype not in ir.HALVES for node in affine if node):
+    dtypes = {node.dtype for node in affine.values()}
+    if not dtypes <= {x.dtype} and not (x.dtype in ir.HALVES and dtypes == {torch.float32}):
         raise Unsupported("it mixes precisions")
-    deviation = x - _mean_of(r, x, axes)
-    y = deviation * apply("rsqrt", _mean_of(r, deviation * deviation, axes) + r.number(eps, x.dtype))
-    for op, node in zip(("mul", "add"), affine, strict=True):
-        y = apply(op, y, ir.cast(node, x.dtype)) if node else y
+    y = x - _mean_of(r, x, axes) if centred else x
+    y = y * apply("rsqrt", _mean_of(r, y * y, axes) + r.number(eps, x.dtype))
+    for op, node in affine.items():
+        y = apply(op, y, ir.nominal_cast(node, x.dtype))
     return y
+
+
+records("layer_norm", among=(F,))(functools.partial(_normalisation, True))
+
+
+@records("rms_norm", among=(F,))
+def _rms_norm(
+    r: Recording, input: Tensor, normalized_shape: Sequence[int], weight: Any = None, eps: float | None = None
+) -> Node:
+    if eps is None:
+        eps = torch.finfo(torch.promote_types(input.dtype, torch.float32)).eps
+    return _normalisation(False, r, input, normalized_shape, weight, eps=eps)

@@ -20,7 +20,8 @@ RECORDERS: dict[Any, Callable[..., Any]] = {}
 def records(*names: str, among: tuple[Any, ...] = (torch, Tensor, F)) -> Callable[[Recorder], Recorder]:
     def register(recorder: Recorder) -> Recorder:
         for name in names:
-            functions = [getattr(namespace, name) for namespace in among if hasattr(namespace, name)]
+            spaces = [Tensor] if name.startswith("__") else among  # modules have operators too
+            functions = [getattr(namespace, name) for namespace in spaces if hasattr(namespace, name)]
             assert functions, name
             assert RECORDERS.keys().isdisjoint(functions) or RECORDERS[functions[0]] is recorder, name
             RECORDERS.update(dict.fromkeys(functions, recorder))
@@ -40,7 +41,7 @@ def record(
     kwargs = {_NUMPY_NAMES.get(name, name): value for name, value in kwargs.items() if name not in ("inplace", "out")}
     try:
         result = RECORDERS[function](recording, *args, **kwargs)
-    except (TypeError, ValueError, IndexError) as error:
+    except (TypeError, ValueError, IndexError, ZeroDivisionError) as error:
         raise Unsupported(f"these arguments are not supported ({error})") from error
     if isinstance(result, tuple):
         return type(result)([wrap(node) for node in [recording.finished(node) for node in result]])
@@ -51,6 +52,12 @@ def floating(x: Node) -> Node:
     if not x.dtype.is_floating_point:
         raise Unsupported(f"it is not defined for {x.dtype}")
     return x
+
+
+def same_dtype(*tensors: Any) -> None:
+    """For the functions that don't promote. Numbers are always welcome."""
+    if len({tensor.dtype for tensor in tensors if isinstance(tensor, Tensor)}) > 1:
+        raise Unsupported("it mixes precisions")
 
 
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}

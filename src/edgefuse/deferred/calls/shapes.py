@@ -1,14 +1,15 @@
-"""Joining, repeating and crossing feature axes. Views are recorded a level lower, in `views`."""
+"""Joining, repeating, padding and crossing feature axes. Views are recorded a level lower, in `views`."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
-from edgefuse.deferred.calls.registry import floating, records
+from edgefuse.deferred.calls.registry import floating, records, same_dtype
 from edgefuse.deferred.modes import Unsupported
 from edgefuse.deferred.recording import Recording
 from edgefuse.topology import SHARED
@@ -41,8 +42,8 @@ def _stack(r: Recording, tensors: Sequence[Tensor], dim: int = 0) -> Node:
 def _repeat(r: Recording, input: Tensor, *repeats: Any) -> Node:
     x = r.own(input)
     rows, *counts = repeats[0] if isinstance(repeats[0], Sequence) else repeats
-    if rows != 1:
-        raise Unsupported("it repeats rows")
+    if rows != 1 or any(count < 1 for count in counts):
+        raise Unsupported("it repeats rows, or a count is not positive")
     pairs = list(zip(counts, x.shape, strict=True))
     blocks = ir.reshape(x, tuple(n for _, length in pairs for n in (1, length)))
     return ir.reshape(ir.expand(blocks, tuple(n for pair in pairs for n in pair)), tuple(a * b for a, b in pairs))
@@ -59,10 +60,26 @@ def _repeat_interleave(r: Recording, input: Tensor, repeats: int, dim: int = 0) 
     return ir.reshape(copies, (*before, length * repeats, *after))
 
 
+@records("pad", among=(F,))
+def _pad(r: Recording, input: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = None) -> Node:
+    x = r.own(input)
+    if mode != "constant" or any(length < 0 for length in pad):
+        raise Unsupported("only adding a constant fuses")
+    filler = r.element(value or 0, x.dtype)
+    for dim, lengths in enumerate(zip(pad[::2], pad[1::2], strict=True)):
+        axis = r.axis(x, -1 - dim)
+        before, after = (ir.expand(filler, ir.resized(x.shape, axis, length)) for length in lengths)
+        x = ir.cat([part for part in (before, x, after) if part.size], axis)
+    return x
+
+
 @records("cross", among=(torch, Tensor))
 def _cross(r: Recording, input: Tensor, other: Tensor, dim: int | None = None) -> Node:
+    same_dtype(input, other)
     left, right = _side_by_side(r, [input, other])
-    axis = r.axis(floating(left), 0 if dim is None else dim)
+    if dim is None:  # the first axis of length 3, which in a mailbox depends on the degree
+        dim = 0 if r.mailbox else list(input.shape).index(3)
+    axis = r.axis(floating(left), dim)
     if left.shape[axis] != 3 or right.shape[axis] != 3:
         raise Unsupported("its vectors don't have three elements")
     a, b = ([ir.narrow(x, axis, i, 1) for i in range(3)] for x in (left, right))

@@ -1,0 +1,164 @@
+"""Matrix products in messages: they move to the nodes where they can, and run tile by tile where they can't."""
+
+import math
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import edgefuse as ef
+from edgefuse.backends import cpu
+from tests.support.graphs import random_graph
+from tests.support.oracle import check
+
+WIDTH = 40  # its square is too large a weight for a kernel, so a product left on the edges shows in the plan
+
+
+class Layer(nn.Module):
+    """Features and weights for the layers below."""
+
+    def __init__(self, graph, dtype=torch.float64):
+        super().__init__()
+        self.graph, edges = graph, graph.num_edges()
+        self.x, self.y = (nn.Parameter(torch.randn(n, WIDTH)) for n in (graph.num_src_nodes(), graph.num_dst_nodes()))
+        self.z, self.c = nn.Parameter(torch.randn(edges, WIDTH)), nn.Parameter(torch.randn(edges, 1))
+        self.first, self.second, self.third = (nn.Linear(n * WIDTH, WIDTH) for n in (1, 2, 3))
+        self.generate, self.norm = nn.Linear(5, WIDTH * 7), nn.LayerNorm(WIDTH)
+        self.relations, self.embedding = nn.Parameter(torch.randn(3, WIDTH, 7)), nn.Embedding(3, WIDTH)
+        self.types = torch.randint(0, 3, (edges,))
+        self.to(dtype)
+
+    def check(self, message, reduce="sum", **options):
+        def send(edges):
+            self.u, self.v, self.e, self.w = edges.src["x"], edges.dst["y"], edges.data["z"], edges.data["c"]
+            self.kind = edges.data["type"]
+            return {"m": message(self)}
+
+        def run():
+            graph = self.graph
+            graph.srcdata["x"], graph.dstdata["y"] = self.x * 1, self.y * 1
+            graph.edata.update(z=self.z * 1, c=self.c * 1, type=self.types)
+            builtin = isinstance(reduce, str) and getattr(ef.function, reduce)("m", "out")
+            graph.update_all(send, builtin or (lambda nodes: {"out": reduce(nodes.mailbox["m"])}))
+            return graph.dstdata["out"]
+
+        return check(run, list(self.parameters()), **options)
+
+    def matrices(self, *shape):
+        return self.generate(self.e[:, :5].relu()).view(-1, *shape)
+
+
+MOVABLE = {
+    "linear": lambda s: s.first(s.u * s.e),
+    "weighted": lambda s: s.w * s.first(s.u - s.v),
+    "scaled twice": lambda s: 0.5 * (s.first(s.e) * s.w + s.u),
+    "attention": lambda s: ef.edge_softmax(s.graph, s.w) * s.first(s.u + s.e),
+    "cat": lambda s: s.third(torch.cat([s.u, s.v, s.e], 1)),
+    "cat of endpoints": lambda s: s.second(torch.cat([s.u, s.v], -1)).relu(),
+    "network on one endpoint": lambda s: s.first(s.first(s.u).tanh()).sigmoid() * s.e,
+    "gate": lambda s: (s.first(s.u) + s.first(s.v)).sigmoid() * s.u,
+    "matmul": lambda s: (s.u * s.e) @ s.first.weight,
+    "weight on the left": lambda s: (s.first.weight @ (s.u * s.e).unsqueeze(-1)).squeeze(-1),
+    "einsum": lambda s: torch.einsum("oi,ei->eo", s.first.weight, s.u * s.e),
+    "matrix times vector": lambda s: torch.bmm(s.matrices(7, WIDTH), s.u.unsqueeze(-1)).squeeze(-1),
+    "vector times matrix": lambda s: (s.u.unsqueeze(1) @ s.matrices(WIDTH, 7)).squeeze(1),
+    "transposed matrix": lambda s: s.matrices(WIDTH, 7).transpose(1, 2) @ s.u[:, :, None],
+    "matrix by einsum": lambda s: torch.einsum("eio,ei->eo", s.matrices(WIDTH, 7), s.u),
+    "vector by einsum": lambda s: torch.einsum("ei,eoi->eo", s.u, s.matrices(7, WIDTH)),
+    "multiply and sum rows": lambda s: (s.u.unsqueeze(-1) * s.matrices(WIDTH, 7)).sum(1),
+    "multiply and sum columns": lambda s: (s.matrices(7, WIDTH) * s.u.unsqueeze(1)).sum(-1) * s.w,
+}
+STAYING = {
+    "MLP": lambda s: s.first(F.silu(s.third(torch.cat([s.u, s.v, s.e], 1)))).tanh(),
+    "difference": lambda s: s.second(torch.cat([s.v, s.u - s.v], 1)).relu(),
+    "LayerNorm": lambda s: s.norm(s.first(s.e)) * s.u,
+    "filter": lambda s: s.first(F.softplus(s.first(s.e))) * s.u,
+    "matrix per edge, summed later": lambda s: s.u.unsqueeze(-1) * s.matrices(WIDTH, 7),
+}
+WITHOUT_BLAS = {
+    "weight by type": lambda s: torch.bmm(s.u.unsqueeze(1), s.relations[s.kind]).squeeze(1),
+    "embedding": lambda s: (s.u + s.embedding(s.kind)).relu(),
+}
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    monkeypatch.setattr(cpu, "tile_edges", lambda row_bytes: 16)
+
+
+def has_product_on_edges(report):
+    """Only those run in pieces, on a graph without a hub."""
+    return any("in pieces" in event.detail for event in report.events)
+
+
+@pytest.mark.parametrize("name", MOVABLE)
+def test_no_product_is_left_on_the_edges(name):
+    for kind in ("sparse", "bipartite", "edgeless"):
+        assert not has_product_on_edges(Layer(random_graph(kind)).check(MOVABLE[name]))
+
+
+@pytest.mark.parametrize("name", ["weighted", "cat", "matrix times vector", "multiply and sum rows"])
+@pytest.mark.parametrize("reduce", ["mean", lambda m: m.mean(1)], ids=["built-in", "mailbox"])
+def test_products_move_after_a_mean(name, reduce):
+    assert not has_product_on_edges(Layer(random_graph("isolated")).check(MOVABLE[name], reduce))
+
+
+@pytest.mark.parametrize("name", STAYING)
+def test_other_products_run_in_tiles(name, small_tiles):
+    for kind in ("sparse", "bipartite", "edgeless"):
+        assert has_product_on_edges(Layer(random_graph(kind)).check(STAYING[name]))
+
+
+@pytest.mark.parametrize("name", WITHOUT_BLAS)
+def test_weights_picked_by_edge_type(name):
+    for kind in ("dense", "edgeless"):
+        Layer(random_graph(kind)).check(WITHOUT_BLAS[name])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("reduce", ["max", lambda m: m.min(1)[0]], ids=["shared", "first"])
+def test_backward_finds_the_maximum_that_forward_saw(dtype, reduce, monkeypatch):
+    """BLAS rounds by the size of its operands, and backward needn't cut the edges as forward did."""
+    sizes = {}
+    monkeypatch.setattr(cpu, "tile_edges", lambda row_bytes: sizes.setdefault(row_bytes, 3 if sizes else 1024))
+    Layer(random_graph("dense"), dtype).check(lambda s: s.first(s.u * s.e), reduce)
+
+
+def test_a_product_that_the_edges_need_anyway_is_not_repeated_on_the_nodes():
+    report = Layer(random_graph("sparse")).check(MOVABLE["linear"], lambda m: m.mean(1) + m.amax(1))
+    assert "matrix product" not in re.sub(r"in pieces \[.*?\]", "", report.events[0].detail)
+
+
+def test_nodes_that_no_edge_reads_reach_no_gradient():
+    layer = Layer(random_graph("isolated"))
+    with torch.no_grad():
+        layer.x[layer.graph.out_degrees() == 0], layer.y[layer.graph.in_degrees() == 0] = math.nan, 0
+    layer.check(lambda s: s.first(s.u).exp() * (s.v * s.v).log() + (s.u * s.norm.weight).tanh())
+    layer.check(lambda s: F.linear(s.v * s.v, s.first.weight.abs()).log())
+
+
+def test_a_difference_of_large_coordinates_keeps_its_digits():
+    layer = Layer(random_graph("sparse"), torch.float32)
+    with torch.no_grad():
+        layer.x += 1e4
+        layer.y += 1e4
+    layer.check(lambda s: s.first(s.u - s.v).tanh())
+
+
+def test_batch_norm_over_the_edges_falls_back():
+    layer = Layer(random_graph("sparse"))
+    layer.norm = nn.BatchNorm1d(WIDTH).double()
+    report = layer.check(lambda s: s.norm(s.first(s.u + s.e)).relu() * s.v, fused=False)
+    assert "batch_norm" in str(report) and len(report.fallbacks) == 1
+
+
+def test_an_expression_with_exponentially_many_paths_compiles():
+    def doubling(s):
+        m, sign = s.first(s.e), s.w.sign()
+        for _ in range(29):
+            m, sign = m + m, sign * sign
+        return m * sign
+
+    Layer(random_graph("sparse")).check(doubling)

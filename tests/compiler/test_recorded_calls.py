@@ -1,0 +1,144 @@
+"""Every recorded call gives PyTorch's values, dtypes, shapes, gradients and errors."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+import edgefuse as ef
+from edgefuse.backends import reference, runner
+from edgefuse.deferred.calls import RECORDERS
+from tests.compiler.call_cases import ARBITRARY_UNLESS_FINITE, FUSED, INVALID, STORED
+from tests.support.oracle import TOLERANCE, as_list, gradients
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+EDGES = 64
+LOOPS = ef.graph((torch.arange(EDGES), torch.arange(EDGES)))  # so that every element and its gradient can be seen
+NAMESPACES = {"torch": torch, "Tensor": torch.Tensor, "F": F, "linalg": torch.linalg, "special": torch.special}
+KINKS = [0.0, -0.0, 1, -1, 0.5, -0.5, 2, 3, -3, 6, 2.5, 25, -25]
+POOLS = {"ordinary": None, "kinks and ties": KINKS, "not finite": [*KINKS, math.nan, math.inf, -math.inf]}
+CASES = [(names, call) for names, calls in FUSED.items() for call in calls]
+
+
+def spellings(name):
+    prefix, _, name = name.rpartition(".")
+    found = [getattr(NAMESPACES[space], name, None) for space in ([prefix] if prefix else ["torch", "Tensor", "F"])]
+    return [function for function in dict.fromkeys(found) if function in RECORDERS]
+
+
+FUSED_CALLS = [
+    pytest.param(spellings(name), call, id=call.replace("f(", f"{name}(", 1))
+    for names, call in CASES
+    for name in names.split()
+]
+
+
+def operands(dtype, pool=None):
+    generator = torch.Generator().manual_seed(0)
+
+    def integers(low, high, *shape):
+        return torch.randint(low, high, shape, generator=generator)
+
+    def floats(*shape, pool=None):
+        values = torch.tensor(pool)[integers(0, len(pool), *shape)] if pool else torch.randn(shape, generator=generator)
+        return values.to(dtype).requires_grad_()
+
+    shapes = {"x": (6,), "y": (6,), "v": (3,), "w": (3,), "m": (2, 3), "n": (3, 4)}
+    on_nodes = {name: floats(EDGES, *shape, pool=pool) for name, shape in shapes.items()}
+    on_nodes |= {name: integers(-3, 4, EDGES, 6) for name in "ij"} | {"k": integers(0, 4, EDGES)}
+    on_nodes |= {name: integers(0, 2, EDGES, 6).bool() for name in "pq"}
+    shapes = {"e": (EDGES, 6), "b": (6,), "s": (), "W": (4, 6), "c": (4,), "T": (4, 3, 4)}
+    return on_nodes, {name: floats(*shape) for name, shape in shapes.items()}
+
+
+def run(call, function, tensors, collect=lambda value: ef.aggregate(LOOPS, value)):
+    """The call's results, and the gradients of the operands that it names."""
+    on_nodes, ordinary = tensors
+    code = compile(call, call, "eval")
+    names = {name: ef.source(LOOPS, rows) for name, rows in on_nodes.items() if name in code.co_names}
+    results = as_list(eval(code, {"f": function, "torch": torch, "F": F, "inf": math.inf, **ordinary, **names}))
+    results = [collect(value) for value in results]
+    inputs = [tensor for name, tensor in (on_nodes | ordinary).items() if name in code.co_names]
+    return results, gradients([value for value in results if not value.is_complex()], inputs)
+
+
+def compare(call, function, dtype, pool=None):
+    tensors = operands(dtype, pool)
+    with ef.eager():
+        expected, expected_gradients = run(call, function, tensors)
+    with ef.explain() as report:
+        actual, actual_gradients = run(call, function, tensors)
+    assert report.fused, str(report)
+    assert [value.requires_grad for value in actual] == [value.requires_grad for value in expected]
+    rows = ...
+    if ARBITRARY_UNLESS_FINITE.search(call.replace("f(", f"{function.__name__}(", 1)):
+        assert_close([value.isfinite() for value in actual], [value.isfinite() for value in expected])
+        rows = torch.cat([value.view(EDGES, -1) for value in expected], 1).isfinite().all(1)
+    for ours, theirs in zip(actual + actual_gradients, expected + expected_gradients, strict=True):
+        # Some of PyTorch's float64 gradients use constants in float32.
+        share = max(1e-7, *(TOLERANCE.get(value.dtype, 0) / 5 for value in (ours, *actual)))
+        assert_close(ours[rows], theirs[rows], rtol=share, atol=share, equal_nan=True)
+
+
+def test_every_recorded_function_has_a_case():
+    covered = {function for case in FUSED_CALLS for function in case.values[0]}
+    assert [function for function in RECORDERS if function not in covered] == []
+    assert [case.id for case in FUSED_CALLS if not case.values[0]] == []
+
+
+@pytest.mark.cases(2, sample=1)
+@pytest.mark.parametrize(("functions", "call"), FUSED_CALLS)
+def test_kernels_agree_with_pytorch(functions, call, seed):
+    dtype = (torch.float32, torch.float64)[seed]
+    for function in functions[1:]:
+        compare(call, function, dtype)
+    for pool in POOLS.values():
+        compare(call, functions[0], dtype, pool)
+
+
+@pytest.fixture
+def without_kernels(monkeypatch):
+    monkeypatch.setattr(runner, "run", lambda plan, buffers, on: reference.evaluate(plan.outputs, buffers, on))
+
+
+@pytest.mark.parametrize(("functions", "call"), FUSED_CALLS)
+def test_the_reference_back_end_agrees_with_pytorch(functions, call, without_kernels):
+    for pool in POOLS.values():
+        compare(call, functions[0], torch.float64, pool)
+
+
+@pytest.mark.parametrize("precision", ["autocast", "autocast of bfloat16", "bfloat16"])
+def test_half_precision_gives_pytorchs_dtypes(precision, without_kernels):
+    tensors = operands(torch.float32 if precision == "autocast" else torch.bfloat16)
+
+    def dtypes(functions, call):
+        with torch.no_grad(), torch.autocast("cpu", enabled=precision != "bfloat16"):
+            return [value.dtype for value in run(call, functions[0], tensors, lambda value: value)[0]]
+
+    with ef.eager():
+        expected = {case.id: dtypes(*case.values) for case in FUSED_CALLS}
+    assert [case.id for case in FUSED_CALLS if dtypes(*case.values) != expected[case.id]] == []
+
+
+@pytest.mark.parametrize("call", STORED)
+def test_other_calls_run_in_pytorch(call):
+    tensors = operands(torch.float32)
+    with ef.eager():
+        expected = run(call, None, tensors, torch.clone)
+    with ef.explain() as report:
+        actual = run(call, None, tensors, torch.clone)
+    assert not report.fused
+    assert_close(actual, expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("call", INVALID)
+def test_invalid_calls_raise_what_pytorch_raises(call):
+    tensors = operands(torch.float32)
+    with ef.eager(), pytest.raises(Exception) as expected:
+        run(call, None, tensors)
+    with pytest.raises(expected.type) as actual:
+        run(call, None, tensors)
+    assert str(actual.value) == str(expected.value).replace("'Tensor'", "'Deferred'")

@@ -1,0 +1,10 @@
+"""Watch what PyTorch allocates."""
+
+from torch.profiler import ProfilerActivity, profile
+
+
+def largest_allocation(function):
+    """The bytes of the largest block that the function asks PyTorch's allocator for."""
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True, acc_events=True) as watch:
+        function()
+    return max(event.nbytes() for event in watch.profiler.kineto_results.events() if event.name() == "[memory]")
