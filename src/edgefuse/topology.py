@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 T = TypeVar("T")
 INT32_LIMIT = 2**31 - 1
@@ -82,7 +83,7 @@ class Topology:
 
     def count(self, place: Place) -> int:
         """The number of rows of a value that lives at `place`."""
-        return (1, self.num_sources, self.num_targets, self.num_edges)[place.value]
+        return (1, self.num_sources, self.num_targets, self.num_edges)[place._value_]  # torch.compile needs an int
 
     def ids(self, side: Place) -> Tensor:
         """One endpoint of every edge, as the int64 that PyTorch's scatters want."""
@@ -129,7 +130,10 @@ class Topology:
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
         """Something that depends on the edges alone, built on first use and kept."""
         if is_tracing():
-            return build()
+            if not self.checked or torch.compiler.is_dynamo_compiling():
+                return build()
+            with _disable_current_modes(), torch._C.DisableTorchFunction():  # to the trace, these edges are constants
+                return build()
         if key not in self._derived:
             with torch.inference_mode(False):  # inference tensors could not be used in training later
                 self._derived.setdefault(key, build())
@@ -195,6 +199,8 @@ def _check_pair(sources: Tensor, targets: Tensor) -> None:
 
 
 def _count(count: int, name: str) -> int:
+    if not hasattr(count, "__index__"):
+        raise TypeError(f"the number of {name} nodes must be an integer, got {count!r}")
     if operator.index(count) < 0:
         raise ValueError(f"the number of {name} nodes must be at least 0, got {count}")
     return operator.index(count)

@@ -15,8 +15,11 @@ KERNEL_DTYPES = frozenset(
     {torch.bool, torch.int8, torch.int16, torch.int32, torch.int64}
     | {torch.float16, torch.bfloat16, torch.float32, torch.float64}
 )
-# Other subclasses give their own meaning to operations, which a kernel would pass over.
-KERNEL_TYPES: set[type] = {Tensor, torch.nn.Parameter}
+PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
+# Ours join these. Other subclasses give their own meaning to operations, which a kernel would pass over.
+KERNEL_TYPES: set[type] = set(PLAIN_TYPES)
+
+no_overrides = torch._C.DisableTorchFunctionSubclass
 
 
 class Unsupported(Exception):
@@ -25,7 +28,7 @@ class Unsupported(Exception):
 
 class _State(threading.local):
     eager = False
-    recordings: Any = None  # inside a `fused` function: the recording for each topology
+    recording: Any = None  # while a `fused` function is being recorded
     loans: Any = None  # inside `borrowing`
     reports: tuple[Any, ...] = ()  # inside `explain`
     viewing = False  # inside a call that views a deferred value
@@ -57,7 +60,7 @@ def why_eager(topology: Topology) -> str | None:
         return "ef.eager() is on"
     if forward_ad._current_level >= 0:
         return "forward-mode differentiation is on"
-    if topology.device.type != "cpu":
+    if not topology.sources.is_cpu:
         return f"there is no back end for {topology.device.type}"
     return None
 

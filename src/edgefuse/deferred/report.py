@@ -21,6 +21,7 @@ class Event(NamedTuple):
     detail: str
     line: str
     kernels: int = 0
+    operations: int = 0  # in those kernels together: a measure of the work for each edge or node
 
 
 class Report:
@@ -64,15 +65,16 @@ def explain() -> Iterator[Report]:
         yield report
 
 
-def note(kind: str, detail: str, kernels: int = 0) -> None:
+def note(kind: str, detail: str, kernels: int = 0, operations: int = 0) -> None:
     if not torch.compiler.is_compiling():
         for report in state.reports:
-            report.events.append(Event(kind, detail, _users_line(), kernels))
+            report.events.append(Event(kind, detail, _users_line(), kernels, operations))
 
 
 def note_plan(kind: str, plan: Plan) -> None:
     steps = [step for stage in plan.stages for step in getattr(stage, "steps", [stage])]
-    note(kind, ", ".join(map(_describe, plan.stages)), sum(isinstance(step, Pass) for step in steps))
+    kernels = [step.kernel for step in steps if isinstance(step, Pass)]
+    note(kind, ", ".join(map(_describe, plan.stages)), len(kernels), sum(len(kernel.nodes) for kernel in kernels))
 
 
 def _describe(stage: Stage) -> str:

@@ -5,26 +5,20 @@ A symbol has no autograd node, copies nothing and can never be filled. What it c
 
 from __future__ import annotations
 
-import functools
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar, cast
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
-from edgefuse.deferred import report, views
+from edgefuse.deferred import views
 from edgefuse.deferred.calls import record
-from edgefuse.deferred.compiling import outside_compiler
-from edgefuse.deferred.modes import Unsupported, setting, state
+from edgefuse.deferred.modes import Unsupported, no_overrides
 from edgefuse.deferred.recording import Recorded, Recording
-from edgefuse.deferred.tensor import Deferred
 from edgefuse.topology import EDGE, TARGET
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 ANY_DEGREE = 1_000_003  # a mailbox's length as PyTorch's view operators see it; prime, so no reshape hides it
 _SHAPE = Tensor.shape.__get__  # type: ignore[attr-defined]
@@ -52,11 +46,9 @@ class Symbol(Recorded):
         return symbol
 
     def enter(self, recording: Recording) -> Node | Tensor:
-        if recording is self.recording:
-            return self.node
-        if self.recording.mailbox:
+        if recording is not self.recording:
             raise Unsupported("a mailbox is used outside its reducer")
-        return self.recording.evaluate([self.node])[0]
+        return self.node
 
     def _stop(self, reason: str) -> BaseException:
         if self.recording.is_over:
@@ -68,7 +60,7 @@ class Symbol(Recorded):
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        with torch._C.DisableTorchFunctionSubclass():
+        with no_overrides():
             if function in views.METADATA:
                 return function(*args, **kwargs)
             symbol = next(item for item in views.operands(args, kwargs) if isinstance(item, Symbol))
@@ -94,7 +86,7 @@ class Symbol(Recorded):
             raise symbol._stop(f"{operator} doesn't fuse: it is not in the table of operations")
         if (result := operator.decompose(*args, **kwargs)) is not NotImplemented:  # as inference mode leaves it
             return result
-        with torch._C.DisableTorchFunctionSubclass():
+        with no_overrides():
             results = views.layouts(operator, args, kwargs)
             layouts = results if isinstance(results, list) else [results]
             if (
@@ -133,46 +125,3 @@ class _HiddenDegree(Sequence[int]):
         raise Abandon("the reducer reads the number of messages from a shape")
 
     __eq__ = __ne__ = __repr__ = __hash__ = __add__ = __radd__ = numel = _refuse
-
-
-def fused(function: Callable[P, T]) -> Callable[P, T]:
-    """Record a pure function of the library as a whole, work on the nodes included, and compile it as one.
-
-    It returns a tensor or a tuple of them. A result on the edges comes back deferred.
-    """
-
-    @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        if state.recordings is not None:
-            return function(*args, **kwargs)
-        state.recordings = {}
-        try:
-            result: Any = function(*args, **kwargs)
-        except Abandon as reason:
-            report.note("eager", str(reason))
-            state.recordings = None
-            with setting("eager", True):
-                return function(*args, **kwargs)
-        finally:
-            state.recordings = None
-        return cast(T, tuple(settle(result)) if isinstance(result, tuple) else settle([result])[0])
-
-    return outside_compiler(call, function)
-
-
-def settle(values: Sequence[Any]) -> list[Any]:
-    """Replace symbols by tensors. Those on the nodes of one graph are computed together."""
-    settled = list(values)
-    on_nodes: dict[Recording, list[int]] = {}
-    with torch._C.DisableTorchFunctionSubclass():
-        for position, value in enumerate(values):
-            if isinstance(value, Symbol) and value.node.place is EDGE:
-                settled[position] = Deferred.of(value.node, value.recording)
-            elif isinstance(value, Symbol):
-                on_nodes.setdefault(value.recording, []).append(position)
-        for recording, positions in on_nodes.items():
-            for position, tensor in zip(
-                positions, recording.evaluate([values[at].node for at in positions]), strict=True
-            ):
-                settled[position] = tensor
-    return settled

@@ -20,9 +20,11 @@ VIEW_FUNCTIONS = frozenset(
     {getattr(namespace, name) for name in _VIEWING.split() for namespace in (torch, Tensor) if hasattr(namespace, name)}
     | {Tensor.data.__get__, Tensor.mT.__get__}  # type: ignore[attr-defined]
 )
-# These copy when the elements are not in order. The copy is recorded, and then viewed.
-COPYING_FUNCTIONS = frozenset(
-    {Tensor.reshape, Tensor.reshape_as, Tensor.flatten, Tensor.contiguous, torch.reshape, torch.flatten}
+# Operators that need only the shape and type of their argument.
+READS_LAYOUT = frozenset(
+    getattr(aten, name)
+    for stem in ("empty", "zeros", "ones", "full")
+    for name in (f"new_{stem}", f"{stem}_like", "rand_like", "randn_like")
 )
 
 _RESHAPES = (aten.view.default, aten._unsafe_view.default, aten.alias.default, aten.unsqueeze.default)

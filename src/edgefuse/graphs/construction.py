@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.structure import EdgeType, Graph, Relation
 from edgefuse.passing.options import choose
@@ -27,6 +28,7 @@ def graph(
     return heterograph({UNTYPED: data}, None if num_nodes is None else {UNTYPED[0]: num_nodes}, idtype, device)
 
 
+@outside_compiler
 def heterograph(
     data_dict: Mapping[EdgeType, Endpoints],
     num_nodes_dict: Mapping[str, int] | None = None,
@@ -50,6 +52,7 @@ def heterograph(
     return Graph([_relation(etype, topology)], frames, idtype=_idtype(idtype, sources))
 
 
+@outside_compiler
 def create_block(
     data_dict: Endpoints,
     num_src_nodes: int | None = None,

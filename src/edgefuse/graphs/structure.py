@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs import transforms
 from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.views import EdgeView, NodeView
@@ -167,6 +168,7 @@ class Graph:
         """How many edges leave every node, the nodes `u`, or, as an int, the one node `u`."""
         return self._degrees(SOURCE, u)
 
+    @outside_compiler
     def _degrees(self, side: Place, nodes: Ids | None) -> Tensor | int:
         degrees = self.topology.degrees(side)
         if nodes is not None:
@@ -175,6 +177,7 @@ class Graph:
 
     # Message passing
 
+    @outside_compiler
     def update_all(
         self, message_func: steps.Message, reduce_func: steps.Reduce, apply_node_func: NodeFunction | None = None
     ) -> None:
@@ -186,6 +189,7 @@ class Graph:
         src, data, dst = self._frames_of(relation)
         dst.write(steps.update_all(relation.topology, src, data, dst, message_func, reduce_func, apply_node_func))
 
+    @outside_compiler
     def apply_edges(self, func: steps.Message, edges: Ids | None = None) -> None:
         """Store in `edata` what `func` computes for every edge, or for those with the ids `edges`."""
         relation = self.relation()
@@ -217,6 +221,7 @@ class Graph:
 
     # New graphs
 
+    @outside_compiler
     def to(self, device: torch.device | str, **options: Any) -> Graph:
         """This graph and its features on `device`; itself if it is there. `options` go to `Tensor.to`."""
         topologies = [relation.topology.to(device) for relation in self._relations]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.passing.core import aggregate
 from edgefuse.passing.fields import lookup
 from edgefuse.passing.subsets import select_edges
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from edgefuse.graphs.structure import Graph
 
 
+@outside_compiler
 def add_self_loop(g: Graph, edge_feat_names: Collection[str] | None = None, fill_data: float | str = 1.0) -> Graph:
     """`g` with one more edge from each node to itself, after the others, even where there is one already.
 
@@ -37,6 +39,7 @@ def add_self_loop(g: Graph, edge_feat_names: Collection[str] | None = None, fill
     return g.with_edges(new, {name: extended(name, rows) for name, rows in g.edata.items()})
 
 
+@outside_compiler
 def remove_self_loop(g: Graph) -> Graph:
     """`g` without the edges from a node to itself. The others keep their order and features."""
     old = _loopable_topology(g)

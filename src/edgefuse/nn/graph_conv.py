@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from edgefuse.deferred import fused
+from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.nn.sparse import Features, SparseFeatures, dense
 from edgefuse.passing.core import aggregate, on_edges, source
 from edgefuse.passing.operators import combine
@@ -94,6 +95,7 @@ class GraphConv(nn.Module):
             out = out if self.bias is None else out + self.bias
         return out if self._activation is None else self._activation(out)
 
+    @outside_compiler
     def _convolve(self, topology: Topology, h: Tensor, edge_weight: Tensor | None, bias: Tensor | None) -> Tensor:
         senders, receivers = (factor and factor.rows(topology, h) for factor in NORMS[self.norm])
         return _scaled_sum(topology, h, edge_weight, senders, receivers, bias)

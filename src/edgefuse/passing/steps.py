@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from edgefuse.deferred import borrowing
+from edgefuse.deferred.edge_data import EdgeData
 from edgefuse.passing.batches import EdgeBatch, EdgeFunction, NodeBatch, NodeFunction
 from edgefuse.passing.builtins import BuiltinMessage, BuiltinReduce
 from edgefuse.passing.core import aggregate
@@ -46,7 +47,8 @@ def apply_edges(
     if isinstance(message, BuiltinMessage):
         return {message.out: gsddmm(topology, message.op, *message.arguments(src, data, dst))}
     _check_callable(message, "message")
-    return checked_result(message(EdgeBatch(topology, src, data, dst, ids)), topology.num_edges, "edge", "message")
+    fields = checked_result(message(EdgeBatch(topology, src, data, dst, ids)), topology.num_edges, "edge", "message")
+    return {name: rows.original if isinstance(rows, EdgeData) else rows for name, rows in fields.items()}
 
 
 def apply_nodes(ids: Tensor, data: Fields, update: NodeFunction) -> Fields:

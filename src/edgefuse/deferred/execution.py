@@ -1,0 +1,58 @@
+"""Find the program for an expression, and run its plans."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from edgefuse.backends import cpu, runner
+from edgefuse.compiler import ir
+from edgefuse.compiler.ir import Node
+from edgefuse.compiler.plan import Plan
+from edgefuse.compiler.program import Program
+from edgefuse.deferred import report
+from edgefuse.deferred.modes import PLAIN_TYPES, state
+from edgefuse.topology import Topology
+
+PROGRAMS = 1024
+
+
+class Formula:
+    """`roots` as a function of their `leaves`. Formulas of the same structure are equal, and share a program."""
+
+    __slots__ = ("_hash", "_key", "_programs", "leaves", "roots")
+
+    def __init__(self, roots: Sequence[Node]) -> None:
+        self.roots = roots
+        self._key, self.leaves = ir.signature(roots)
+        self._hash = hash(self._key)
+        self._programs: dict[tuple[bool, ...], Program] = {}
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: Any) -> bool:
+        return self._key == other._key
+
+    def program(self, wanted: tuple[bool, ...]) -> Program:
+        """The program that gives gradients to the `wanted` leaves. Its own leaves match ours by position."""
+        return self._programs.get(wanted) or self._programs.setdefault(wanted, _program(self, wanted))
+
+
+@functools.lru_cache(PROGRAMS)
+def _program(formula: Formula, wanted: tuple[bool, ...]) -> Program:
+    return Program(formula.leaves, formula.roots, wanted, cpu.KERNEL_PRODUCT_LIMIT)
+
+
+def run(kind: str, plan: Plan, buffers: dict[Node, Any], topology: Topology) -> list[Tensor]:
+    """Run a "forward" or "backward" plan, out of autograd's sight."""
+    if state.reports:
+        report.note_plan(kind, plan)
+    with torch._C.DisableTorchFunction():
+        for node, value in buffers.items():
+            if type(value) not in PLAIN_TYPES and isinstance(value, Tensor):
+                buffers[node] = value.data_for("a kernel reads it")  # type: ignore[attr-defined]
+        with torch._C._AutoDispatchBelowADInplaceOrView():
+            return runner.run(plan, buffers, topology)

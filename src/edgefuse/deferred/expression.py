@@ -1,0 +1,38 @@
+"""What a deferred value will compute."""
+
+from edgefuse.compiler import ir
+from edgefuse.compiler.ir import Node
+from edgefuse.deferred.modes import saved_tensor_hooks
+from edgefuse.deferred.recording import Recording
+from edgefuse.topology import EDGE
+
+LONGEST_HISTORY = 64  # calls in one expression; a state carried through many layers is stored now and then
+
+
+class Expression:
+    """A node, with a snapshot of the recording that it came from."""
+
+    def __init__(self, node: Node, recording: Recording) -> None:
+        self.node = ir.alias(node)
+        self.bindings = recording.bindings.copy()
+        self.ancestors = recording.ancestors.copy()
+        self.history = recording.history.copy()
+        self.saved_tensor_hooks = saved_tensor_hooks()
+        self.was_computed = False
+
+    def why_not_inlined(self, recording: Recording) -> str | None:
+        if any(watch.stand_in is not None for watch in self.ancestors):
+            return "the gradient of one of its operands is watched"
+        if self.saved_tensor_hooks != saved_tensor_hooks():
+            return "it crosses the border of a checkpoint"
+        if recording.builds_value and self._is_worth_storing():
+            return "it is a state that later layers build on"
+        return None
+
+    def _is_worth_storing(self) -> bool:
+        """Whether building on this would make the cost of a deep stack of layers quadratic."""
+        if len(self.history) >= LONGEST_HISTORY:
+            return True
+        return self.was_computed and any(
+            node.op in ("linear", "matmul") and node.place is EDGE for node in ir.walk([self.node])
+        )
