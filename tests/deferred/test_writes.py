@@ -1,0 +1,156 @@
+"""Writing to a deferred value, to a view of one, or to `edges.data`."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import edgefuse as ef
+
+WRITES = {
+    "+=": lambda m, e: m.__iadd__(e),
+    "mask": lambda m, e: m.__setitem__(m > 0, 0),
+    "column": lambda m, e: m.__setitem__((slice(None), 1), e[:, 0]),
+    "relu_": lambda m, e: m.relu_(),
+    "inplace=True": lambda m, e: F.leaky_relu(m, inplace=True),
+    "copy_": lambda m, e: m.copy_(e * 2),
+    "foreach": lambda m, e: torch._foreach_mul_([m], 2),
+    "data": lambda m, e: m.data.mul_(2),
+    "detached": lambda m, e: m.detach().mul_(2),
+    "numpy": lambda m, e: m.detach().numpy().fill(2),
+}
+VIEWS = {
+    "view": lambda m: m.view(-1, 2, 2),
+    "slice": lambda m: m[:, 1:3],
+    "stepped slice": lambda m: m[:, ::2],
+    "rows": lambda m: m[3:9],
+    "select": lambda m: m[:, -1],
+    "narrow": lambda m: m.narrow(1, 2, 2),
+    "transpose": lambda m: m.view(-1, 2, 2).transpose(1, 2),
+    "t": lambda m: m.T,
+    "flat": lambda m: m.reshape(-1),
+    "reshaped slice": lambda m: m[:, :2].reshape(-1, 2, 1),
+    "copying reshape": lambda m: m.view(-1, 2, 2).mT.reshape(-1, 4),
+    "contiguous": lambda m: m.contiguous(),
+    "copying contiguous": lambda m: m[:, :2].contiguous(),
+    "keyword": lambda m: torch.unsqueeze(input=m, dim=1),
+}
+views = pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_write_is_seen_by_later_values_only(message_as_plain, write):
+    def message(u, v, e):
+        m = u + v
+        before = m + 1
+        write(m, e)
+        return before + m * 2
+
+    message_as_plain(message)
+
+
+def test_out_argument(same_as_plain):
+    def message(u, v, e):
+        torch.mul(v, e, out=u)
+        return u + v
+
+    same_as_plain(torch.no_grad()(lambda step, x, w: step(message, x, w)))
+
+
+@views
+@pytest.mark.parametrize("written", ["view", "base"])
+def test_write_to_a_view_or_its_base(message_as_plain, view, written):
+    def message(u, v, e):
+        m = u + v
+        part = view(m)
+        before = part + 1
+        (part if written == "view" else m).mul_(3)
+        return m * part.sum() + before.sum()
+
+    message_as_plain(message)
+
+
+@views
+def test_view_of_a_stored_value_is_written_through(message_as_plain, view):
+    def message(u, v, e):
+        u.add_(1)
+        view(u).mul_(3)
+        return u * e
+
+    message_as_plain(message)
+
+
+@views
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_views_without_gradients(same_as_plain, view, mode):
+    def message(u, v, e):
+        total = (view(v) * 2).sum()
+        view(u).mul_(3)
+        return u * total
+
+    same_as_plain(mode()(lambda step, x, w: step(message, x, w)))
+
+
+@views
+def test_write_to_edge_data_reaches_the_users_tensor(same_as_plain, view):
+    def message(u, v, e):
+        view(e).mul_(3)
+        return u * e
+
+    def scenario(step, x, w):
+        weights = w + 0
+        out = step(message, x, weights)
+        (out.sin().sum() + weights.sum()).backward()
+        return out, weights
+
+    same_as_plain(scenario)
+
+
+def test_edge_data_is_returned_as_the_users_own_tensor(g, features):
+    g.edata["w"] = features()[1]
+    g.apply_edges(lambda edges: {"same": edges.data["w"]})
+    assert g.edata["same"] is g.edata["w"]
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("read", [torch.Tensor.tolist, torch.median, lambda m: m[:, :2].median()])
+def test_first_read_without_gradients(message_as_plain, mode, read):
+    def message(u, v, e):
+        m = u * v
+        with mode():
+            read(m)
+        m += e
+        return m
+
+    message_as_plain(message)
+
+
+@pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda m: setattr(m, "data", torch.zeros(43, 4)),
+        lambda m: setattr(torch.zeros(43, 4), "data", m),
+        lambda m: m.unsqueeze_(1),
+        lambda m: m.t_(),
+        lambda m: m.resize_(100, 4),
+        lambda m: m.set_(torch.zeros(3)),
+        lambda m: torch.add(torch.ones(2), 1, out=m),
+    ],
+)
+def test_changing_its_shape_or_memory_is_an_error(g, change):
+    m = ef.source(g, torch.ones(12, 4))
+    with pytest.raises(RuntimeError, match="deferred edge value"):
+        change(m)
+    assert m.shape == (43, 4) and m.isfinite().shape == (43, 4)
+
+
+def test_other_subclasses_can_still_be_assigned_to_data():
+    class Tagged(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
+            with torch._C._DisableTorchDispatch():
+                return operator(*args, **(kwargs or {}))
+
+    target = torch.zeros(2)
+    target.data = torch.Tensor._make_subclass(Tagged, torch.ones(3))
+    assert target.tolist() == [1, 1, 1]
