@@ -7,15 +7,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from edgefuse.topology import SOURCE, TARGET, Place, Rows, Topology, with_slack
+from edgefuse.topology import EDGE, SOURCE, TARGET, Place, Rows, Topology, with_slack
 
+RUN = 256
 HUB_PIECE = 4096
 HUB_DEGREE = 8 * HUB_PIECE
 
 
 @dataclass(eq=False)
 class PartialRows:
-    """Runs of edges that share an endpoint. A run reads the row of its owner and is merged into the row of its slot."""
+    """Runs of edges that share an endpoint. A run reads the row of its owner and is merged into the row of its slot.
+
+    Runs for the side EDGE share nothing. There every edge has its source for a neighbour and its target for an owner.
+    """
 
     rows: Rows
     owners: Tensor
@@ -79,6 +83,11 @@ def tiles(topology: Topology, size: int) -> list[Piece]:
 
 def _tile(sources: Tensor, targets: Tensor, edge_ids: Tensor) -> Piece:
     def group(side: Place) -> PartialRows:
+        if side is EDGE:
+            offsets = torch.arange(0, len(sources) + RUN, RUN, device=sources.device).clamp(max=len(sources))
+            rows = Rows(offsets, with_slack(sources), with_slack(edge_ids))
+            positions = with_slack(torch.arange(len(sources), dtype=edge_ids.dtype, device=sources.device))
+            return PartialRows(rows, with_slack(targets.long()), offsets[:0], positions, offsets[:0])
         keys, neighbours = (sources, targets) if side is SOURCE else (targets, sources)
         keys, order = keys.sort(stable=True)
         owners, counts = keys.long().unique_consecutive(return_counts=True)

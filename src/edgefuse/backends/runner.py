@@ -33,7 +33,8 @@ def run(plan: Plan, buffers: Buffers, topology: Topology) -> list[Tensor]:
 
 def _call(call: Call, buffers: Buffers, topology: Topology) -> list[Tensor]:
     with torch.autocast(topology.device.type, enabled=False):  # the expression already has autocast's casts
-        return reference.evaluate(call.writes, {node: buffers[node] for node in call.reads}, topology)
+        results = reference.evaluate(call.writes, {node: buffers[node] for node in call.reads}, topology)
+    return [result.contiguous() for result in results]
 
 
 def _sweep(sweep: Sweep, buffers: Buffers, topology: Topology) -> None:

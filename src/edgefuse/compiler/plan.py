@@ -12,6 +12,7 @@ from edgefuse.topology import EDGE, SHARED, Place
 @dataclass(frozen=True, eq=False)
 class Kernel:
     """One pass over the nodes of one side and, if it has edge work, over the edges of each. Only primitives remain.
+    The side EDGE stands for a pass over the edges of a tile in blocks, which reduces onto no node.
 
     A `partial` kernel sees just some of a node's edges at a time, so it merges into its outputs and never reads them.
     Its `tiled` inputs and outputs hold only the edges of the current tile.
@@ -62,7 +63,7 @@ class Sweep:
     steps: tuple[Pass | Call, ...]
     reads: tuple[Node, ...]
     writes: tuple[Node, ...]
-    row_bytes: int  # of the buffers that live for one tile, per edge
+    row_bytes: int  # of the buffers that live for one tile, per edge; 0 if there is no need for tiles
 
 
 Stage = Pass | Call | Sweep

@@ -10,6 +10,7 @@ from edgefuse.compiler.plan import Plan
 from edgefuse.compiler.rewrites import rewrite
 from edgefuse.compiler.schedule import schedule
 from edgefuse.compiler.simplify import Simplifier
+from edgefuse.compiler.sweeps import SMALL_WEIGHT
 from edgefuse.topology import SOURCE, TARGET
 
 
@@ -28,7 +29,10 @@ class Program:
         active = differentiable(ir.walk(outputs), set(self.variables))
         self.differentiable = tuple(output in active for output in outputs)
         self.cotangents = [ir.input_like(output) for output in outputs]
-        self.rewritten = rewrite(_without_markers(outputs, active), kernel_product_limit)
+        # A block of edges has no one entry of a table to work on.
+        self._in_blocks = all(node.op not in ("pick", "deposit") for node in ir.walk(outputs))
+        limit = kernel_product_limit if self._in_blocks else min(kernel_product_limit, SMALL_WEIGHT)
+        self.rewritten = rewrite(_without_markers(outputs, active), limit)
         self._simplify = Simplifier()
         self._forward_plans: dict[bool, Plan] = {}
         self._backward_plans: dict[tuple[bool, ...], tuple[Plan, list[int]]] = {}
@@ -50,7 +54,9 @@ class Program:
 
     def forward(self, piecewise: bool) -> Plan:
         if piecewise not in self._forward_plans:
-            self._forward_plans[piecewise] = schedule([*self._simplify(self.rewritten), *self._saved], piecewise)
+            self._forward_plans[piecewise] = schedule(
+                [*self._simplify(self.rewritten), *self._saved], piecewise, self._in_blocks
+            )
         return self._forward_plans[piecewise]
 
     def backward(self, given: tuple[bool, ...], piecewise: bool, has_residuals: bool) -> tuple[Plan, list[int]]:
@@ -60,7 +66,10 @@ class Program:
             gradients = self._gradients(given)
             saved = dict(zip(self._saved, self.residuals, strict=True)) if has_residuals else {}
             roots = ir.transform(list(gradients.values()), known=saved)
-            self._backward_plans[key] = schedule(roots, piecewise), [self.leaves.index(leaf) for leaf in gradients]
+            self._backward_plans[key] = (
+                schedule(roots, piecewise, self._in_blocks),
+                [self.leaves.index(leaf) for leaf in gradients],
+            )
         return self._backward_plans[key]
 
     def _gradients(self, given: Sequence[bool]) -> dict[Node, Node]:

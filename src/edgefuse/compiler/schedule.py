@@ -6,53 +6,40 @@ the stages are read backwards, and only goals that a later stage or the caller r
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.operations import PRODUCTS
 from edgefuse.compiler.plan import Call, Kernel, Pass, Plan, Stage, Sweep, sums_rows
 from edgefuse.compiler.simplify import Simplifier
+from edgefuse.compiler.sweeps import Draft, is_blas_product, is_block_product, sweep_steps
 from edgefuse.topology import EDGE, SHARED, SOURCE, TARGET, Place
 
 GIVEN = (*ir.BOUND, "degree")
 NOMINAL_ROW_BYTES = 2048
 
 
-class _Draft(NamedTuple):
-    side: Place  # SHARED for a call to PyTorch, EDGE for a sweep
-    goals: list[Node]
-    stored: frozenset[Node]  # what earlier stages have to offer
+def schedule(outputs: Sequence[Node], piecewise: bool, in_blocks: bool) -> Plan:
+    """`piecewise` lets the back end cut a node's edges into pieces, which matrix products on the edges need anyway.
 
-
-def schedule(outputs: Sequence[Node], piecewise: bool = False) -> Plan:
-    """`piecewise` lets the back end cut a node's edges into pieces. Matrix products on the edges imply it."""
+    `in_blocks` allows kernels that take edges in blocks.
+    """
     outputs = _with_own_buffers(ir.transform(outputs, _copy_edge_operands))
     order = ir.walk(outputs)
-    piecewise = piecewise or any(_is_edge_product(node) for node in order)
-    stages = _finish(_place_goals(order, outputs, piecewise), set(outputs), None)
-    return Plan(_tiled_alike(stages) if _compares_products(order) else stages, tuple(outputs))
+    piecewise = piecewise or any(is_blas_product(node) or (in_blocks and is_block_product(node)) for node in order)
 
+    def stage(draft: Draft, reads: tuple[Node, ...], writes: tuple[Node, ...]) -> Stage:
+        if draft.side is EDGE:
+            return _sweep(reads, writes, draft.stored, in_blocks)
+        return _step(draft.side, reads, writes, None)
 
-def _compares_products(order: list[Node]) -> bool:
-    """Whether a recomputed product is tested for equality, as it is to find the edge that won a maximum."""
-    from_products = ir.dependents(order, filter(_is_edge_product, order))
-    return any(node.op == "eq" and node.place is EDGE for node in from_products)
-
-
-def _tiled_alike(stages: Sequence[Stage]) -> tuple[Stage, ...]:
-    """BLAS rounds by the size of a tile, so it only repeats its bits, forward and backward, on the same tiles."""
-    return tuple(
-        dataclasses.replace(stage, row_bytes=NOMINAL_ROW_BYTES)
-        if isinstance(stage, Sweep) and stage.row_bytes
-        else stage
-        for stage in stages
-    )
+    drafts = _place_goals(order, outputs, piecewise)
+    return Plan(tuple(stage(*live) for live in _live(drafts, outputs)), tuple(outputs))
 
 
 def _copy_edge_operands(node: Node) -> Node:
     """BLAS needs a tile's rows side by side, which those of an input on the edges are not."""
-    if not _is_edge_product(node):
+    if not is_blas_product(node):
         return node
     return node.with_args(
         [ir.apply("clone", arg) if arg.op == "input" and arg.place is EDGE else arg for arg in node.args]
@@ -68,7 +55,7 @@ def _with_own_buffers(outputs: Sequence[Node]) -> list[Node]:
     return own
 
 
-def _place_goals(order: list[Node], outputs: list[Node], piecewise: bool) -> list[_Draft]:
+def _place_goals(order: list[Node], outputs: list[Node], piecewise: bool) -> list[Draft]:
     operands = {operand for node in order for operand in _stored_operands(node)}
     gathered = {node.args[0] for node in order if node.op == "gather"}
     goals = {*outputs, *operands, *gathered}
@@ -86,7 +73,7 @@ def _place_goals(order: list[Node], outputs: list[Node], piecewise: bool) -> lis
     drafts = []
     while pending:
         side, chosen = _next_stage(order, pending, stored, operands, gathered, piecewise)
-        drafts.append(_Draft(side, chosen, frozenset(stored)))
+        drafts.append(Draft(side, chosen, frozenset(stored)))
         stored.update(chosen)
         pending = [node for node in pending if node not in stored]
     return drafts
@@ -139,7 +126,7 @@ def _is_ready(goal: Node, reach: set[Node], side: Place) -> bool:
 def _side(node: Node) -> Place:
     """The kind of stage that computes a goal."""
     if node.op in PRODUCTS:
-        return EDGE if _is_edge_product(node) else SHARED
+        return EDGE if is_blas_product(node) else SHARED
     return node.args[0].place if sums_rows(node) else node.place
 
 
@@ -151,58 +138,37 @@ def _reads_edges(node: Node) -> bool:
     return node.place is EDGE or any(arg.place is EDGE for arg in node.args)
 
 
-def _is_edge_product(node: Node) -> bool:
-    return node.op in PRODUCTS and node.args[0].place is EDGE
-
-
 def _stored_operands(node: Node) -> list[Node]:
     """The arguments that must be whole in memory."""
     if node.op == "pick":
         return [node.args[0]]
-    return [arg for arg in node.args if arg.place is not EDGE] if node.op in PRODUCTS else []
+    return [arg for arg in node.args if arg.place is not EDGE] if node.op in PRODUCTS or is_block_product(node) else []
 
 
-def _sweep_steps(goals: list[Node], stored: frozenset[Node]) -> list[_Draft]:
-    """Kernels that fill tiles, alternating with the products that read them; then the reductions."""
-    steps = []
-    products = [node for node in ir.walk(goals, stored) if node.op in PRODUCTS and node not in stored]
-    while products:
-        blocked = ir.dependents(products, products)
-        ready = [node for node in products if all(arg in stored or arg not in blocked for arg in node.args)]
-        operands = list(dict.fromkeys(arg for node in ready for arg in node.args if arg.place is EDGE))
-        steps.append(_Draft(TARGET, [node for node in operands if node not in stored], stored))
-        steps.append(_Draft(SHARED, ready, stored.union(operands)))
-        stored = stored.union(operands, ready)
-        products = [node for node in products if node not in ready]
-    rest = [node for node in goals if node.op not in PRODUCTS]
-    onto_sources = [node for node in rest if node.place is SOURCE]
-    others = [node for node in rest if node.place is not SOURCE]
-    return [*steps, _Draft(TARGET, others, stored), _Draft(SOURCE, onto_sources, stored)]
+def _live(drafts: list[Draft], outputs: Sequence[Node]) -> list[tuple[Draft, tuple[Node, ...], tuple[Node, ...]]]:
+    """The drafts whose goals are needed, with what each reads and writes."""
+    needed, live = set(outputs), []
+    for draft in reversed(drafts):
+        if writes := tuple(node for node in draft.goals if node in needed):
+            reads = tuple(node for node in ir.walk(writes, draft.stored) if node in draft.stored)
+            live.append((draft, reads, writes))
+            needed.update(reads)
+    return live[::-1]
 
 
-def _finish(drafts: list[_Draft], needed: set[Node], outside: frozenset[Node] | None) -> tuple[Stage, ...]:
-    """Keep the goals that are needed. Inside a sweep, `outside` has the buffers that outlast a tile."""
-    stages: list[Stage] = []
-    for side, goals, stored in reversed(drafts):
-        writes = tuple(node for node in goals if node in needed)
-        if not writes:
-            continue
-        reads = tuple(node for node in ir.walk(writes, stored) if node in stored)
-        if side is SHARED:
-            stages.append(Call(reads, writes))
-        elif side is EDGE:
-            stages.append(_sweep(reads, writes, stored))
-        else:
-            stages.append(Pass(_kernel(side, reads, writes, outside), reads, writes))
-        needed.update(reads)
-    return tuple(reversed(stages))
+def _sweep(reads: tuple[Node, ...], writes: tuple[Node, ...], stored: frozenset[Node], in_blocks: bool) -> Sweep:
+    live = _live(sweep_steps(list(writes), stored, in_blocks), writes)
+    steps = tuple(_step(draft.side, read, written, stored.union(writes)) for draft, read, written in live)
+    row_bytes = sum(node.size * node.dtype.itemsize for step in steps for node in step.writes if node not in writes)
+    takes_blocks = any(draft.side is EDGE for draft, *_ in live)
+    return Sweep(steps, reads, writes, max(row_bytes, 64 * takes_blocks))
 
 
-def _sweep(reads: tuple[Node, ...], writes: tuple[Node, ...], stored: frozenset[Node]) -> Sweep:
-    steps = _finish(_sweep_steps(list(writes), stored), set(writes), stored.union(writes))
-    tiles = {node for step in steps for node in step.writes if node not in writes}
-    row_bytes = sum(node.size * node.dtype.itemsize for node in tiles)
-    return Sweep(tuple(step for step in steps if not isinstance(step, Sweep)), reads, writes, row_bytes)
+def _step(
+    side: Place, reads: tuple[Node, ...], writes: tuple[Node, ...], outside: frozenset[Node] | None
+) -> Pass | Call:
+    """Inside a sweep, `outside` has the buffers that outlast a tile."""
+    return Call(reads, writes) if side is SHARED else Pass(_kernel(side, reads, writes, outside), reads, writes)
 
 
 def _kernel(side: Place, reads: Sequence[Node], writes: Sequence[Node], outside: frozenset[Node] | None) -> Kernel:

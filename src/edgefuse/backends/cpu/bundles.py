@@ -13,14 +13,15 @@ from edgefuse.compiler.operations import OPERATIONS
 
 
 class Bundle:
-    def __init__(self, edges: int, width: int, per_edge: Container[Node]) -> None:
+    def __init__(self, edges: int, per_edge: Container[Node], width: int | None = None) -> None:
+        """Without the `width` of a vector to fit into, every value is one group."""
         self.edges, self._width, self._per_edge = edges, width, per_edge
         self._groups: dict[tuple[Node, int], list[Node]] = {}
         self._natural: dict[Node, int] = {}
 
     def packing(self, node: Node) -> int:
         """How many edges one group of this value holds."""
-        return min(self.edges, max(self._width // width_for(node.size), 1))
+        return min(self.edges, max(self._width // width_for(node.size), 1)) if self._width else self.edges
 
     def leaves(self, node: Node, packing: int) -> list[Node]:
         """New inputs to stand for a value that the caller will bind, `packing` edges in each."""

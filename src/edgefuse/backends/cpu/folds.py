@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -45,10 +45,7 @@ def fold_wide(values: Values, node: Node, address: Address) -> None:
     walker = values.walker
     start_of = positions(x.shape).take(0, axis)  # where each element of the result starts in x
     if inner > 1:
-        short_rows = inner < values.width
-        for block in (
-            walker.blocks(ORIGIN, node.size, CHAINS, inner) if short_rows else walker.cover(node.shape, CHAINS)
-        ):
+        for block in _tiles(values, node, inner):
             totals = _down(values, node, [lanes.through(start_of) for lanes in block], length, inner)
             for total, lanes in zip(totals, block, strict=True):
                 walker.store(total, address, lanes)
@@ -63,6 +60,21 @@ def fold_wide(values: Values, node: Node, address: Address) -> None:
         if tail:
             partials += [([i] * tail, values.read(x, start.run(length - tail, tail))) for i, start in enumerate(starts)]
         walker.store(_across_lanes(values, node, partials)[0], address, results)
+
+
+def _tiles(values: Values, node: Node, inner: int) -> Iterator[list[Lanes]]:
+    """Cover a fold's result a few rows by a few vectors at a time, so that a matrix product reuses what it loads."""
+    walker = values.walker
+    last = next(length for length in reversed(node.shape) if length > 1)
+    columns = last if last >= values.width else inner
+    room = values.b.target.accumulators
+    across = min(-(-columns // values.width), room // 4)
+    down = min(room // across, CHAINS)
+    trips, rest = divmod(node.size // columns, down)
+    for start, times, rows in ((0, trips, down), (trips * down * columns, int(rest > 0), rest)):
+        for (corner,) in walker.repeat([ORIGIN.shifted(start)], times, down * columns):
+            for vectors in walker.blocks(corner, columns, across):
+                yield [lanes.shifted(row * columns) for row in range(rows) for lanes in vectors]
 
 
 def _down(values: Values, node: Node, block: list[Lanes], steps: int, stride: int) -> list[Value]:

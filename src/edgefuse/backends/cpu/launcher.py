@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from edgefuse.backends.pieces import PartialRows, Piece
 from edgefuse.compiler.plan import Kernel
 from edgefuse.topology import SHARED, Rows, Topology
 
-KERNEL_PRODUCT_LIMIT = 32 * 32  # elements of a weight that is faster to apply in the kernel than through BLAS
+KERNEL_PRODUCT_LIMIT = 256 * 256  # elements of a weight that is faster to apply in the kernel than through BLAS
 TILE_BYTES = 16 << 20
 LOADED_KERNELS = 1024
 MOST_CHUNKS = 256
@@ -26,8 +27,8 @@ PARTIAL_SUM_ELEMENTS = 4 << 20  # one copy of a shared sum is kept per chunk
 
 
 def tile_edges(row_bytes: int) -> int:
-    """A power of two, so that layers of similar width share the tiles cached on a topology."""
-    return 1 << (max(TILE_BYTES // row_bytes, 64).bit_length() - 1)
+    """A power of four, so that layers of similar width share the tiles cached on a topology."""
+    return 4 ** int(math.log(max(TILE_BYTES // row_bytes, 64) + 0.5, 4))
 
 
 def launch(

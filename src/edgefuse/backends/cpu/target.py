@@ -21,6 +21,11 @@ class Target:
         """NEON's registers hold 16 bytes, but it has enough of them to take two at a time."""
         return 64 if self.has("avx512f") else 32
 
+    @property
+    def accumulators(self) -> int:
+        """How many vectors a loop can keep in registers, with room left for its operands."""
+        return 16 if self.has("avx512f") else 8
+
     @functools.cache  # noqa: B019 - there are only a few targets
     def machine(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()

@@ -5,7 +5,7 @@ be whole first: then it gets a scratch buffer.
 """
 
 import contextlib
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -18,7 +18,7 @@ from edgefuse.backends.cpu.primitives import COMBINERS, primitive
 from edgefuse.backends.cpu.vectors import I8, I64, Address, Lane, Value, Vectors
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
-from edgefuse.compiler.operations import VIEWS
+from edgefuse.compiler.operations import OPERATIONS, VIEWS
 
 NARROW_VECTORS = 16
 _UNCHANGED = ("gather", "spread", "clone", "reshape")
@@ -86,9 +86,9 @@ class Values:
 
     def prepare(self, roots: Sequence[Node]) -> None:
         """Emit what must be whole before `roots` can be read vector by vector."""
-        for node in ir.walk(roots, stop=self._held):
-            if node in self._held:
-                continue
+        pending = [node for node in ir.walk(roots, stop=self._held) if node not in self._held]
+        users = Counter(arg for node in pending for arg in set(node.args))
+        for node in pending:
             for arg in node.args:
                 if self._must_be_in_memory(arg, node):
                     self._to_buffer(arg)
@@ -102,6 +102,23 @@ class Values:
                 self.bind_address(node, address)
             elif node.op == "cat" and not self.is_narrow(node):
                 self._join(node)
+            elif users[node] > 1 and not self.is_narrow(node) and (node.op == "div" or OPERATIONS[node.op].costly):
+                self._to_buffer(node)  # each user's loop would compute it again
+
+    def in_memory(self, node: Node) -> Address:
+        """The address of a prepared value, which is written to scratch memory if it has none."""
+        address = self._address(node)
+        if address is None:
+            address = self.new_buffer(node)
+            vectors = []
+            for block in self.cover(node):
+                vectors = [self.read(node, lanes) for lanes in block]
+                for vector, lanes in zip(vectors, block, strict=True):
+                    self.walker.store(vector, address, lanes)
+            if self.is_narrow(node):
+                self.bind_registers(node, vectors)
+        self.bind_address(node, address)
+        return address
 
     def entry(self, table: Address, index: Node, size: int) -> Address:
         self.prepare([index])
@@ -183,19 +200,8 @@ class Values:
         return self._addresses.get(node)
 
     def _to_buffer(self, node: Node) -> None:
-        if _is_free(node):
-            return
-        address = self._address(node)
-        if address is None:
-            address = self.new_buffer(node)
-            vectors = []
-            for block in self.cover(node):
-                vectors = [self.read(node, lanes) for lanes in block]
-                for vector, lanes in zip(vectors, block, strict=True):
-                    self.walker.store(vector, address, lanes)
-            if self.is_narrow(node):
-                self.bind_registers(node, vectors)
-        self.bind_address(node, address)
+        if not _is_free(node):
+            self.in_memory(node)
 
     def _join(self, node: Node) -> None:
         address, axis = self.new_buffer(node), node.params[0]

@@ -1,0 +1,79 @@
+"""The steps for one tile of edges, when a plan has matrix products on the edges.
+
+A product is efficient only on many rows at once, and one node has too few. So whatever involves one is computed for
+all the edges of a tile, by kernels that take them in blocks or by BLAS, and then reduced from the tile's buffers.
+"""
+
+from typing import NamedTuple
+
+from edgefuse.compiler import ir
+from edgefuse.compiler.ir import Node
+from edgefuse.compiler.operations import PRODUCTS, VIEWS
+from edgefuse.topology import EDGE, SHARED, SOURCE, TARGET, Place
+
+SMALL_WEIGHT = 256  # elements; up to here a weight is applied to one edge at a time, like any other operation
+
+
+class Draft(NamedTuple):
+    """A stage, before it is known which of its goals anything reads."""
+
+    side: Place  # SHARED for a call to PyTorch
+    goals: list[Node]
+    stored: frozenset[Node]  # what earlier stages have to offer
+
+
+def is_blas_product(node: Node) -> bool:
+    return node.op in PRODUCTS and node.args[0].place is EDGE
+
+
+def is_block_product(node: Node) -> bool:
+    """A product by a weight inside a kernel, or the gradient of that weight."""
+    if node.op == "reduce" and node.place is SHARED:
+        return node.args[0].op == "matmul" and node.args[0].place is EDGE and node.size > SMALL_WEIGHT
+    weights = [arg for arg in node.args if arg.place is SHARED and arg.size > SMALL_WEIGHT]
+    return node.op == "matmul" and node.place is EDGE and bool(weights)
+
+
+def sweep_steps(goals: list[Node], stored: frozenset[Node], in_blocks: bool) -> list[Draft]:
+    order = [node for node in ir.walk(goals, stored) if node not in stored]
+    heavy: set[Node] = set()
+    for node in order:
+        if is_blas_product(node) or (in_blocks and is_block_product(node)) or not heavy.isdisjoint(node.args):
+            heavy.add(node)
+    steps: list[Draft] = []
+
+    def step(side: Place, nodes: list[Node]) -> None:
+        nonlocal stored
+        steps.append(Draft(side, [node for node in dict.fromkeys(nodes) if node not in stored], stored))
+        stored = stored.union(nodes)
+
+    if in_blocks:
+        # A block sums features in another order than a row does, and a maximum found by rows must be matched exactly.
+        light = [node for node in ir.walk(heavy, stored) if node not in heavy and node not in stored]
+        step(TARGET, [node for node in light if node.op == "eq" and node.place is EDGE and _holds_sum(node, stored)])
+    products = [node for node in order if is_blas_product(node)]
+    while products:
+        blocked = ir.dependents(products, products)
+        ready = [node for node in products if all(arg in stored or arg not in blocked for arg in node.args)]
+        step(EDGE if in_blocks else TARGET, [arg for node in ready for arg in node.args if arg.place is EDGE])
+        step(SHARED, ready)
+        products = [node for node in products if node not in ready]
+    if in_blocks:
+        onto_nodes = [node for node in goals if node in heavy and node.place in (SOURCE, TARGET)]
+        others = [node for node in goals if node in heavy and node not in onto_nodes]
+        step(EDGE, [*others, *(cut for node in onto_nodes for cut in _narrowest_cut(node.args[0], heavy))])
+    step(TARGET, [node for node in goals if node.place is not SOURCE])
+    step(SOURCE, goals)
+    return steps
+
+
+def _holds_sum(node: Node, stored: frozenset[Node]) -> bool:
+    return any(step.op in ("fold", "matmul") and step not in stored for step in ir.walk([node], stored))
+
+
+def _narrowest_cut(node: Node, heavy: set[Node]) -> list[Node]:
+    """What a tile must hold for this value. A product that only widens it is left to the kernel that reduces it."""
+    inner = [arg for arg in node.args if arg in heavy]
+    if node.op == "reshape" or (node.op in ("mul", *VIEWS) and sum(arg.size for arg in inner) < node.size):
+        return [cut for arg in inner for cut in _narrowest_cut(arg, heavy)]
+    return [node]
