@@ -50,7 +50,7 @@ def sweep_steps(goals: list[Node], stored: frozenset[Node], in_blocks: bool) -> 
     if in_blocks:
         # A block sums features in another order than a row does, and a maximum found by rows must be matched exactly.
         light = [node for node in ir.walk(heavy, stored) if node not in heavy and node not in stored]
-        step(TARGET, [node for node in light if node.op == "eq" and node.place is EDGE and _holds_sum(node, stored)])
+        step(TARGET, [node for node in light if _matches_a_sum(node, stored)])
     products = [node for node in order if is_blas_product(node)]
     while products:
         blocked = ir.dependents(products, products)
@@ -67,7 +67,10 @@ def sweep_steps(goals: list[Node], stored: frozenset[Node], in_blocks: bool) -> 
     return steps
 
 
-def _holds_sum(node: Node, stored: frozenset[Node]) -> bool:
+def _matches_a_sum(node: Node, stored: frozenset[Node]) -> bool:
+    """Whether this tests a sum over features for equality with a value read from the nodes."""
+    if node.op != "eq" or node.place is not EDGE or any(arg.place is SHARED for arg in node.args):
+        return False
     return any(step.op in ("fold", "matmul") and step not in stored for step in ir.walk([node], stored))
 
 

@@ -18,6 +18,8 @@ from llvmlite import ir as ll
 from edgefuse.backends.cpu.vectors import I64, Address, Lane, Value, Vectors
 from edgefuse.compiler.ir import Shape
 
+INTERLEAVED = 2  # vectors on each trip through a wide row
+
 Scope = Callable[[], contextlib.AbstractContextManager[None]]
 
 
@@ -86,15 +88,18 @@ class Walker:
         if tail:
             yield self.vectors(start.shifted(trips * block), tail, step)
 
-    def cover(self, shape: Shape, unroll: int = 4) -> Iterator[list[Lanes]]:
-        """Cover a wide row. No vector straddles the last axis unevenly, so broadcasts look the same on every trip."""
-        size = math.prod(shape)
+    def cover(self, shape: Shape) -> Iterator[Lanes]:
+        """Cover a wide row, several vectors' worth at a time so that their long chains of arithmetic interleave.
+
+        No step straddles the last axis unevenly, so a broadcast looks the same on every trip.
+        """
+        size, span = math.prod(shape), INTERLEAVED * self.width
         last = next((length for length in reversed(shape) if length > 1), 1)
-        if last < self.width:
-            yield from self.blocks(ORIGIN, size, unroll, self.width // last * last)
+        if last < span:
+            yield from (lanes for (lanes,) in self.blocks(ORIGIN, size, 1, span // last * last))
         else:
             for (start,) in self.repeat([ORIGIN], size // last, last):
-                yield from self.blocks(start, last, unroll)
+                yield from (lanes for (lanes,) in self.blocks(start, last, 1, span))
 
     def load(self, address: Address, lanes: Lanes) -> Value:
         base = lanes.index.min(-1, keepdims=True)
@@ -103,6 +108,8 @@ class Walker:
             singles = [Lanes(lanes.index[..., [lane]], lanes.counters) for lane in range(lanes.count)]
             return self.b.assemble([Lane(self.load(address, single), 0) for single in singles])
         start = self._at(address, Lanes(base, lanes.counters))
+        if pattern == list(range(lanes.count)):
+            return self.b.load_vector(start, lanes.count)
         extents: dict[int, tuple[int, int]] = {}
         for position in sorted(pattern):
             extents[position // self.width] = extents.get(position // self.width, (position,))[0], position

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from llvmlite import ir as ll
 
-from edgefuse.backends.cpu.vectors import F32, F64, I1, I8, I16, I32, I64, Value, Vectors, splat
+from edgefuse.backends.cpu.vectors import F32, F64, I1, I8, I16, I32, I64, Lane, Value, Vectors, splat
 
 FUNCTIONS = ("exp", "exp2", "expm1", "log", "sin", "cos", "erf", "pow", "asin", "acos", "atan", "atan2")
 
@@ -72,7 +72,16 @@ def _has_scaling_instructions(b: Vectors) -> bool:
 
 
 def _avx512(b: Vectors, name: str, x: Value, second: Value) -> Value:
-    """These exist for four lanes and more. Narrower vectors use them too, so that a value rounds alike in any."""
+    """These exist for 4 to 16 lanes. Other vectors use them too, so that a value rounds alike in any."""
+    if x.type.count > 16:
+        parts = []
+        for start in range(0, x.type.count, 16):
+            part, other = (
+                b.assemble([Lane(arg, start + i) for i in range(16)]) if arg.type == x.type else arg
+                for arg in (x, second)
+            )
+            parts.append(_avx512(b, name, part, other))
+        return b.assemble([Lane(part, i) for part in parts for i in range(16)])
     count = max(x.type.count, 4)
     args = [b.resized(arg, count) if isinstance(arg.type, ll.VectorType) else arg for arg in (x, second)]
     every_lane = [I16(-1), I32(4)] if count == 16 else [I8(-1)]

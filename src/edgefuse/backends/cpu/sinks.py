@@ -27,10 +27,9 @@ def drain(values: Values, sinks: Sequence[Sink]) -> None:
     for sink in sinks:
         by_shape[sink.source.size if values.is_narrow(sink.source) else sink.source.shape].append(sink)
     for group in by_shape.values():
-        for block in values.cover(group[0].source):
-            for lanes in block:
-                for sink in group:
-                    sink.take(lanes)
+        for lanes in values.cover(group[0].source):
+            for sink in group:
+                sink.take(lanes)
 
 
 def store(values: Values, source: Node, address: Address, merging: str | None = None) -> Sink:
@@ -50,13 +49,12 @@ class Accumulator:
         self.values, self.value = values, value
         self.address = address or (None if values.is_narrow(value) else values.new_buffer(value))
         self._slots: dict[int, Value] = {}
-        for block in values.cover(value):
-            for lanes in block:
-                vector = values.b.constant([start] * lanes.count, value.dtype)
-                if self.address:
-                    values.walker.store(vector, self.address, lanes)
-                else:
-                    self._slots[lanes.index[0]] = values.b.variable(vector)
+        for lanes in values.cover(value):
+            vector = values.b.constant([start] * lanes.count, value.dtype)
+            if self.address:
+                values.walker.store(vector, self.address, lanes)
+            else:
+                self._slots[lanes.index[0]] = values.b.variable(vector)
 
     def get(self, lanes: Lanes) -> Value:
         return (

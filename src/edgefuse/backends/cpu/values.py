@@ -51,8 +51,8 @@ class Values:
     def registers(self, node: Node) -> list[Lanes]:
         return self.walker.vectors(ORIGIN, node.size)
 
-    def cover(self, node: Node) -> Iterator[list[Lanes]]:
-        return iter([self.registers(node)]) if self.is_narrow(node) else self.walker.cover(node.shape)
+    def cover(self, node: Node) -> Iterator[Lanes]:
+        return iter(self.registers(node)) if self.is_narrow(node) else self.walker.cover(node.shape)
 
     def new_buffer(self, node: Node) -> Address:
         pointer = self.b.gep(self._scratch, [I64(self.scratch_bytes)], source_etype=I8)
@@ -87,7 +87,8 @@ class Values:
     def prepare(self, roots: Sequence[Node]) -> None:
         """Emit what must be whole before `roots` can be read vector by vector."""
         pending = [node for node in ir.walk(roots, stop=self._held) if node not in self._held]
-        users = Counter(arg for node in pending for arg in set(node.args))
+        users = Counter([*roots, *(arg for node in pending for arg in set(node.args))])
+        dear: set[Node] = set()
         for node in pending:
             for arg in node.args:
                 if self._must_be_in_memory(arg, node):
@@ -102,8 +103,14 @@ class Values:
                 self.bind_address(node, address)
             elif node.op == "cat" and not self.is_narrow(node):
                 self._join(node)
-            elif users[node] > 1 and not self.is_narrow(node) and (node.op == "div" or OPERATIONS[node.op].costly):
-                self._to_buffer(node)  # each user's loop would compute it again
+            elif not self.is_narrow(node) and (
+                node.op == "div"
+                or OPERATIONS[node.op].costly
+                or any(arg in dear and arg not in self._held for arg in node.args)
+            ):
+                dear.add(node)
+                if users[node] > 1:
+                    self._to_buffer(node)
 
     def in_memory(self, node: Node) -> Address:
         """The address of a prepared value, which is written to scratch memory if it has none."""
@@ -111,10 +118,9 @@ class Values:
         if address is None:
             address = self.new_buffer(node)
             vectors = []
-            for block in self.cover(node):
-                vectors = [self.read(node, lanes) for lanes in block]
-                for vector, lanes in zip(vectors, block, strict=True):
-                    self.walker.store(vector, address, lanes)
+            for lanes in self.cover(node):
+                vectors.append(self.read(node, lanes))
+                self.walker.store(vectors[-1], address, lanes)
             if self.is_narrow(node):
                 self.bind_registers(node, vectors)
         self.bind_address(node, address)
@@ -207,9 +213,8 @@ class Values:
         address, axis = self.new_buffer(node), node.params[0]
         cuts = np.cumsum([part.shape[axis] for part in node.args])[:-1]
         for part, destinations in zip(node.args, np.split(positions(node.shape), cuts, axis), strict=True):
-            for block in self.walker.cover(part.shape):
-                for lanes in block:
-                    self.walker.store(self.read(part, lanes), address, lanes.through(destinations))
+            for lanes in self.walker.cover(part.shape):
+                self.walker.store(self.read(part, lanes), address, lanes.through(destinations))
         self.bind_address(node, address)
 
 
