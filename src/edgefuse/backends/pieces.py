@@ -70,12 +70,17 @@ def _split(rows: Rows) -> PartialRows:
 
 
 def tiles(topology: Topology, size: int) -> list[Piece]:
-    """Consecutive ranges of the edges in target order. There is always at least one."""
+    """Consecutive ranges of the edges in target order. There is always at least one.
+
+    Each ends with a target's last edge, unless the graph has a hub.
+    """
 
     def build() -> list[Piece]:
-        _, sources, edge_ids = topology.rows(TARGET)
-        cuts = list(range(size, topology.num_edges - size // 8, size))  # BLAS rounds a tile of few rows differently
-        parts = (ids.tensor_split(cuts) for ids in (sources, topology.targets[edge_ids], edge_ids))
+        offsets, sources, edge_ids = topology.rows(TARGET)
+        cuts = torch.arange(0, topology.num_edges, size, device=topology.device)[1:]
+        if not has_hub(topology):
+            cuts = offsets[torch.searchsorted(offsets, cuts)].unique()
+        parts = (ids.tensor_split(cuts.tolist()) for ids in (sources, topology.targets[edge_ids], edge_ids))
         return [_tile(*ids) for ids in zip(*parts, strict=True)]
 
     return topology.derived(("tiles", size), build)

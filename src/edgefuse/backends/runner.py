@@ -38,7 +38,7 @@ def _call(call: Call, buffers: Buffers, topology: Topology) -> list[Tensor]:
 
 
 def _sweep(sweep: Sweep, buffers: Buffers, topology: Topology) -> None:
-    pieces = tiles(topology, cpu.tile_edges(sweep.row_bytes)) if sweep.row_bytes else [split_hubs(topology)]
+    pieces = [split_hubs(topology)] if sweep.row_bytes is None else tiles(topology, cpu.tile_edges(sweep.row_bytes))
     for node in sweep.writes:
         if node.place is EDGE:
             buffers[node] = cpu.allocate(node, topology.num_edges)

@@ -63,7 +63,7 @@ class Sweep:
     steps: tuple[Pass | Call, ...]
     reads: tuple[Node, ...]
     writes: tuple[Node, ...]
-    row_bytes: int  # of the buffers that live for one tile, per edge; 0 if there is no need for tiles
+    row_bytes: int | None  # per edge, of the buffers that live for one tile; None if the sweep only splits hubs
 
 
 Stage = Pass | Call | Sweep

@@ -52,22 +52,22 @@ class Program:
         used = set(ir.walk(gradient for form in forms for gradient in form if gradient))
         self.needed = [position for position, leaf in enumerate(leaves) if leaf in used]
 
-    def forward(self, piecewise: bool) -> Plan:
-        if piecewise not in self._forward_plans:
-            self._forward_plans[piecewise] = schedule(
-                [*self._simplify(self.rewritten), *self._saved], piecewise, self._in_blocks
+    def forward(self, split_rows: bool) -> Plan:
+        if split_rows not in self._forward_plans:
+            self._forward_plans[split_rows] = schedule(
+                [*self._simplify(self.rewritten), *self._saved], split_rows, self._in_blocks
             )
-        return self._forward_plans[piecewise]
+        return self._forward_plans[split_rows]
 
-    def backward(self, given: tuple[bool, ...], piecewise: bool, has_residuals: bool) -> tuple[Plan, list[int]]:
+    def backward(self, given: tuple[bool, ...], split_rows: bool, has_residuals: bool) -> tuple[Plan, list[int]]:
         """The plan for when the `given` outputs have gradients, and the positions of the leaves that it serves."""
-        key = (*given, piecewise, has_residuals)
+        key = (*given, split_rows, has_residuals)
         if key not in self._backward_plans:
             gradients = self._gradients(given)
             saved = dict(zip(self._saved, self.residuals, strict=True)) if has_residuals else {}
             roots = ir.transform(list(gradients.values()), known=saved)
             self._backward_plans[key] = (
-                schedule(roots, piecewise, self._in_blocks),
+                schedule(roots, split_rows, self._in_blocks),
                 [self.leaves.index(leaf) for leaf in gradients],
             )
         return self._backward_plans[key]

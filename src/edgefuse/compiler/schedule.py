@@ -4,8 +4,8 @@ A goal is a value that may need a buffer. Goals are placed greedily, each in the
 the stages are read backwards, and only goals that a later stage or the caller reads are written at all.
 """
 
-import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
@@ -19,21 +19,19 @@ GIVEN = (*ir.BOUND, "degree")
 NOMINAL_ROW_BYTES = 2048
 
 
-def schedule(outputs: Sequence[Node], piecewise: bool, in_blocks: bool) -> Plan:
-    """`piecewise` lets the back end cut a node's edges into pieces, which matrix products on the edges need anyway.
-
-    `in_blocks` allows kernels that take edges in blocks.
-    """
+def schedule(outputs: Sequence[Node], split_rows: bool, in_blocks: bool) -> Plan:
+    """`split_rows` lets the back end cut one node's edges into pieces, and `in_blocks` allows kernels over blocks."""
     outputs = _with_own_buffers(ir.transform(outputs, _copy_edge_operands))
     order = ir.walk(outputs)
-    piecewise = piecewise or any(is_blas_product(node) or (in_blocks and is_block_product(node)) for node in order)
+    # BLAS rounds by the size of a tile. To find the edge that won a maximum, backward must use forward's tiles.
+    fixed_tiles = any(node.op == "eq" for node in ir.dependents(order, filter(is_blas_product, order)))
 
     def stage(draft: Draft, reads: tuple[Node, ...], writes: tuple[Node, ...]) -> Stage:
         if draft.side is EDGE:
-            return _sweep(reads, writes, draft.stored, in_blocks)
+            return _sweep(reads, writes, draft.stored, in_blocks, fixed_tiles)
         return _step(draft.side, reads, writes, None)
 
-    drafts = _place_goals(order, outputs, piecewise)
+    drafts = _Placement(order, outputs, split_rows, in_blocks).drafts()
     return Plan(tuple(stage(*live) for live in _live(drafts, outputs)), tuple(outputs))
 
 
@@ -55,72 +53,86 @@ def _with_own_buffers(outputs: Sequence[Node]) -> list[Node]:
     return own
 
 
-def _place_goals(order: list[Node], outputs: list[Node], piecewise: bool) -> list[Draft]:
-    operands = {operand for node in order for operand in _stored_operands(node)}
-    gathered = {node.args[0] for node in order if node.op == "gather"}
-    goals = {*outputs, *operands, *gathered}
-    stored = {node for node in order if node.op in GIVEN}
-    pending = [
-        node
-        for node in order
-        if node not in stored
-        and (
-            node in goals
-            or node.op in ("reduce", "deposit", "outer")
-            or (node.op == "linear" and node.place is not EDGE)
-        )
-    ]
-    drafts = []
-    while pending:
-        side, chosen = _next_stage(order, pending, stored, operands, gathered, piecewise)
-        drafts.append(Draft(side, chosen, frozenset(stored)))
-        stored.update(chosen)
-        pending = [node for node in pending if node not in stored]
-    return drafts
+class _Placement:
+    """Puts each goal in the first stage that can compute it."""
 
+    def __init__(self, order: list[Node], outputs: list[Node], split_rows: bool, in_blocks: bool) -> None:
+        self.order, self.split_rows = order, split_rows
+        self.products = {node for node in order if is_blas_product(node) or (in_blocks and is_block_product(node))}
+        self.in_sweeps = split_rows or bool(self.products)
+        self.operands = {operand for node in order for operand in _stored_operands(node)}
+        self.gathered = {node.args[0] for node in order if node.op == "gather"}
+        self.stored = {node for node in order if node.op in GIVEN}
+        goals = {*outputs, *self.operands, *self.gathered} | {node for node in order if _ends_a_stage(node)}
+        self.pending = [node for node in order if node in goals and node not in self.stored]
 
-def _next_stage(
-    order: list[Node], pending: list[Node], stored: set[Node], operands: set[Node], gathered: set[Node], piecewise: bool
-) -> tuple[Place, list[Node]]:
-    def within_reach(enters: Callable[[Node], bool]) -> set[Node]:
-        reach = set(stored)
-        for node in order:
-            if reach.issuperset(node.args) and enters(node) and stored.issuperset(_stored_operands(node)):
+    def drafts(self) -> list[Draft]:
+        drafts = []
+        while self.pending:
+            side, goals = next(stage for stage in self._candidates() if stage[1])
+            drafts.append(Draft(side, goals, frozenset(self.stored)))
+            self.stored.update(goals)
+            self.pending = [node for node in self.pending if node not in self.stored]
+        return drafts
+
+    def _candidates(self) -> Iterator[tuple[Place, list[Node]]]:
+        """The stages that could come next, with their goals, best first. EDGE stands for a sweep."""
+        yield SHARED, self._goals(SHARED, self._reach(lambda node: not sums_rows(node) and _side(node) is SHARED))
+        # Work on the nodes alone goes first where something waits for it, so that passes over the edges come together.
+        for side, awaited in ((SOURCE, self.operands | self.gathered), (TARGET, self.operands)):
+            goals = self._goals(side, self._reach(partial(_in_node_pass, side)))
+            if self.in_sweeps or not awaited.isdisjoint(goals):
+                yield side, goals
+        if self.in_sweeps:
+            yield EDGE, self._sweep_goals()
+        # Goals on the edges fit a pass over either side. They wait for the one over sources, if it is still to come.
+        transposed_to_come = any(node.op == "reduce" and node.place is SOURCE for node in self.pending)
+        for side in (TARGET, SOURCE):
+            reach = self._reach(partial(_in_row_pass, side))
+            goals = self._goals(side, reach)
+            takes_edge_goals = not transposed_to_come if side is TARGET else any(map(_reads_edges, goals))
+            yield side, goals + (self._goals(EDGE, reach) if takes_edge_goals else [])
+
+    def _sweep_goals(self) -> list[Node]:
+        reach = self._reach(lambda node: node.place is EDGE or (node.place is SHARED and _in_kernel(node)))
+        goals = [node for node in self.pending if _reads_edges(node) and reach.issuperset(node.args)]
+        if self.split_rows:
+            return goals
+        # A tile has all the edges of its targets, so a sum onto them can read another reduction back. An extreme
+        # waits for the next sweep, whose blocks compute its argument just as backward's will.
+        further = self._reach(lambda node: node in reach or (_in_row_pass(TARGET, node) and node not in self.products))
+        return [
+            node
+            for node in self.pending
+            if node in goals or (node in further and node.params[:1] == ("sum",) and node.op == "reduce")
+        ]
+
+    def _reach(self, enters: Callable[[Node], bool]) -> set[Node]:
+        """All that a stage can compute from what is stored, through the nodes that it `enters`."""
+        reach = set(self.stored)
+        for node in self.order:
+            if reach.issuperset(node.args) and enters(node) and self.stored.issuperset(_stored_operands(node)):
                 reach.add(node)
         return reach
 
-    def goals(side: Place, enters: Callable[[Node], bool]) -> list[Node]:
-        reach = within_reach(enters)
-        return [node for node in pending if _side(node) is side and _is_ready(node, reach, side)]
-
-    def in_row_pass(side: Place) -> Callable[[Node], bool]:
-        return lambda node: _in_kernel(node) and node.place is not side.opposite
-
-    def in_node_pass(side: Place) -> Callable[[Node], bool]:
-        return lambda node: _in_kernel(node) and node.place in (side, SHARED) and node.op != "reduce"
-
-    if calls := goals(SHARED, lambda node: not sums_rows(node) and _side(node) is SHARED):
-        return SHARED, calls
-    # Work on the nodes alone goes first where something waits for it, so that passes over the edges come together.
-    for side, awaited in ((SOURCE, operands | gathered), (TARGET, operands)):
-        if (ready := goals(side, in_node_pass(side))) and (piecewise or not awaited.isdisjoint(ready)):
-            return side, ready
-    if piecewise:
-        reach = within_reach(lambda node: node.place is EDGE or (node.place is SHARED and _in_kernel(node)))
-        return EDGE, [node for node in pending if _reads_edges(node) and reach.issuperset(node.args)]
-    # Goals on the edges fit a pass over either side. They wait for the one over sources, if it is still to come.
-    transposed_to_come = any(node.op == "reduce" and node.place is SOURCE for node in pending)
-    for side, takes_edge_goals in ((TARGET, not transposed_to_come), (SOURCE, True)):
-        ready = goals(side, in_row_pass(side))
-        if takes_edge_goals and (side is TARGET or any(map(_reads_edges, ready))):
-            ready += goals(EDGE, in_row_pass(side))
-        if ready:
-            return side, ready
-    raise AssertionError(f"cannot schedule {pending}")
+    def _goals(self, side: Place, reach: set[Node]) -> list[Node]:
+        return [
+            node
+            for node in self.pending
+            if _side(node) is side and (node in reach or (sums_rows(node) and reach.issuperset(node.args)))
+        ]
 
 
-def _is_ready(goal: Node, reach: set[Node], side: Place) -> bool:
-    return goal in reach or (side is not SHARED and sums_rows(goal) and reach.issuperset(goal.args))
+def _ends_a_stage(node: Node) -> bool:
+    return node.op in ("reduce", "deposit", "outer") or (node.op == "linear" and node.place is not EDGE)
+
+
+def _in_row_pass(side: Place, node: Node) -> bool:
+    return _in_kernel(node) and node.place is not side.opposite
+
+
+def _in_node_pass(side: Place, node: Node) -> bool:
+    return _in_kernel(node) and node.place in (side, SHARED) and node.op != "reduce"
 
 
 def _side(node: Node) -> Place:
@@ -156,12 +168,15 @@ def _live(drafts: list[Draft], outputs: Sequence[Node]) -> list[tuple[Draft, tup
     return live[::-1]
 
 
-def _sweep(reads: tuple[Node, ...], writes: tuple[Node, ...], stored: frozenset[Node], in_blocks: bool) -> Sweep:
+def _sweep(
+    reads: tuple[Node, ...], writes: tuple[Node, ...], stored: frozenset[Node], in_blocks: bool, fixed_tiles: bool
+) -> Sweep:
     live = _live(sweep_steps(list(writes), stored, in_blocks), writes)
     steps = tuple(_step(draft.side, read, written, stored.union(writes)) for draft, read, written in live)
+    if all(draft.side in (SOURCE, TARGET) for draft, *_ in live):
+        return Sweep(steps, reads, writes, None)
     row_bytes = sum(node.size * node.dtype.itemsize for step in steps for node in step.writes if node not in writes)
-    takes_blocks = any(draft.side is EDGE for draft, *_ in live)
-    return Sweep(steps, reads, writes, max(row_bytes, 64 * takes_blocks))
+    return Sweep(steps, reads, writes, NOMINAL_ROW_BYTES if fixed_tiles else row_bytes)
 
 
 def _step(

@@ -36,10 +36,13 @@ def is_block_product(node: Node) -> bool:
 
 def sweep_steps(goals: list[Node], stored: frozenset[Node], in_blocks: bool) -> list[Draft]:
     order = [node for node in ir.walk(goals, stored) if node not in stored]
-    heavy: set[Node] = set()
+    heavy: set[Node] = set()  # products, and what is computed from one
+    read_back: set[Node] = set()  # reductions onto nodes, and likewise
     for node in order:
         if is_blas_product(node) or (in_blocks and is_block_product(node)) or not heavy.isdisjoint(node.args):
             heavy.add(node)
+        if node.place in (SOURCE, TARGET) or not read_back.isdisjoint(node.args):
+            read_back.add(node)
     steps: list[Draft] = []
 
     def step(side: Place, nodes: list[Node]) -> None:
@@ -49,7 +52,11 @@ def sweep_steps(goals: list[Node], stored: frozenset[Node], in_blocks: bool) -> 
 
     if in_blocks:
         # A block sums features in another order than a row does, and a maximum found by rows must be matched exactly.
-        light = [node for node in ir.walk(heavy, stored) if node not in heavy and node not in stored]
+        light = [
+            node
+            for node in ir.walk(heavy, stored)
+            if node not in heavy and node not in stored and node not in read_back
+        ]
         step(TARGET, [node for node in light if _matches_a_sum(node, stored)])
     products = [node for node in order if is_blas_product(node)]
     while products:
@@ -59,9 +66,7 @@ def sweep_steps(goals: list[Node], stored: frozenset[Node], in_blocks: bool) -> 
         step(SHARED, ready)
         products = [node for node in products if node not in ready]
     if in_blocks:
-        onto_nodes = [node for node in goals if node in heavy and node.place in (SOURCE, TARGET)]
-        others = [node for node in goals if node in heavy and node not in onto_nodes]
-        step(EDGE, [*others, *(cut for node in onto_nodes for cut in _narrowest_cut(node.args[0], heavy))])
+        step(EDGE, _computed_in_blocks(goals, order, heavy, read_back))
     step(TARGET, [node for node in goals if node.place is not SOURCE])
     step(SOURCE, goals)
     return steps
@@ -74,9 +79,16 @@ def _matches_a_sum(node: Node, stored: frozenset[Node]) -> bool:
     return any(step.op in ("fold", "matmul") and step not in stored for step in ir.walk([node], stored))
 
 
-def _narrowest_cut(node: Node, heavy: set[Node]) -> list[Node]:
-    """What a tile must hold for this value. A product that only widens it is left to the kernel that reduces it."""
-    inner = [arg for arg in node.args if arg in heavy]
-    if node.op == "reshape" or (node.op in ("mul", *VIEWS) and sum(arg.size for arg in inner) < node.size):
-        return [cut for arg in inner for cut in _narrowest_cut(arg, heavy)]
-    return [node]
+def _computed_in_blocks(goals: list[Node], order: list[Node], heavy: set[Node], read_back: set[Node]) -> list[Node]:
+    """The heavy goals that aren't on nodes, and what a tile must hold for those that are."""
+    asked, chosen = set(goals), []
+    for node in reversed(order):
+        if node in asked and node in heavy:
+            inner = [arg for arg in node.args if arg in heavy]
+            # A product that only widens a value is left to the kernel that reduces it.
+            widens = node.op == "reshape" or (node.op in ("mul", *VIEWS) and sum(arg.size for arg in inner) < node.size)
+            if node in read_back or widens:
+                asked.update(inner)
+            else:
+                chosen.append(node)
+    return chosen[::-1]

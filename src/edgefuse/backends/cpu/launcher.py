@@ -28,7 +28,7 @@ PARTIAL_SUM_ELEMENTS = 4 << 20  # one copy of a shared sum is kept per chunk
 
 def tile_edges(row_bytes: int) -> int:
     """A power of four, so that layers of similar width share the tiles cached on a topology."""
-    return 4 ** int(math.log(max(TILE_BYTES // row_bytes, 64) + 0.5, 4))
+    return 4 ** int(math.log(max(TILE_BYTES // max(row_bytes, 256), 64) + 0.5, 4))
 
 
 def launch(
