@@ -45,8 +45,9 @@ def fold_wide(values: Values, node: Node, address: Address) -> None:
     walker = values.walker
     start_of = positions(x.shape).take(0, axis)  # where each element of the result starts in x
     if inner > 1:
+        ways = max(CHAINS // -(-node.size // values.width), 1)
         for block in _tiles(values, node, inner):
-            totals = _down(values, node, [lanes.through(start_of) for lanes in block], length, inner)
+            totals = _down(values, node, [lanes.through(start_of) for lanes in block], length, inner, ways)
             for total, lanes in zip(totals, block, strict=True):
                 walker.store(total, address, lanes)
         return
@@ -55,7 +56,8 @@ def fold_wide(values: Values, node: Node, address: Address) -> None:
         whole, tail = divmod(length, values.width)
         partials = []
         if whole:
-            totals = _down(values, node, [start.run(0, values.width) for start in starts], whole, values.width)
+            firsts = [start.run(0, values.width) for start in starts]
+            totals = _down(values, node, firsts, whole, values.width, max(CHAINS // outer, 1))
             partials += [([i] * values.width, total) for i, total in enumerate(totals)]
         if tail:
             partials += [([i] * tail, values.read(x, start.run(length - tail, tail))) for i, start in enumerate(starts)]
@@ -77,10 +79,13 @@ def _tiles(values: Values, node: Node, inner: int) -> Iterator[list[Lanes]]:
                 yield [lanes.shifted(row * columns) for row in range(rows) for lanes in vectors]
 
 
-def _down(values: Values, node: Node, block: list[Lanes], steps: int, stride: int) -> list[Value]:
-    """Combine `steps` vectors, `stride` apart, from each of the starts in `block`."""
+def _down(values: Values, node: Node, block: list[Lanes], steps: int, stride: int, ways: int) -> list[Value]:
+    """Combine `steps` vectors, `stride` apart, from each of the starts in `block`, in `ways` interleaved chains.
+
+    `ways` must not depend on the block: an edge's result would then round by where the edge happens to stand.
+    """
     b, kind, x = values.b, node.params[0], node.args[0]
-    ways = max(1, min(CHAINS // len(block), steps))
+    ways = min(ways, steps)
     starts = [lanes.shifted(way * stride) for way in range(ways) for lanes in block]
     slots = [b.variable(b.constant([identity(kind, x.dtype)] * lanes.count, x.dtype)) for lanes in starts]
 
