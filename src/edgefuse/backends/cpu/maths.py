@@ -109,7 +109,10 @@ def _sine(b: Vectors, x: Value, name: str) -> Value:
     phase = 0.5 if name == "cos" else 0.0
     wide = b.fpext(x, ll.VectorType(F64, x.type.count))
     n = b.intrinsic("rint", _fma(b, wide, splat(wide, 1 / math.pi), splat(wide, phase)))
-    rest = b.fptrunc(_fma(b, b.fsub(n, splat(wide, phase)), splat(wide, -math.pi), wide), x.type)
+    turns = b.fsub(n, splat(wide, phase))
+    for part in (math.pi, math.sin(math.pi)):  # the second is what a double leaves out of π
+        wide = _fma(b, turns, splat(wide, -part), wide)
+    rest = b.fptrunc(wide, x.type)
     taylor = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
     y = b.fmul(rest, _polynomial(b, b.fmul(rest, rest), taylor))
     odd = _bits(b, b.fadd(b.fptrunc(n, x.type), splat(x, _ROUNDER)))
