@@ -21,6 +21,8 @@ def random_graph(kind, seed=0):
             return ef.graph((ids(0, 41, 67), ids(0, 41, 67)), num_nodes=41)
         case "dense":
             return ef.graph((ids(0, 23, 1301), ids(0, 23, 1301)), num_nodes=23)
+        case "large":
+            return ef.graph((ids(0, 200, 40_000), ids(0, 200, 40_000)), num_nodes=200)
         case "bipartite":
             return ef.create_block((ids(0, 29, 59), ids(0, 13, 59)), num_src_nodes=31, num_dst_nodes=14)
         case "isolated":

@@ -101,10 +101,22 @@ def _of_floats(name: str, formula: Callable[[Node], Node]) -> None:
     records(name)(lambda r, x: formula(*r.promoted([x], floating=True)))
 
 
+def _half_exp(x: Node) -> Node:
+    """eˣ / 2, which is finite a little further than eˣ is."""
+    root = apply("exp", x * 0.5)
+    return root * 0.5 * root
+
+
+def _sinh(x: Node) -> Node:
+    is_small = apply("abs", x) < 1
+    small = where(is_small, x, 0)
+    return where(is_small, (apply("expm1", small) - apply("expm1", -small)) * 0.5, _half_exp(x) - _half_exp(-x))
+
+
 _of_floats("log2", lambda x: apply("log", x) * (1 / math.log(2)))
 _of_floats("log10", lambda x: apply("log", x) * (1 / math.log(10)))
-_of_floats("cosh", lambda x: (apply("exp", x) + apply("exp", -x)) * 0.5)
-_of_floats("sinh", lambda x: (apply("expm1", x) - apply("expm1", -x)) * 0.5)
+_of_floats("cosh", lambda x: _half_exp(x) + _half_exp(-x))
+_of_floats("sinh", _sinh)
 _of_floats("isnan", Node.isnan)
 _of_floats("isinf", lambda x: apply("abs", x).equals(math.inf))
 _of_floats("isfinite", lambda x: apply("abs", x) < math.inf)
