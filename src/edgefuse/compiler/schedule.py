@@ -152,9 +152,9 @@ def _reads_edges(node: Node) -> bool:
 
 def _stored_operands(node: Node) -> list[Node]:
     """The arguments that must be whole in memory."""
-    if node.op == "pick":
-        return [node.args[0]]
-    return [arg for arg in node.args if arg.place is not EDGE] if node.op in PRODUCTS or is_block_product(node) else []
+    if node.op in ("pick", "matmul"):
+        return [arg for arg in node.args if arg.place is SHARED]
+    return [arg for arg in node.args if arg.place is not EDGE] if node.op in PRODUCTS else []
 
 
 def _live(drafts: list[Draft], outputs: Sequence[Node]) -> list[tuple[Draft, tuple[Node, ...], tuple[Node, ...]]]:

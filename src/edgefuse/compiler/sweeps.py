@@ -11,7 +11,7 @@ from edgefuse.compiler.ir import Node
 from edgefuse.compiler.operations import PRODUCTS, VIEWS
 from edgefuse.topology import EDGE, SHARED, SOURCE, TARGET, Place
 
-SMALL_WEIGHT = 256  # elements; up to here a weight is applied to one edge at a time, like any other operation
+SMALL_WEIGHT = 64  # elements; such a weight, or a vector, is applied edge by edge like any other operation
 
 
 class Draft(NamedTuple):
@@ -29,9 +29,13 @@ def is_blas_product(node: Node) -> bool:
 def is_block_product(node: Node) -> bool:
     """A product by a weight inside a kernel, or the gradient of that weight."""
     if node.op == "reduce" and node.place is SHARED:
-        return node.args[0].op == "matmul" and node.args[0].place is EDGE and node.size > SMALL_WEIGHT
-    weights = [arg for arg in node.args if arg.place is SHARED and arg.size > SMALL_WEIGHT]
-    return node.op == "matmul" and node.place is EDGE and bool(weights)
+        return node.args[0].op == "matmul" and node.args[0].place is EDGE and _is_large_matrix(node)
+    weights = [arg for arg in node.args if arg.place is SHARED]
+    return node.op == "matmul" and node.place is EDGE and any(map(_is_large_matrix, weights))
+
+
+def _is_large_matrix(weight: Node) -> bool:
+    return weight.size > SMALL_WEIGHT and weight.size > max(weight.shape)
 
 
 def sweep_steps(goals: list[Node], stored: frozenset[Node], in_blocks: bool) -> list[Draft]:

@@ -18,6 +18,8 @@ BLOCK = 16
 
 
 class BlockRenderer(Frame):
+    narrow_vectors = 4  # loops are as fast here, and much less code
+
     def chunk(self, chunk: Value) -> None:
         b, values, arguments = self.b, self.values, self.arguments
         sums = [(node, self.row(node, buffer, chunk)) for node, buffer in arguments.outputs if node.place is SHARED]

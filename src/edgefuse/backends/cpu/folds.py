@@ -71,8 +71,11 @@ def _tiles(values: Values, node: Node, inner: int) -> Iterator[list[Lanes]]:
     columns = last if last >= values.width else inner
     room = values.b.target.accumulators
     across = min(-(-columns // values.width), room // 4)
-    down = min(room // across, CHAINS)
-    trips, rest = divmod(node.size // columns, down)
+    most, count = min(room // across, CHAINS), node.size // columns
+    down = next(
+        (rows for rows in range(most, most // 2, -1) if count % rows == 0), most
+    )  # a remainder doubles the code
+    trips, rest = divmod(count, down)
     for start, times, rows in ((0, trips, down), (trips * down * columns, int(rest > 0), rest)):
         for (corner,) in walker.repeat([ORIGIN.shifted(start)], times, down * columns):
             for vectors in walker.blocks(corner, columns, across):

@@ -18,13 +18,15 @@ def prefetched_lines(node: Node) -> int:
 
 
 class Frame:
+    narrow_vectors = 16  # a value of up to this many lives in registers
+
     def __init__(self, kernel: Kernel, id_dtype: torch.dtype, b: Vectors) -> None:
         self.kernel, self.b = kernel, b
         self.arguments = Arguments(b, kernel, id_dtype)
         self._allocations: list[Value] = []
         self._scratch_size = b.add(I64(0), I64(0))  # filled in at the end
         # One width for every dtype and kernel: it fixes the order of sums over features, and so how they round.
-        self.values = Values(b, b.target.vector_bytes // 4, self.allocate(self._scratch_size))
+        self.values = Values(b, b.target.vector_bytes // 4, self.narrow_vectors, self.allocate(self._scratch_size))
 
     def chunk(self, chunk: Value) -> None:
         """Emit the work for one chunk of rows."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import itertools
 import os
@@ -45,7 +46,7 @@ def machine_code(kernel: Kernel, id_dtype: torch.dtype, target: Target) -> bytes
 
 
 def optimised_module(kernel: Kernel, id_dtype: torch.dtype, target: Target) -> llvm.ModuleRef:
-    with _recursion_room(len(kernel.nodes)):
+    with _room_to_render(len(kernel.nodes)):
         module = llvm.parse_assembly(str(render(kernel, id_dtype, target)))
     module.verify()
     # The renderer has already vectorised, unrolled and hoisted, so the long standard pipelines would only cost time.
@@ -89,11 +90,14 @@ def _linker() -> llvm.LLJIT:
 
 
 @contextlib.contextmanager
-def _recursion_room(nodes: int) -> Iterator[None]:
-    """Rendering follows an expression depth first, a few Python frames per node."""
-    limit = sys.getrecursionlimit()
+def _room_to_render(nodes: int) -> Iterator[None]:
+    """Rendering recurses a few frames per node, and makes enough objects to set off a slow, full collection."""
+    limit, collecting = sys.getrecursionlimit(), gc.isenabled()
+    gc.disable()
     sys.setrecursionlimit(limit + 8 * nodes)
     try:
         yield
     finally:
         sys.setrecursionlimit(limit)
+        if collecting:
+            gc.enable()

@@ -20,12 +20,12 @@ from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.operations import OPERATIONS, VIEWS
 
-NARROW_VECTORS = 16
 _UNCHANGED = ("gather", "spread", "clone", "reshape")
 
 
 class Values:
-    def __init__(self, b: Vectors, width: int, scratch: Value) -> None:
+    def __init__(self, b: Vectors, width: int, narrow_vectors: int, scratch: Value) -> None:
+        self._narrow = narrow_vectors * width
         self.b, self.width, self._scratch = b, width, scratch
         self.walker = Walker(b, width, self.scope)
         self.scratch_bytes = 0
@@ -43,7 +43,7 @@ class Values:
         self._addresses, self._vectors, self._held = outer
 
     def is_narrow(self, node: Node) -> bool:
-        return node.size <= NARROW_VECTORS * self.width
+        return node.size <= self._narrow
 
     def is_held(self, node: Node) -> bool:
         return node in self._held

@@ -1,6 +1,7 @@
 """LLVM instructions on short vectors: loops, loads and stores of any length, shuffles and conversions."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -44,7 +45,18 @@ def width_for(count: int) -> int:
 
 
 def splat(like: Value, value: float) -> Value:
-    return ll.Constant(like.type, [value] * like.type.count)
+    return _literal(like.type.element, (value,) * like.type.count)
+
+
+@functools.lru_cache(4096)
+def _literal(element: ll.Type, values: tuple[float, ...]) -> Value:
+    """A constant vector. Formatting these is much of the time that rendering takes, so each is done once."""
+    return ll.Constant(ll.VectorType(element, len(values)), [_scalar(element, value) for value in values])
+
+
+@functools.lru_cache(4096)
+def _scalar(kind: ll.Type, value: float) -> Value:
+    return ll.Constant(kind, int(value) if isinstance(kind, ll.IntType) else value)
 
 
 class Vectors(ll.IRBuilder):
@@ -88,9 +100,7 @@ class Vectors(ll.IRBuilder):
         width = width_for(len(values))
         if dtype.is_floating_point:
             values = torch.tensor(values, dtype=dtype, device="cpu").tolist()
-        else:
-            values = [int(value) for value in values]
-        return ll.Constant(ll.VectorType(IN_REGISTERS[dtype], width), [*values, *values[-1:] * (width - len(values))])
+        return _literal(IN_REGISTERS[dtype], (*values, *[values[-1]] * (width - len(values))))
 
     def repeated(self, scalar: Value, count: int) -> Value:
         single = self.insert_element(ll.Constant(ll.VectorType(scalar.type, 1), None), scalar, I64(0))
@@ -192,13 +202,13 @@ class Vectors(ll.IRBuilder):
     def _shuffle(self, first: Value, second: Value, order: list[int], width: int) -> Value:
         if width == first.type.count and order == list(range(len(order))):
             return first
-        mask = ll.Constant(ll.VectorType(I32, width), order + order[-1:] * (width - len(order)))
+        mask = _literal(I32, (*order, *order[-1:] * (width - len(order))))
         return self.shuffle_vector(first, second, mask)
 
 
 def _first_lanes(count: int) -> Value:
     width = width_for(count)
-    return ll.Constant(ll.VectorType(I1, width), [1] * count + [0] * (width - count))
+    return _literal(I1, (1,) * count + (0,) * (width - count))
 
 
 def _suffix(kind: ll.Type) -> str:
