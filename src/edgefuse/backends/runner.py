@@ -15,11 +15,10 @@ Buffers = dict[Node, Any]
 
 
 def run(plan: Plan, buffers: Buffers, topology: Topology) -> list[Tensor]:
-    """`buffers` starts with the plan's inputs and numbers, and gains everything that the stages write."""
-    for stage in plan.stages:
-        for node in stage.reads:
-            if node.op == "degree":
-                buffers[node] = topology.degrees(node.place)
+    """`buffers` starts with the plan's inputs and numbers, and holds what the stages write while that is needed."""
+    for node in plan.degrees:
+        buffers[node] = topology.degrees(node.place)
+    for stage, last_reads in zip(plan.stages, plan.last_reads, strict=True):
         if isinstance(stage, Pass):
             outputs = [cpu.allocate(node, topology.count(node.place)) for node in stage.writes]
             cpu.launch(stage.kernel, topology, None, [buffers[node] for node in stage.reads], outputs)
@@ -28,6 +27,8 @@ def run(plan: Plan, buffers: Buffers, topology: Topology) -> list[Tensor]:
             buffers.update(zip(stage.writes, _call(stage, buffers, topology), strict=True))
         else:
             _sweep(stage, buffers, topology)
+        for node in last_reads:
+            del buffers[node]
     return [buffers[node] for node in plan.outputs]
 
 

@@ -74,6 +74,16 @@ class Plan:
     stages: tuple[Stage, ...]
     outputs: tuple[Node, ...]
 
+    @cached_property
+    def last_reads(self) -> list[list[Node]]:
+        """For each stage, the buffers that can be freed after it."""
+        last = {node: stage for stage in self.stages for node in stage.reads if node not in self.outputs}
+        return [[node for node in stage.reads if last.get(node) is stage] for stage in self.stages]
+
+    @cached_property
+    def degrees(self) -> set[Node]:
+        return {node for stage in self.stages for node in stage.reads if node.op == "degree"}
+
 
 def sums_rows(node: Node) -> bool:
     """Whether this is a shared value that a kernel sums from the rows of some place."""
