@@ -54,7 +54,7 @@ class HasTopology(Protocol):
 class Topology:
     """The edges of a directed multigraph from `num_sources` nodes to `num_targets` nodes.
 
-    It is immutable and keeps its own copy of the ids, checked once, here: kernels index memory with them unchecked.
+    It is immutable and keeps its own copy of the ids, checked once: kernels index memory with them unchecked.
     Never hand one of its tensors to a user.
     """
 
@@ -62,20 +62,27 @@ class Topology:
         _check_pair(sources, targets)
         self.num_edges = sources.shape[0]
         self.device = sources.device
-        self._derived: dict[Hashable, Any] = {}
-        # Traced ids have no values to check. They only reach PyTorch's operators, which check for themselves.
-        self.checked = not is_tracing() and self.device.type != "meta"
-        if self.checked:
-            num_sources, num_targets = _count(num_sources, "source"), _count(num_targets, "target")
-            _check_range(sources, num_sources, "source")
-            _check_range(targets, num_targets, "target")
-            dtype = torch.int32 if max(num_sources, num_targets, self.num_edges) < INT32_LIMIT else torch.int64
-            with torch.inference_mode(False):
-                sources, targets = (
-                    ids.to(dtype, copy=True, memory_format=torch.contiguous_format) for ids in (sources, targets)
-                )
-        self.sources, self.targets = sources, targets
         self.num_sources, self.num_targets = num_sources, num_targets
+        self._derived: dict[Hashable, Any] = {}
+        self.sources, self.targets = sources, targets
+        self.checked = False
+        if not self.check():
+            self.sources, self.targets = sources.clone(), targets.clone()
+
+    def check(self) -> bool:
+        """Check the ids, once, as soon as they have values. Until then only PyTorch's own operators may read them."""
+        if not self.checked and not is_tracing() and self.device.type != "meta":
+            self.num_sources, self.num_targets = _count(self.num_sources, "source"), _count(self.num_targets, "target")
+            _check_range(self.sources, self.num_sources, "source")
+            _check_range(self.targets, self.num_targets, "target")
+            fits = max(self.num_sources, self.num_targets, self.num_edges) < INT32_LIMIT
+            with torch.inference_mode(False):
+                self.sources, self.targets = (
+                    ids.to(torch.int32 if fits else torch.int64, copy=True, memory_format=torch.contiguous_format)
+                    for ids in (self.sources, self.targets)
+                )
+            self.checked = True
+        return self.checked
 
     @property
     def topology(self) -> Topology:

@@ -88,10 +88,16 @@ def test_raw_dlpack_is_an_error(g):
         to_dlpack(ef.source(g, torch.ones(12, 4)))
 
 
-def test_parameter_needs_a_plain_tensor(g):
-    m = ef.source(g, torch.ones(12, 4))
-    parameter = nn.Parameter(copy.deepcopy(m))
-    assert type(parameter) is nn.Parameter and parameter.sum() == 43 * 4
+def test_parameter_made_of_one_trains(pair):
+    def trained(value):
+        parameter = nn.Parameter(value)
+        optimiser = torch.optim.Adam([parameter], lr=0.1)
+        for _ in range(2):
+            parameter.sin().sum().backward()
+            optimiser.step()
+        return parameter
+
+    torch.testing.assert_close(*map(trained, pair))
 
 
 @pytest.mark.parametrize("duplicate", [COPIES["pickle"], copy.deepcopy])

@@ -43,6 +43,11 @@ def with_a_mailbox(g, x):
     return g.ndata["out"].relu()
 
 
+def with_derived_graphs(g, x):
+    weights = ef.ops.edge_softmax(g, ef.source(g, x) * ef.target(g, x), norm_by="src")
+    return ef.ops.segment_reduce(torch.tensor([2, len(x) - 2]), ef.aggregate(g, weights))
+
+
 class Attention(ef.MessagePassing):
     def forward(self, g, x):
         edge_index, _ = add_self_loops(torch.stack(g.edges()), num_nodes=len(x))
@@ -70,7 +75,7 @@ STEPS = {
     "loop": lambda: Stack([ef.nn.GraphConv(4, 8), ef.nn.GATConv(8, 2, 2)]),
     "built-in": lambda: ef.ops.copy_u_sum,
 }
-ONLY_WITH_BREAKS = {"mailbox": lambda: with_a_mailbox}
+ONLY_WITH_BREAKS = {"mailbox": lambda: with_a_mailbox, "derived graphs": lambda: with_derived_graphs}
 
 
 @pytest.fixture
@@ -90,10 +95,8 @@ def test_compiled_step_runs_the_same_kernels(outcome, make):
     for graph in ([], [], [ef.graph(([0, 1, 2, 4], [1, 2, 2, 0]))]):
         (expected, uncompiled), (result, report) = outcome(step, *graph), outcome(compiled, *graph)
         torch.testing.assert_close(result, expected)
-        assert report.fused and (report.kernels(), report.kernels("backward")) == (
-            uncompiled.kernels(),
-            uncompiled.kernels("backward"),
-        )
+        assert [event.detail for event in report.events] == [event.detail for event in uncompiled.events]
+        assert report.kernels() > 0
 
 
 @pytest.mark.parametrize("make", STEPS.values(), ids=STEPS)
@@ -102,6 +105,22 @@ def test_fullgraph_traces_plain_pytorch(outcome, make):
     result, report = outcome(torch.compile(step, backend="aot_eager", fullgraph=True))
     torch.testing.assert_close(result, outcome(step)[0])
     assert report.kernels() == 0
+
+
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_sparse_features(g, fullgraph):
+    model, words = ef.models.GCN(4, 3, dropout=0.0), ef.nn.SparseFeatures.from_tensor(torch.randn(12, 4).relu())
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=fullgraph)
+    torch.testing.assert_close(compiled(g, words), model(g, words))
+    model.dropout.p = 1.0
+    with ef.explain() as report:
+        assert not compiled(g, words).any()
+    assert report.fused != fullgraph
+
+
+def test_fullgraph_of_attention_on_sparse_features(g):
+    model, words = STEPS["GAT"](), ef.nn.SparseFeatures.from_tensor(torch.randn(12, 4).relu())
+    torch.testing.assert_close(torch.compile(model, backend="aot_eager", fullgraph=True)(g, words), model(g, words))
 
 
 def test_fullgraph_of_a_core_function(g):

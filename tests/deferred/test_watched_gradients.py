@@ -161,6 +161,19 @@ def test_part_of_a_message_without_gradients(message_as_plain, mode):
     message_as_plain(message)
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_first_read_of_a_field_without_gradients(g, features, plain_step, with_gradients, mode):
+    def message(edges):
+        with mode():
+            edges.src["x"], edges.data["w"]
+        return {"m": edges.src["x"] * edges.data["w"]}
+
+    g.ndata["x"], g.edata["w"] = inputs = features()
+    g.update_all(message, fn.sum("m", "out"))
+    expected = plain_step(lambda u, v, e: u * e, *inputs)
+    torch.testing.assert_close(with_gradients(g.ndata["out"], inputs), with_gradients(expected, inputs))
+
+
 def test_value_recorded_with_gradients_is_reduced_without(g, features):
     m = ef.source(g, features()[0]) * 2
     with torch.no_grad():

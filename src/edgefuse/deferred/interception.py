@@ -82,8 +82,7 @@ class OnEdges(Recorded):
         if strangers := [kind for kind in types if kind is not Tensor and not issubclass(kind, OnEdges)]:
             if issubclass(strangers[0], Recorded):
                 return NotImplemented
-            args, kwargs = _all_plain((args, kwargs), f"it meets a {strangers[0].__name__}")
-            return function(*args, **kwargs)
+            return _call_on(lambda value: value.as_plain(f"it meets a {strangers[0].__name__}"), function, args, kwargs)
         with no_overrides():
             return _intercept(function, args, kwargs)
 
@@ -104,9 +103,7 @@ def _intercept(function: Any, args: Arguments, kwargs: Keywords) -> Any:
     if views.is_view_call(function, args) and isinstance(args[0], OnEdges):
         return args[0].viewed(function, args[1:], kwargs)
     if function in _READS_MEMORY:
-        plain = _all_plain(args, f"{function.__name__} reads its memory")
-        result = function(*plain, **kwargs)
-        return args[0] if result is plain[0] else result
+        return _call_on(lambda value: value.as_plain(f"{function.__name__} reads its memory"), function, args, kwargs)
     if function == _SETS_DATA and args[0].for_pytorch() is args[0]:
         raise RuntimeError("cannot assign to .data of a deferred edge value; use .copy_() or a new variable")
     if function in _ASKS_FOR_GRADIENT or function == _READS_GRAD_FN:
@@ -119,9 +116,8 @@ def _intercept(function: Any, args: Arguments, kwargs: Keywords) -> Any:
         if writes_in_place(function, kwargs):
             loans.before_write()
         if function is torch.nn.functional.one_hot:  # it doesn't check the labels of a tensor subclass
-            args = _all_plain(args, state.fallback)
-        args, kwargs = _each_on_edges(lambda value: value.for_pytorch(), (args, kwargs))
-        return function(*args, **kwargs)
+            return _call_on(lambda value: value.as_plain("one_hot checks its labels"), function, args, kwargs)
+        return _call_on(lambda value: value.for_pytorch(), function, args, kwargs)
     finally:
         state.fallback = None
 
@@ -172,6 +168,9 @@ def _each_on_edges(convert: Callable[[OnEdges], Any], tree: Any) -> Any:
     return tree_map_only(OnEdges, convert, tree)
 
 
-def _all_plain(tree: Any, reason: str) -> Any:
+def _call_on(substitute: Callable[[OnEdges], Tensor], function: Any, args: Arguments, kwargs: Keywords) -> Any:
+    """Call with a substitute for each of our tensors. A call that returns its first argument still does."""
     with no_overrides():
-        return _each_on_edges(lambda value: value.as_plain(reason), tree)
+        new_args, new_kwargs = _each_on_edges(substitute, (args, kwargs))
+    result = function(*new_args, **new_kwargs)
+    return args[0] if args and result is new_args[0] else result

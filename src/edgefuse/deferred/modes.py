@@ -54,7 +54,7 @@ def eager() -> contextlib.AbstractContextManager[None]:
 
 
 def why_eager(topology: Topology) -> str | None:
-    if is_tracing() or not topology.checked:
+    if is_tracing() or not topology.check():
         return "PyTorch is tracing or transforming this code"
     if state.eager:
         return "ef.eager() is on"

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edgefuse.deferred import fused
+from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.sparse import Features, dense
 from edgefuse.passing.core import aggregate, edge_softmax, on_edges, source, target
@@ -79,9 +80,9 @@ class GATConv(nn.Module):
         """
         fc_src, fc_dst = (self.fc, self.fc) if self._shares_fc else (self.fc_src, self.fc_dst)
         if isinstance(feat, tuple):
-            h_src, h_dst = map(self.feat_drop, feat)
+            h_src, h_dst = map(self._dropped, feat)
         else:
-            h_src = h_dst = self.feat_drop(feat)
+            h_src = h_dst = self._dropped(feat)
 
         def for_targets(rows: Tensor) -> Tensor:
             return rows[: graph.num_dst_nodes()] if graph.is_block and not isinstance(feat, tuple) else rows
@@ -107,8 +108,17 @@ class GATConv(nn.Module):
         out = out if self.activation is None else self.activation(out)
         return (out, attention[0]) if get_attention else out
 
+    def _dropped(self, feat: Features) -> Features:
+        return _dropout(self.feat_drop, feat) if self.training and self.feat_drop.p else self.feat_drop(feat)
+
     def _heads(self, rows: Tensor) -> Tensor:
         return rows.unflatten(-1, (self.num_heads, self.out_feats))
+
+
+@outside_compiler
+def _dropout(module: nn.Dropout, feat: Features) -> Features:
+    """Compiled code draws random numbers more slowly on the CPU."""
+    return module(feat)
 
 
 @fused

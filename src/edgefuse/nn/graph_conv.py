@@ -89,7 +89,8 @@ class GraphConv(nn.Module):
         if weight is None:
             out = self._convolve(graph.topology, dense(h), edge_weight, self.bias)
         elif self.in_feats >= self.out_feats or isinstance(h, SparseFeatures):
-            out = self._convolve(graph.topology, h @ weight, edge_weight, self.bias)
+            product = h.__matmul__(weight)  # torch.compile would take @ for the weight's operator
+            out = self._convolve(graph.topology, product, edge_weight, self.bias)
         else:  # W commutes with the sum, so the narrower side crosses the edges
             out = self._convolve(graph.topology, h, edge_weight, None) @ weight
             out = out if self.bias is None else out + self.bias

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,11 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edgefuse.deferred import fused
+from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.passing.core import aggregate, on_edges, source
 from edgefuse.topology import Topology
 
 
-@dataclass(frozen=True, eq=False)
 class SparseFeatures:
     """A matrix X [documents, words], held as an edge from word w to document d for each stored value.
 
@@ -23,8 +22,9 @@ class SparseFeatures:
     It can stand for a dense matrix in `@`, `nn.Linear`, `nn.Dropout` and their functional forms.
     """
 
-    topology: Topology
-    values: Tensor  # [stored values]
+    def __init__(self, topology: Topology, values: Tensor) -> None:
+        self.topology = topology
+        self.values = values  # one for each edge
 
     @classmethod
     def from_tensor(cls, matrix: Tensor) -> SparseFeatures:
@@ -33,7 +33,7 @@ class SparseFeatures:
             raise ValueError(f"expected a matrix, got shape {tuple(matrix.shape)}")
         entries = matrix.to_sparse_coo().coalesce()
         documents, words = entries.indices()
-        return cls(Topology(words, documents, matrix.shape[1], matrix.shape[0]), entries.values())
+        return cls(Topology(words, documents, matrix.shape[1], matrix.shape[0]), entries.values().clone())
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -52,8 +52,10 @@ class SparseFeatures:
         return _product(self.topology, self.values, weight)
 
     def _linear(self, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        return self @ weight.T if bias is None else self @ weight.T + bias
+        product = self.__matmul__(weight.T)  # torch.compile would take @ for the weight's operator
+        return product if bias is None else product + bias
 
+    @outside_compiler
     def _dropout(self, p: float = 0.5, training: bool = True, inplace: bool = False) -> SparseFeatures:
         if not training or p == 0:
             return self
