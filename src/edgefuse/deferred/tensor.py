@@ -86,10 +86,10 @@ class Deferred(OnEdges):
     # Inlining
 
     def enter(self, recording: Recording) -> Node | Tensor:
+        expression = self._expression  # read first, as another thread may store the value
         if reason := self._why_not_inlined(recording):
             self.data_for(reason)
             return self
-        expression = self._expression
         assert expression is not None
         recording.bindings |= expression.bindings
         recording.history |= expression.history
@@ -182,14 +182,14 @@ class Deferred(OnEdges):
         return tree_map_only(Tensor, self._around, result) if state.viewing else result
 
     def _recorded_view(self, operator: Any, args: Arguments, kwargs: Keywords) -> Any:
-        recording = Recording(self.topology)
+        recording, expression = Recording(self.topology), self._expression
         reason = self._why_not_inlined(recording)
-        if reason and (state.viewing or self._expression is None):
+        if reason and (state.viewing or expression is None):
             raise Unsupported(reason)
-        assert self._expression is not None
+        assert expression is not None
         results = views.layouts(operator, args, kwargs)
         layouts = results if isinstance(results, list) else [results]
-        nodes = views.record_view(operator, self._expression.node, args, layouts, 1)
+        nodes = views.record_view(operator, expression.node, args, layouts, 1)
         # PyTorch itself aliases tensors, as when it saves them. No such alias is vouched for, so none is inlined.
         if not reason:
             self.enter(recording)
