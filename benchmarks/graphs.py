@@ -57,7 +57,9 @@ class Graph:
     def weighted_adjacency(self, weights: Tensor) -> Tensor:
         """A CSR matrix with a row per target."""
         offsets = torch.searchsorted(self.targets, torch.arange(self.num_nodes + 1))
-        return torch.sparse_csr_tensor(offsets.int(), self.sources.int(), weights, (self.num_nodes, self.num_nodes))
+        # With int32 ids, PyTorch's gradients are wrong once the number of cells overflows them.
+        ids = torch.int32 if self.num_nodes**2 < 2**31 else torch.int64
+        return torch.sparse_csr_tensor(offsets.to(ids), self.sources.to(ids), weights, (self.num_nodes, self.num_nodes))
 
     def node_features(self, *shape: int) -> Tensor:
         """Values of unit variance with no ties within a column, as libraries break ties in a maximum differently."""

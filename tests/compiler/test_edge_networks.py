@@ -10,10 +10,11 @@ from torch import nn
 
 import edgefuse as ef
 from edgefuse.backends import cpu
+from tests.support.allocations import largest_allocation
 from tests.support.graphs import random_graph
 from tests.support.oracle import check
 
-WIDTH = 40  # its square is too large a weight for a kernel, so a product left on the edges shows in the plan
+WIDTH = 40  # its square is too large a weight to apply edge by edge, so a product left there shows in the plan
 
 
 class Layer(nn.Module):
@@ -106,7 +107,7 @@ def test_products_move_after_a_mean(name, reduce):
 
 
 @pytest.mark.parametrize("name", STAYING)
-def test_other_products_run_in_tiles(name, small_tiles):
+def test_other_products_run_in_tiles(name, small_tiles, either_product):
     for kind in ("sparse", "bipartite", "edgeless"):
         assert has_product_on_edges(Layer(random_graph(kind)).check(STAYING[name]))
 
@@ -119,11 +120,46 @@ def test_weights_picked_by_edge_type(name):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("reduce", ["max", lambda m: m.min(1)[0]], ids=["shared", "first"])
-def test_backward_finds_the_maximum_that_forward_saw(dtype, reduce, monkeypatch):
+def test_backward_finds_the_maximum_that_forward_saw(dtype, reduce, monkeypatch, either_product):
     """BLAS rounds by the size of its operands, and backward needn't cut the edges as forward did."""
     sizes = {}
     monkeypatch.setattr(cpu, "tile_edges", lambda row_bytes: sizes.setdefault(row_bytes, 3 if sizes else 1024))
     Layer(random_graph("dense"), dtype).check(lambda s: s.first(s.u * s.e), reduce)
+
+
+@pytest.mark.parametrize("reduce", ["max", "min", lambda m: (m.softmax(1) * m).sum(1), lambda m: m.std(1, False)])
+@pytest.mark.parametrize("name", ["MLP", "LayerNorm"])
+def test_reductions_that_read_each_other_back_over_tiles(name, reduce, small_tiles, either_product):
+    Layer(random_graph("dense")).check(STAYING[name], reduce)
+
+
+def edge_network(graph, code_width, width):
+    x = torch.randn(graph.num_src_nodes(), width, dtype=torch.float64, requires_grad=True)
+    z = torch.randn(graph.num_edges(), code_width, dtype=torch.float64, requires_grad=True)
+    generate = nn.Linear(code_width, width * width).double()
+
+    def message(edges):
+        return {"m": (edges.src["x"].unsqueeze(1) @ generate(edges.data["z"]).view(-1, width, width)).squeeze(1)}
+
+    def run():
+        graph.srcdata["x"], graph.edata["z"] = x, z
+        graph.update_all(message, ef.function.mean("m", "out"))
+        return graph.dstdata["out"]
+
+    return run, [x, z, *generate.parameters()]
+
+
+@pytest.mark.parametrize("kind", ["sparse", "bipartite", "isolated", "edgeless"])
+def test_an_edge_network_runs_for_a_few_targets_at_a_time(kind, monkeypatch):
+    monkeypatch.setattr(cpu, "tile_edges", lambda row_bytes: 4)
+    check(*edge_network(random_graph(kind), 12, 12))
+
+
+def test_an_edge_network_holds_no_matrix_for_every_node(monkeypatch):
+    monkeypatch.setattr(cpu, "tile_edges", lambda row_bytes: 64)
+    nodes, width = 2000, 24
+    run, _ = edge_network(ef.graph(tuple(torch.randint(nodes, (2, 2 * nodes))), num_nodes=nodes), width, width)
+    assert largest_allocation(lambda: run().sum().backward()) < nodes * width * width * 8 / 10
 
 
 def test_a_product_that_the_edges_need_anyway_is_not_repeated_on_the_nodes():

@@ -47,7 +47,7 @@ class WithLargeProduct(Program):
 
 
 @pytest.mark.cases(20, sample=6)
-def test_products_over_several_tiles(seed, monkeypatch):
+def test_products_over_several_tiles(seed, monkeypatch, either_product):
     monkeypatch.setattr(cpu, "tile_edges", lambda row_bytes: 16)
     graph = random_graph(SMALL_KINDS[seed % 7], seed)
     program = WithLargeProduct(4000 + seed, graph, [(40,), (64,), (129,)], (torch.float32, torch.float64)[seed % 2])

@@ -52,9 +52,7 @@ TOOLS = {
 
 
 @pytest.mark.parametrize("tool", TOOLS.values(), ids=TOOLS)
-def test_tool(request, step, plain_step, features, tool):
-    if request.node.callspec.id in ("mailbox-vmap", "mailbox-hessian"):
-        request.applymarker(pytest.mark.xfail(reason="vmap can't batch the split into degree buckets", strict=True))
+def test_tool(step, plain_step, features, tool):
     torch.testing.assert_close(*(tool(Layer(run), *features()) for run in (step, plain_step)))
     with ef.explain() as report:  # and it leaves nothing of its own in the graph's caches
         torch.testing.assert_close(*(Layer(run)(*features()) for run in (step, plain_step)))

@@ -30,8 +30,6 @@ MAY_NOT_FUSE = {
     "EdgeConv-batch-norm",
     "MeshCNNConv",
     "SAGEConv-median",
-    "PNAConv",  # its messages are reduced several times, so they are stored
-    "SimpleConv",  # PyG scatters a product onto ones
 }
 
 

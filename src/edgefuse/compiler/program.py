@@ -1,6 +1,6 @@
 """The whole pipeline for one expression: its forward plan, what it saves, and its backward plans."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from edgefuse.compiler import ir
 from edgefuse.compiler.derivatives import differentiable, differentiate
@@ -11,14 +11,17 @@ from edgefuse.compiler.rewrites import rewrite
 from edgefuse.compiler.schedule import schedule
 from edgefuse.compiler.simplify import Simplifier
 from edgefuse.compiler.sweeps import SMALL_WEIGHT
-from edgefuse.topology import SOURCE, TARGET
+from edgefuse.topology import EDGE, SHARED, SOURCE, TARGET
+
+WIDE_ROW = 8  # times the widest row that a program takes or gives
 
 
 class Program:
     """`outputs` as a function of `leaves`, to be differentiated with respect to those that are `wanted`.
 
     Forward gives the outputs and then the `residuals`: rows on the nodes that took a pass or a product to make, and
-    that backward needs. Everything on the edges is recomputed.
+    that backward needs. Everything on the edges is recomputed. So is everything else if `slab_row_bytes` isn't 0:
+    then the program is to be run for a few targets at a time, each of which takes that much memory.
     """
 
     def __init__(
@@ -33,9 +36,11 @@ class Program:
         self._in_blocks = all(node.op not in ("pick", "deposit") for node in ir.walk(outputs))
         limit = kernel_product_limit if self._in_blocks else min(kernel_product_limit, SMALL_WEIGHT)
         self.rewritten = rewrite(_without_markers(outputs, active), limit)
+        self.slab_row_bytes = _slab_row_bytes(self.rewritten)
         self._simplify = Simplifier()
         self._forward_plans: dict[bool, Plan] = {}
-        self._backward_plans: dict[tuple[bool, ...], tuple[Plan, list[int]]] = {}
+        self._backward_plans: dict[tuple[bool, ...], Plan] = {}
+        self._differentiated: dict[tuple[bool, ...], dict[int, Node]] = {}
 
         gradients = list(self._gradients(self.differentiable).values())
         late = ir.dependents(gradients, self.cotangents)
@@ -44,7 +49,7 @@ class Program:
             for node in ir.walk(gradients)
             if node.op in ("reduce", "linear") and node.place in (SOURCE, TARGET) and node not in late
         }
-        self._saved = [node for node in ir.walk(gradients, stop=dear) if node in dear]
+        self._saved = [node for node in ir.walk(gradients, stop=dear) if node in dear and not self.slab_row_bytes]
         self.residuals = [ir.input_like(node) for node in self._saved]
 
         # Higher derivatives and watched values differentiate anew, without the residuals.
@@ -59,26 +64,40 @@ class Program:
             )
         return self._forward_plans[split_rows]
 
-    def backward(self, given: tuple[bool, ...], split_rows: bool, has_residuals: bool) -> tuple[Plan, list[int]]:
-        """The plan for when the `given` outputs have gradients, and the positions of the leaves that it serves."""
-        key = (*given, split_rows, has_residuals)
+    def backward(self, given: tuple[bool, ...], has_residuals: bool, split_rows: bool) -> Plan:
+        """The plan for when the `given` outputs have gradients."""
+        key = (*given, has_residuals, split_rows)
         if key not in self._backward_plans:
-            gradients = self._gradients(given)
             saved = dict(zip(self._saved, self.residuals, strict=True)) if has_residuals else {}
-            roots = ir.transform(list(gradients.values()), known=saved)
-            self._backward_plans[key] = (
-                schedule(roots, split_rows, self._in_blocks),
-                [self.leaves.index(leaf) for leaf in gradients],
-            )
+            roots = ir.transform(list(self._gradients(given).values()), known=saved)
+            self._backward_plans[key] = schedule(roots, split_rows, self._in_blocks)
         return self._backward_plans[key]
 
-    def _gradients(self, given: Sequence[bool]) -> dict[Node, Node]:
-        cotangents = [node if is_given else None for node, is_given in zip(self.cotangents, given, strict=True)]
-        gradients = zip(self.variables, differentiate(self.rewritten, cotangents, self.variables), strict=True)
-        found = {variable: gradient for variable, gradient in gradients if gradient}
-        return dict(
-            zip(found, self._simplify(factor_out_cotangents(list(found.values()), self.cotangents)), strict=True)
-        )
+    def served(self, given: tuple[bool, ...]) -> Iterable[int]:
+        """The positions of the leaves whose gradients that plan gives."""
+        return self._gradients(given).keys()
+
+    def _gradients(self, given: tuple[bool, ...]) -> dict[int, Node]:
+        if given not in self._differentiated:
+            cotangents = [node if is_given else None for node, is_given in zip(self.cotangents, given, strict=True)]
+            gradients = zip(self.variables, differentiate(self.rewritten, cotangents, self.variables), strict=True)
+            found = {self.leaves.index(variable): gradient for variable, gradient in gradients if gradient}
+            factored = factor_out_cotangents(list(found.values()), self.cotangents)
+            self._differentiated[given] = dict(zip(found, self._simplify(factored), strict=True))
+        return self._differentiated[given]
+
+
+def _slab_row_bytes(outputs: Sequence[Node]) -> int:
+    """An edge network sums outer products, which makes rows on the targets far wider than any input or output."""
+    order = ir.walk(outputs)
+    widest = max((node.size for node in order if node.op == "reduce" and node.place is TARGET), default=0)
+    given = max(
+        node.size for node in (*outputs, *(leaf for leaf in order if not leaf.args and leaf.place is not SHARED))
+    )
+    # Ids change from slab to slab, and only a target has all its edges in one.
+    separable = all(node.op != "row_id" and not (node.op == "reduce" and node.place is not TARGET) for node in order)
+    on_targets = all(node.place in (TARGET, EDGE) for node in outputs)
+    return 4 * widest if separable and on_targets and widest >= WIDE_ROW * given else 0
 
 
 def _without_markers(outputs: Sequence[Node], active: set[Node]) -> list[Node]:

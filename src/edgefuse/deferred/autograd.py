@@ -7,6 +7,7 @@ Those are inputs of the step all the same, so that one which the user turns out 
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,6 @@ import torch
 from torch import Tensor
 
 from edgefuse.backends import reference
-from edgefuse.backends.pieces import has_hub
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.program import Program
@@ -55,7 +55,7 @@ def defer(
 
 
 def _forward(program: Program, values: Sequence[Any], topology: Topology) -> list[Tensor]:
-    return run("forward", program.forward(has_hub(topology)), dict(zip(program.leaves, values, strict=False)), topology)
+    return run("forward", program, program.forward, dict(zip(program.leaves, values, strict=False)), topology)
 
 
 class _Step:
@@ -132,12 +132,12 @@ class _Step:
     ) -> dict[Node, Tensor]:
         program, leaves = self._compiled(variables)
         given = tuple([cotangent is not None for cotangent in cotangents])
-        plan, served = program.backward(given, has_hub(self.topology), has_residuals=self.program is not None)
+        plan_for = functools.partial(program.backward, given, self.program is not None)
         buffers = dict(zip(program.leaves, map(bindings.get, leaves), strict=True))
         buffers.update(zip(program.residuals, residuals, strict=False))
         buffers.update(zip(program.cotangents, cotangents, strict=True))
-        gradients = run("backward", plan, buffers, self.topology)
-        return {leaves[position]: gradient for position, gradient in zip(served, gradients, strict=True)}
+        gradients = run("backward", program, plan_for, buffers, self.topology)
+        return {leaves[position]: gradient for position, gradient in zip(program.served(given), gradients, strict=True)}
 
     def _anew(
         self,

@@ -1,13 +1,15 @@
 """Find the program for an expression, and run its plans."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from edgefuse.backends import cpu, runner
+from edgefuse.backends.pieces import has_hub
+from edgefuse.backends.slabs import run_in_slabs
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.plan import Plan
@@ -46,8 +48,11 @@ def _program(formula: Formula, wanted: tuple[bool, ...]) -> Program:
     return Program(formula.leaves, formula.roots, wanted, cpu.KERNEL_PRODUCT_LIMIT)
 
 
-def run(kind: str, plan: Plan, buffers: dict[Node, Any], topology: Topology) -> list[Tensor]:
-    """Run a "forward" or "backward" plan, out of autograd's sight."""
+def run(
+    kind: str, program: Program, plan_for: Callable[[bool], Plan], buffers: dict[Node, Any], topology: Topology
+) -> list[Tensor]:
+    """Run a program's "forward" or "backward", out of autograd's sight. Its plan depends on whether there is a hub."""
+    plan = plan_for(has_hub(topology))
     if state.reports:
         report.note_plan(kind, plan)
     with torch._C.DisableTorchFunction():
@@ -55,4 +60,6 @@ def run(kind: str, plan: Plan, buffers: dict[Node, Any], topology: Topology) -> 
             if type(value) not in PLAIN_TYPES and isinstance(value, Tensor):
                 buffers[node] = value.data_for("a kernel reads it")  # type: ignore[attr-defined]
         with torch._C._AutoDispatchBelowADInplaceOrView():
+            if program.slab_row_bytes and (size := cpu.tile_edges(program.slab_row_bytes)) < topology.num_targets:
+                return run_in_slabs(lambda slab: plan_for(has_hub(slab)), buffers, topology, size)
             return runner.run(plan, buffers, topology)

@@ -1,8 +1,10 @@
 """What a deferred value will compute."""
 
+import weakref
+
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
-from edgefuse.deferred.modes import saved_tensor_hooks
+from edgefuse.deferred.modes import saved_tensor_hooks, state
 from edgefuse.deferred.recording import Recording
 from edgefuse.topology import EDGE
 
@@ -18,7 +20,10 @@ class Expression:
         self.ancestors = recording.ancestors.copy()
         self.history = recording.history.copy()
         self.saved_tensor_hooks = saved_tensor_hooks()
-        self.was_computed = False
+        self._computed_in: object = None  # the library call, or True for none
+
+    def note_computed(self) -> None:
+        self._computed_in = self._computed_in or (state.loans and weakref.ref(state.loans)) or True
 
     def why_not_inlined(self, recording: Recording) -> str | None:
         if any(watch.stand_in is not None for watch in self.ancestors):
@@ -33,6 +38,8 @@ class Expression:
         """Whether building on this would make the cost of a deep stack of layers quadratic."""
         if len(self.history) >= LONGEST_HISTORY:
             return True
-        return self.was_computed and any(
+        # Several aggregations of one call's messages are no stack.
+        is_carried = self._computed_in and not (state.loans and self._computed_in == weakref.ref(state.loans))
+        return bool(is_carried) and any(
             node.op in ("linear", "matmul") and node.place is EDGE for node in ir.walk([self.node])
         )

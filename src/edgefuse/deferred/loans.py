@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from edgefuse.backends import cpu
 from edgefuse.compiler.ir import Node
-from edgefuse.deferred.modes import no_overrides, state
+from edgefuse.deferred.modes import PLAIN_TYPES, no_overrides, state
 from edgefuse.topology import EDGE
 
 
@@ -94,5 +95,7 @@ def check_unchanged(leaves: Sequence[Node], bindings: Mapping[Node, Any]) -> Non
 def _copy(tensor: Tensor) -> Tensor:
     if tensor.requires_grad and not torch.is_grad_enabled():
         with torch.inference_mode(False), torch.enable_grad():
-            return tensor.clone(memory_format=torch.contiguous_format)
+            return _copy(tensor)
+    if tensor.nbytes >= 2 * cpu.HUGE_PAGE and type(tensor) in PLAIN_TYPES:
+        return cpu.empty(tensor.shape, tensor.dtype).copy_(tensor)  # its memory is much quicker to fill
     return tensor.clone(memory_format=torch.contiguous_format)

@@ -57,7 +57,7 @@ class Recording:
 
     def evaluate(self, roots: Sequence[Node]) -> Sequence[Tensor]:
         for expression in self.history:
-            expression.was_computed = True
+            expression.note_computed()
         return autograd.evaluate(roots, self.bindings, self.topology, self.ancestors)
 
     # Operands

@@ -12,6 +12,7 @@ import torch
 
 from edgefuse.compiler.plan import Call, Pass, Plan, Stage
 from edgefuse.deferred.modes import setting, state
+from edgefuse.topology import EDGE
 
 _LIBRARIES = (f"{Path(__file__).parents[1]}{os.sep}", f"{Path(torch.__file__).parent}{os.sep}")
 
@@ -79,6 +80,8 @@ def note_plan(kind: str, plan: Plan) -> None:
 
 def _describe(stage: Stage) -> str:
     if isinstance(stage, Pass):
+        if stage.kernel.side is EDGE:
+            return "a kernel over blocks of edges"
         edges = "the edges of " if stage.kernel.has_edges else ""
         return f"a kernel over {edges}each {stage.kernel.side.name.lower()}"
     if isinstance(stage, Call):

@@ -16,6 +16,7 @@ SCATTERS = {
     for namespace, spelling in ((torch, name), (Tensor, name), (Tensor, f"{name}_"))
 }
 _KINDS = {"sum": "sum", "mean": "mean", "amax": "max", "amin": "min", "prod": "prod"}
+_ACCUMULATIONS = {"sum": "add", "prod": "mul"}
 
 
 def topology_of(tensor: Tensor) -> Topology | None:
@@ -30,11 +31,8 @@ def sorted_by(tensor: Tensor, index: Tensor, count: int | None) -> Topology | No
         return None
     if index.dtype not in (torch.int32, torch.int64):
         return None
-    return (
-        topology
-        if torch.equal(index, topology.targets if index.dtype == topology.targets.dtype else topology.ids(TARGET))
-        else None
-    )
+    targets = topology.targets if index.dtype == topology.targets.dtype else topology.ids(TARGET)
+    return topology if torch.equal(index, targets) else None
 
 
 def scatter(function: Any, *args: Any, **kwargs: Any) -> Tensor:
@@ -55,22 +53,25 @@ def _scatter(
     include_self: bool = True,
 ) -> Tensor:
     if SCATTERS[function] != "index_add":
-        if index.shape != src.shape or any(
-            n > 1 and stride for n, stride in zip(index.shape[1:], index.stride()[1:], strict=True)
-        ):
-            raise Unsupported("its index is not one id per row")
-        index = index.as_strided(index.shape[:1], index.stride()[:1])
-    same_rows = (
-        start.dim() and start.shape[1:] == src.shape[1:] and start.dim() == src.dim() and start.dtype == src.dtype
-    )
-    topology = sorted_by(src, index, start.shape[0]) if same_rows and dim in (0, -src.dim()) else None
-    if topology is None or reduce not in _KINDS or not src.is_floating_point() or (include_self and reduce != "sum"):
+        index = _one_id_per_row(index, src)
+    alike = start.dim() == src.dim() > 0 and start.shape[1:] == src.shape[1:] and start.dtype == src.dtype
+    topology = sorted_by(src, index, start.shape[0]) if alike and dim in (0, -src.dim()) else None
+    accumulates = include_self and reduce in _ACCUMULATIONS
+    if topology is None or reduce not in _KINDS or not src.is_floating_point() or include_self != accumulates:
         raise Unsupported("it is not a plain reduction onto the targets")
     recording = Recording(topology)
-    reduced = formulas.aggregate(recording.rows(src, EDGE), _KINDS[reduce])
+    messages = recording.rows(src, EDGE)
     in_place = function.__name__.endswith("_")
-    if include_self:
-        (total,) = recording.evaluate([reduced])
-        return start.add_(total) if in_place else start + total
+    if accumulates:
+        (total,) = recording.evaluate([ir.reduce(reduce, messages, TARGET)])
+        return getattr(start, _ACCUMULATIONS[reduce] + "_" * in_place)(total)
+    reduced = formulas.aggregate(messages, _KINDS[reduce])
     (result,) = recording.evaluate([ir.where(ir.degree(TARGET) > 0, reduced, recording.rows(start, TARGET))])
     return start.copy_(result) if in_place else result
+
+
+def _one_id_per_row(index: Tensor, src: Tensor) -> Tensor:
+    varies_along_features = any(n > 1 and step for n, step in zip(index.shape[1:], index.stride()[1:], strict=True))
+    if index.shape != src.shape or varies_along_features:
+        raise Unsupported("its index is not one id per row")
+    return index.as_strided(index.shape[:1], index.stride()[:1])

@@ -89,15 +89,9 @@ class Symbol(Recorded):
         with no_overrides():
             results = views.layouts(operator, args, kwargs)
             layouts = results if isinstance(results, list) else [results]
-            if (
-                recording.mailbox
-                and node.place is TARGET
-                and layouts[0].shape[1:2] == (ANY_DEGREE,)
-                and node.shape[:1] == (1,)
-            ):
-                return Symbol.of(
-                    ir.expand(ir.gather(node), (1, *layouts[0].shape[2:])), recording
-                )  # expand_as(mailbox)
+            expands_as_mailbox = recording.mailbox and layouts[0].shape[1:2] == (ANY_DEGREE,)
+            if expands_as_mailbox and node.place is TARGET and node.shape[:1] == (1,):
+                return Symbol.of(ir.expand(ir.gather(node), (1, *layouts[0].shape[2:])), recording)
             try:
                 nodes = views.record_view(operator, node, args, layouts, 2 if recording.is_degree(node, 0) else 1)
                 symbols = [Symbol.of(recording.finished(view), recording) for view in nodes]

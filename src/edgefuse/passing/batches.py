@@ -1,6 +1,7 @@
 """What message, reduce and update functions receive."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -19,9 +20,9 @@ class EdgeBatch:
     def __init__(self, topology: Topology, src: Fields, data: Fields, dst: Fields, ids: Tensor | None = None) -> None:
         self._topology = topology
         self._ids = ids
-        self.src = LazyFields("source node", src, _in_this_mode(source, topology))
-        self.data = LazyFields("edge", data, _in_this_mode(on_edges, topology))
-        self.dst = LazyFields("target node", dst, _in_this_mode(target, topology))
+        self.src = LazyFields("source node", src, partial(source, topology))
+        self.data = LazyFields("edge", data, partial(on_edges, topology))
+        self.dst = LazyFields("target node", dst, partial(target, topology))
 
     def edges(self) -> tuple[Tensor, Tensor, Tensor]:
         """Each edge's source, target and id."""
@@ -33,19 +34,6 @@ class EdgeBatch:
         return self._topology.num_edges
 
     __len__ = batch_size
-
-
-def _in_this_mode(read: Callable[[Topology, Tensor], Tensor], topology: Topology) -> Callable[[Tensor], Tensor]:
-    """A field is read once, so a first read under `inference_mode` must not cut later ones off from the gradient."""
-    tracking = torch.is_grad_enabled()
-
-    def convert(rows: Tensor) -> Tensor:
-        if tracking and not torch.compiler.is_compiling() and torch.is_inference_mode_enabled():
-            with torch.inference_mode(False):
-                return read(topology, rows)
-        return read(topology, rows)
-
-    return convert
 
 
 class NodeBatch:

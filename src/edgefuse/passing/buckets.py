@@ -8,7 +8,7 @@ from torch import Tensor
 
 from edgefuse.passing.batches import NodeBatch, NodeFunction
 from edgefuse.passing.fields import Fields, LazyFields, checked_result
-from edgefuse.topology import TARGET, Topology
+from edgefuse.topology import TARGET, Topology, is_tracing
 
 
 class Buckets(NamedTuple):
@@ -64,7 +64,10 @@ def _group_by_degree(topology: Topology) -> Buckets:
 def _gather_parts(rows: Tensor, order: Tensor, sizes: list[int]) -> list[Tensor]:
     # One gather for all buckets: with one each, backward would fill a tensor of every row for each bucket.
     # The unsafe split lets a reducer write to its part, which is sound as nothing else holds the whole.
-    return list(rows.index_select(0, order).unsafe_split_with_sizes(sizes))
+    gathered = rows.index_select(0, order)
+    if is_tracing():  # vmap has no rule for it
+        return [part.clone() for part in gathered.split(sizes)]
+    return list(gathered.unsafe_split_with_sizes(sizes))
 
 
 def _check_alike(results: list[Fields], degrees: list[int]) -> None:

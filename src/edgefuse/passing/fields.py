@@ -1,6 +1,7 @@
 """Named tensors with a row for each node or edge: finding one, checking one, converting them on demand."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Generic, TypeVar
 
 import torch
@@ -49,10 +50,17 @@ class LazyFields(Mapping[str, U], Generic[T, U]):
 
     def __getitem__(self, name: str) -> U:
         if name not in self._converted:
-            # A first read under no_grad must not cut later reads off from their gradient.
-            with torch.set_grad_enabled(self._grad_enabled):
+            with self._original_mode():
                 self._converted[name] = self._convert(lookup(self._fields, name, self._kind))
         return self._converted[name]
+
+    def _original_mode(self) -> AbstractContextManager[object]:
+        """A first read under no_grad or inference_mode must not cut later reads off from their gradient."""
+        if self._grad_enabled == torch.is_grad_enabled():
+            return nullcontext()
+        if self._grad_enabled and not torch.compiler.is_compiling():
+            return torch.inference_mode(False)  # which turns gradients on too
+        return torch.set_grad_enabled(self._grad_enabled)
 
     def __contains__(self, name: object) -> bool:
         return name in self._fields

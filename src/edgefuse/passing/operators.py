@@ -6,6 +6,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from edgefuse.deferred import fused
+from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.passing import core
 from edgefuse.passing.options import choose
 from edgefuse.passing.subsets import Ids, checked_ids, select_edges
@@ -106,6 +107,7 @@ def gspmm(
     return _reduced_messages(g.topology, op, lhs_data, rhs_data, lhs_target, rhs_target, reduce_op)
 
 
+@outside_compiler
 def edge_softmax(graph: HasTopology, logits: Tensor, eids: Ids | None = None, norm_by: str = "dst") -> Tensor:
     """Softmax of `logits` [E, ...] over the edges that share a target ("dst") or a source ("src").
 

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import sys
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -20,7 +21,11 @@ if sys.platform == "linux":
 
 def allocate(node: Node, rows: int) -> Tensor:
     """An uninitialised buffer for `rows` rows of a node's value, or for the whole of a shared one."""
-    buffer = torch.empty(node.shape if node.place is SHARED else (rows, *node.shape), dtype=node.dtype, device=_CPU)
+    return empty(node.shape if node.place is SHARED else (rows, *node.shape), node.dtype)
+
+
+def empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    buffer = torch.empty(shape, dtype=dtype, device=_CPU)
     if sys.platform == "linux" and buffer.nbytes >= 2 * HUGE_PAGE:
         # Faulting a large buffer in 4 kB at a time takes longer than a kernel takes to fill it.
         skip = -buffer.data_ptr() % HUGE_PAGE

@@ -1,0 +1,14 @@
+import pytest
+
+from edgefuse.backends import cpu
+from edgefuse.deferred import execution
+
+
+@pytest.fixture(params=["in kernels", "in BLAS"])
+def either_product(request, monkeypatch):
+    """Run a test with its weights applied in kernels, and again as if they were too large for that."""
+    if request.param == "in BLAS":
+        monkeypatch.setattr(cpu, "KERNEL_PRODUCT_LIMIT", 64)
+    execution._program.cache_clear()
+    yield
+    execution._program.cache_clear()
