@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.profiler import profile
 
+import edgefuse as ef
+
 OURS = "ours"
 TOLERANCE = 5e-3  # on relative error; rounding alone can move a ReLU's kink or a maximum's winner
 TURN_SECONDS = 0.02  # a contender repeats its step for this long before the next one has its turn
@@ -67,6 +69,7 @@ def seconds_of(step: Step) -> float:
 
 def peak_bytes(step: Step) -> int:
     """The most that PyTorch's allocator holds during a step, results included, beyond what it held before."""
+    ef.release_memory()  # or blocks kept from earlier steps would go uncounted
     with profile(profile_memory=True) as recording:
         step()
     assert recording.profiler is not None

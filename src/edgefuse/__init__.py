@@ -1,6 +1,7 @@
 """Message passing for PyTorch that compiles to fused kernels."""
 
 from edgefuse import function, models, nn, ops, utils
+from edgefuse.backends.cpu import release_memory
 from edgefuse.deferred import eager, explain
 from edgefuse.graphs.construction import create_block, graph, heterograph
 from edgefuse.graphs.structure import Graph
@@ -25,6 +26,7 @@ __all__ = [
     "models",
     "nn",
     "ops",
+    "release_memory",
     "remove_self_loop",
     "source",
     "target",

@@ -136,15 +136,15 @@ class Topology:
 
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
         """Something that depends on the edges alone, built on first use and kept."""
+        if not torch.compiler.is_dynamo_compiling() and key in self._derived:
+            return self._derived[key]
         if is_tracing():
             if not self.checked or torch.compiler.is_dynamo_compiling():
                 return build()
             with _disable_current_modes(), torch._C.DisableTorchFunction():  # to the trace, these edges are constants
                 return build()
-        if key not in self._derived:
-            with torch.inference_mode(False):  # inference tensors could not be used in training later
-                self._derived.setdefault(key, build())
-        return self._derived[key]
+        with torch.inference_mode(False):  # inference tensors could not be used in training later
+            return self._derived.setdefault(key, build())
 
     def _endpoints(self, side: Place) -> Tensor:
         return self.sources if side is SOURCE else self.targets

@@ -358,16 +358,21 @@ def walk(roots: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:
     """Every node once, after its arguments. Nodes in `stop` are listed but not entered."""
     order: list[Node] = []
     seen: set[Node] = set()
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        node, finished = stack.pop()
-        if finished:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            if node not in stop:
-                stack += [(arg, False) for arg in node.args[::-1]]
+    entered: list[Node] = []
+    unvisited = [iter(roots)]
+    while unvisited:
+        for node in unvisited[-1]:
+            if node not in seen:
+                seen.add(node)
+                if node.args and node not in stop:
+                    entered.append(node)
+                    unvisited.append(iter(node.args))
+                    break
+                order.append(node)
+        else:
+            unvisited.pop()
+            if entered:
+                order.append(entered.pop())
     return order
 
 
@@ -393,12 +398,7 @@ def dependents(roots: Sequence[Node], seeds: Iterable[Node]) -> set[Node]:
 
 def signature(roots: Sequence[Node]) -> tuple[Hashable, list[Node]]:
     """A key that is equal for expressions of the same structure, and their bound leaves in matching order."""
-    positions: dict[Node, int] = {}
-    key: list[Hashable] = []
-    leaves = []
-    for node in walk(roots):
-        positions[node] = len(key)
-        key.append((node.op, node.shape, node.dtype, node.place, node.params, *[positions[arg] for arg in node.args]))
-        if node.op in BOUND:
-            leaves.append(node)
-    return (*key, *[positions[root] for root in roots]), leaves
+    order = walk(roots)
+    position = {node: i for i, node in enumerate(order)}.__getitem__
+    steps = [(node.op, node.shape, node.dtype, node.place, node.params, *map(position, node.args)) for node in order]
+    return (*steps, *map(position, roots)), [node for node in order if node.op in BOUND]

@@ -68,11 +68,13 @@ def _settings() -> tuple[Hashable, ...]:
 
 def _kind(argument: Any) -> Hashable:
     """All that a recording may depend on."""
+    if argument is None or type(argument) is str:
+        return argument
     if isinstance(argument, Tensor):
         if reason := why_no_kernel_reads(argument):
             raise Unsupported(reason)
         return argument.dtype, argument.dim(), argument.shape[1:]
-    if argument is not None and not isinstance(argument, str | int | float):
+    if not isinstance(argument, int | float):
         raise Unsupported(f"it takes a {type(argument).__name__}")
     return argument
 

@@ -96,6 +96,6 @@ def _copy(tensor: Tensor) -> Tensor:
     if tensor.requires_grad and not torch.is_grad_enabled():
         with torch.inference_mode(False), torch.enable_grad():
             return _copy(tensor)
-    if tensor.nbytes >= 2 * cpu.HUGE_PAGE and type(tensor) in PLAIN_TYPES:
+    if tensor.nbytes >= cpu.LARGE and type(tensor) in PLAIN_TYPES:
         return cpu.empty(tensor.shape, tensor.dtype).copy_(tensor)  # its memory is much quicker to fill
     return tensor.clone(memory_format=torch.contiguous_format)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, MutableMapping
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -72,14 +71,11 @@ class Frame(MutableMapping[str, Tensor]):
         frame.write(self if device == self.device else {name: x.to(device, **options) for name, x in self.items()})
         return frame
 
-    @contextmanager
-    def local_scope(self) -> Iterator[None]:
-        """Undo, on leaving, every field that was set or deleted."""
-        outer, self._fields = self._fields, self._fields.copy()
-        try:
-            yield
-        finally:
-            self._fields = outer
+    def snapshot(self) -> dict[str, Tensor]:
+        return self._fields.copy()
+
+    def restore(self, snapshot: dict[str, Tensor]) -> None:
+        self._fields = snapshot
 
     def _with_rows(self, name: str, rows: Tensor, ids: Tensor) -> Tensor:
         self._check(name, rows, len(ids))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -214,10 +214,13 @@ class Graph:
     @contextmanager
     def local_scope(self) -> Iterator[None]:
         """Undo, on leaving, every field that was set or deleted. Writes into a tensor stay."""
-        with ExitStack() as scopes:
-            for frame in self._node_frames() + [relation.edata for relation in self._relations]:
-                scopes.enter_context(frame.local_scope())
+        frames = self._node_frames() + [relation.edata for relation in self._relations]
+        snapshots = [(frame, frame.snapshot()) for frame in frames]
+        try:
             yield
+        finally:
+            for frame, snapshot in snapshots:
+                frame.restore(snapshot)
 
     # New graphs
 

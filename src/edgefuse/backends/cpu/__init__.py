@@ -1,6 +1,6 @@
 """The CPU back end: kernels rendered to LLVM with explicit vectors, and run on PyTorch's threads."""
 
 from edgefuse.backends.cpu.launcher import KERNEL_PRODUCT_LIMIT, launch, tile_edges
-from edgefuse.backends.cpu.memory import HUGE_PAGE, allocate, empty
+from edgefuse.backends.cpu.memory import LARGE, allocate, empty, release_memory
 
-__all__ = ["HUGE_PAGE", "KERNEL_PRODUCT_LIMIT", "allocate", "empty", "launch", "tile_edges"]
+__all__ = ["KERNEL_PRODUCT_LIMIT", "LARGE", "allocate", "empty", "launch", "release_memory", "tile_edges"]

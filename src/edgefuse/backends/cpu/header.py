@@ -10,10 +10,10 @@ class Header(NamedTuple):
     next_chunk: int  # the counter from which threads claim chunks
     chunks: int
     bounds: int  # the address of the first row of each chunk, and of the end
+    longest_row: int = 0
     offsets: int = 0
     neighbours: int = 0
     edge_ids: int = 0
-    longest_row: int = 0
     owners: int = 0
     slots: int = 0
     positions: int = 0

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import math
+import struct
 import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -12,10 +13,11 @@ import torch
 from torch import Tensor
 
 from edgefuse.backends.cpu.header import Header
+from edgefuse.backends.cpu.memory import empty
 from edgefuse.backends.cpu.threads import run_on_threads
 from edgefuse.backends.pieces import PartialRows, Piece
 from edgefuse.compiler.plan import Kernel
-from edgefuse.topology import SHARED, Rows, Topology
+from edgefuse.topology import SHARED, Place, Rows, Topology
 
 KERNEL_PRODUCT_LIMIT = 256 * 256  # elements of a weight that is faster to apply in the kernel than through BLAS
 TILE_BYTES = 16 << 20
@@ -37,35 +39,32 @@ def launch(
     """Fill `outputs`. With a piece, the kernel is partial and sees only its edges."""
     loaded = _loaded(kernel, topology.sources.dtype)
     work = _work(kernel, topology, piece, loaded.most_chunks)
+    counts = (1, topology.num_sources, topology.num_targets, topology.num_edges, piece.num_edges if piece else 0)
     words = list(work.header)
-    alive = []
-    for node, value, size in zip(kernel.inputs, inputs, loaded.input_sizes, strict=True):
-        if node.op == "number":
+    copies = []
+    for (node, size, rows_of), value in zip(loaded.inputs, inputs, strict=True):
+        if not size:
             words.append(value)
             continue
         # The last line of defence: assigning to `.data` can change a saved tensor behind autograd's back.
-        rows = piece.num_edges if piece and node in kernel.tiled else topology.count(node.place)
-        if value.numel() != rows * size or value.dtype != node.dtype or not value.is_cpu:
+        if value.numel() != counts[rows_of] * size or value.dtype is not node.dtype or not value.is_cpu:
             raise RuntimeError(
                 f"a tensor changed to {value.dtype} {tuple(value.shape)} on {value.device} after it was used; "
-                f"expected {rows} rows of {node.dtype} {node.shape} on the CPU"
+                f"expected {counts[rows_of]} rows of {node.dtype} {node.shape} on the CPU"
             )
-        alive.append(value.contiguous().resolve_neg())
-        words.append(alive[-1].data_ptr())
-    partial_sums = []
-    for node, output in zip(kernel.outputs, outputs, strict=True):
-        if node.place is SHARED:
-            partial_sums.append((output, output.new_empty((work.header.chunks, *node.shape))))
-            output = partial_sums[-1][1]
-        words.append(output.data_ptr())
-    block = loaded.block(*words)
-    run_on_threads(
-        loaded.code.entry,
-        ctypes.addressof(block),
-        work.header.chunks if work.amount * loaded.cost > PARALLEL_WORK else 1,
-    )
-    for output, per_chunk in partial_sums:
-        per_chunk.numpy().sum(0, out=output.numpy())  # NumPy's order doesn't depend on the number of threads
+        if not value.is_contiguous() or value.is_neg():
+            value = empty(value.shape, node.dtype).copy_(value)
+            copies.append(value)
+        words.append(value.data_ptr())
+    per_chunk = {i: outputs[i].new_empty((work.header.chunks, *outputs[i].shape)) for i in loaded.shared_outputs}
+    words += [per_chunk.get(i, output).data_ptr() for i, output in enumerate(outputs)]
+    block = loaded.block()
+    loaded.layout.pack_into(block, 0, *words)
+    threads = work.header.chunks if work.amount * loaded.cost > PARALLEL_WORK else 1
+    run_on_threads(loaded.code.entry, ctypes.addressof(block), threads)
+    for i, sums in per_chunk.items():
+        # NumPy's order doesn't depend on the number of threads.
+        sums.numpy().sum(0, out=outputs[i].numpy())
 
 
 class _Loaded:
@@ -75,15 +74,18 @@ class _Loaded:
         from edgefuse.backends.cpu.jit import NativeCode  # LLVM is slow to import
 
         self.code = NativeCode(kernel, id_dtype)
-        self.input_sizes = [node.size for node in kernel.inputs]
+        # Each with its size, which is 0 for a number, and what it has rows for: a place, or else the tile.
+        self.inputs = [
+            (node, node.size * (node.op != "number"), len(Place) if node in kernel.tiled else int(node.place))
+            for node in kernel.inputs
+        ]
+        self.shared_outputs = [i for i, node in enumerate(kernel.outputs) if node.place is SHARED]
         self.cost = sum(max(node.size, 8) for node in kernel.nodes if node.args)
         shared = sum(node.size for node in kernel.outputs if node.place is SHARED)
         self.most_chunks = min(MOST_CHUNKS, max(PARTIAL_SUM_ELEMENTS // (shared or 1), 8))
-        floats = [node.op == "number" and node.dtype.is_floating_point for node in (*kernel.inputs, *kernel.outputs)]
-        types = [ctypes.c_double if is_float else ctypes.c_int64 for is_float in [False] * len(Header._fields) + floats]
-        self.block = type(
-            "Block", (ctypes.Structure,), {"_fields_": [(f"word{i}", word) for i, word in enumerate(types)]}
-        )
+        words = ["d" if node.op == "number" and node.dtype.is_floating_point else "q" for node in kernel.inputs]
+        self.layout = struct.Struct("q" * len(Header._fields) + "".join(words) + "q" * len(kernel.outputs))
+        self.block = ctypes.c_int64 * (self.layout.size // 8)
 
 
 _by_structure: weakref.WeakValueDictionary[Hashable, _Loaded] = weakref.WeakValueDictionary()
@@ -128,5 +130,6 @@ def _edge_work(rows: Rows, partial: PartialRows | None, most_chunks: int) -> _Wo
     bounds = before.searchsorted(np.arange(chunks + 1) * amount // chunks).astype(np.int64)
     pieces = (partial.owners, partial.slots, partial.positions) if partial else ()
     addresses = [tensor.data_ptr() for tensor in (*rows, *pieces)]
-    header = Header(0, chunks, bounds.ctypes.data, *addresses[:3], int(np.diff(before).max(initial=0)), *addresses[3:])  # type: ignore[call-arg]
+    longest_row = int(np.diff(before).max(initial=0))
+    header = Header(0, chunks, bounds.ctypes.data, longest_row, *addresses)
     return _Work(header, amount, bounds)

@@ -1,18 +1,30 @@
-"""Output buffers."""
+"""Buffers for results.
+
+The system hands out large blocks as untouched pages, and faulting those in takes longer than a kernel takes to fill
+them. So large blocks ask for huge pages, and are used again once no tensor refers to them.
+"""
 
 import ctypes
+import math
 import mmap
 import sys
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
 from edgefuse.compiler.ir import Node
 from edgefuse.topology import SHARED
 
+LARGE = 256 << 10
 HUGE_PAGE = 2 << 20
+KEPT_BYTES = 512 << 20
+KEPT_SIZES = 16  # so that batches of ever-changing sizes leave little behind
+KEPT_OF_A_SIZE = 32
 _CPU = torch.device("cpu")
+
+# By exact size, least recently asked for first. A larger block would carry stale bytes into a saved tensor.
+_kept: dict[int, list[UntypedStorage]] = {}
 
 if sys.platform == "linux":
     _madvise = ctypes.CDLL(None).madvise
@@ -25,9 +37,57 @@ def allocate(node: Node, rows: int) -> Tensor:
 
 
 def empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    buffer = torch.empty(shape, dtype=dtype, device=_CPU)
-    if sys.platform == "linux" and buffer.nbytes >= 2 * HUGE_PAGE:
-        # Faulting a large buffer in 4 kB at a time takes longer than a kernel takes to fill it.
-        skip = -buffer.data_ptr() % HUGE_PAGE
-        _madvise(buffer.data_ptr() + skip, (buffer.nbytes - skip) // HUGE_PAGE * HUGE_PAGE, mmap.MADV_HUGEPAGE)
+    size = math.prod(shape) * dtype.itemsize
+    if size < LARGE:
+        return torch.empty(shape, dtype=dtype, device=_CPU)
+    # Taking the blocks out of the table, and putting them back, is all the locking that threads need.
+    blocks = _kept.pop(size, None) or []
+    storage = _take_unused(blocks, size)
+    if storage is None:
+        storage = _new_block(size)
+        _make_room(size * (len(blocks) + 1))
+    buffer = torch.empty(0, dtype=dtype, device=_CPU).set_(storage, 0, shape)
+    if len(blocks) < KEPT_OF_A_SIZE and (len(blocks) + 1) * size <= KEPT_BYTES:
+        blocks.append(storage)
+    _kept[size] = blocks
     return buffer
+
+
+def release_memory() -> None:
+    """Give back the blocks that are kept for reuse, 512 MB at most."""
+    _kept.clear()
+
+
+def _take_unused(blocks: list[UntypedStorage], size: int) -> UntypedStorage | None:
+    for position in reversed(range(len(blocks))):  # the latest is the likeliest to be in the cache
+        if _references(blocks, position) == _UNUSED:
+            storage = blocks.pop(position)
+            if storage.nbytes() == size and storage.resizable() and not storage.is_shared():
+                return storage
+    return None
+
+
+def _references(blocks: Sequence[UntypedStorage], position: int) -> tuple[int, int]:
+    """From tensors, and from Python."""
+    return torch._C._storage_Use_Count(blocks[position]._cdata), sys.getrefcount(blocks[position])
+
+
+def _make_room(wanted: int) -> None:
+    """Forget the sizes asked for longest ago. Blocks of theirs that are in use live on with their tensors."""
+    kept = list(_kept.items())
+    total = min(wanted, KEPT_BYTES) + sum(size * len(blocks) for size, blocks in kept)
+    for size, blocks in kept:
+        if total > KEPT_BYTES or len(_kept) >= KEPT_SIZES:
+            _kept.pop(size, None)
+            total -= size * len(blocks)
+
+
+def _new_block(size: int) -> UntypedStorage:
+    storage = UntypedStorage(size, device=_CPU)
+    if sys.platform == "linux" and size >= 2 * HUGE_PAGE:
+        skip = -storage.data_ptr() % HUGE_PAGE
+        _madvise(storage.data_ptr() + skip, (size - skip) // HUGE_PAGE * HUGE_PAGE, mmap.MADV_HUGEPAGE)
+    return storage
+
+
+_UNUSED = _references([UntypedStorage(0, device=_CPU)], 0)
