@@ -12,7 +12,7 @@ from edgefuse.compiler.ir import Node
 from edgefuse.compiler.plan import Kernel
 from edgefuse.topology import EDGE, SHARED
 
-PREFETCH_LINES = 48  # how far ahead of the loop, summed over the gathered rows
+PREFETCH_LINES = 96  # how far ahead of the loop, summed over the gathered rows
 
 
 class RowRenderer(Frame):
