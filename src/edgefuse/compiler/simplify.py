@@ -63,13 +63,17 @@ def _gather_first(node: Node) -> Node | None:
     if x.op == "spread":
         return ir.spread(x.args[0], EDGE)
     widened = x.op == "cast" and x.args[0].op == "input"
-    scaled = x.op == "mul" and x.args[0].op == "input" and x.args[1].size == 1 < x.size and _holds_no_reduce(x.args[1])
+    scaled = x.op == "mul" and _is_input(x.args[0]) and x.args[1].size == 1 < x.size and _holds_no_reduce(x.args[1])
     if x.op in VIEWS or widened or scaled:
         args = tuple(arg if arg.place is SHARED else ir.gather(arg) for arg in x.args)
         return Node(x.op, args, x.shape, x.dtype, EDGE, x.params)
     if ir.is_masked(x):
         return ir.expand(ir.spread(x.args[1], EDGE), x.shape)  # an edge's endpoint has an edge
     return None
+
+
+def _is_input(node: Node) -> bool:
+    return _is_input(node.args[1]) if ir.is_masked(node) else node.op == "input"
 
 
 def _holds_no_reduce(node: Node) -> bool:

@@ -34,6 +34,13 @@ class Expression:
             return "it is a state that later layers build on"
         return None
 
+    def is_cheaper_stored(self) -> bool:
+        """Whether it takes a matrix product to make, and no more memory than the edge tensors that it keeps anyway."""
+        if sum(leaf.size for leaf in self.bindings if leaf.place is EDGE) < self.node.size:
+            return False
+        from_edge_tensors = ir.dependents([self.node], (leaf for leaf in self.bindings if leaf.place is EDGE))
+        return any(node.op == "linear" and node.args[1].size > node.size for node in from_edge_tensors)
+
     def _is_worth_storing(self) -> bool:
         """Whether building on this would make the cost of a deep stack of layers quadratic."""
         if len(self.history) >= LONGEST_HISTORY:

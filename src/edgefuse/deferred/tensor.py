@@ -116,14 +116,22 @@ class Deferred(OnEdges):
 
     # Storing
 
-    def data_for(self, reason: str) -> Tensor:
+    def store_if_cheaper(self) -> None:
+        """An edge state is computed once, here, and not again by each reduce that reads it and by their gradients."""
+        if self._base_value is None and self._expression and self._expression.is_cheaper_stored():
+            with no_overrides():
+                self.data_for(None)
+
+    def data_for(self, reason: str | None) -> Tensor:
+        """`reason` says what failed to fuse, if anything did."""
         if (expression := self._expression) is not None:
             with torch.inference_mode(self.is_inference()), torch.no_grad(), _disable_current_modes():
                 if self._base_value is not None:
                     whole = self._base_value.data_for(reason)
                     self._buffer = whole.as_strided(self.shape, self.stride(), self.storage_offset())
                 else:
-                    report.note("stored", f"a tensor of shape {tuple(self.shape)} is stored, as {reason}")
+                    if reason:
+                        report.note("stored", f"a tensor of shape {tuple(self.shape)} is stored, as {reason}")
                     with torch._C._DisableFuncTorch():
                         (self._buffer,) = autograd.evaluate([expression.node], expression.bindings, self.topology, {})
             self._expression = None

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from edgefuse.deferred import borrowing
 from edgefuse.deferred.edge_data import EdgeData
+from edgefuse.deferred.tensor import Deferred
 from edgefuse.passing.batches import EdgeBatch, EdgeFunction, NodeBatch, NodeFunction
 from edgefuse.passing.builtins import BuiltinMessage, BuiltinReduce
 from edgefuse.passing.core import aggregate
@@ -34,7 +35,7 @@ def update_all(
     else:
         with borrowing():
             # No name holds the messages here: any that outlived this block would have to copy their inputs.
-            reduced = _reduce(topology, reduce, apply_edges(topology, src, data, dst, message), dst)
+            reduced = _reduce(topology, reduce, _messages(topology, src, data, dst, message), dst)
     if update is None:
         return reduced
     return apply_nodes(torch.arange(topology.num_targets, device=topology.device), {**dst, **reduced}, update)
@@ -44,6 +45,16 @@ def apply_edges(
     topology: Topology, src: Fields, data: Fields, dst: Fields, message: Message, ids: Tensor | None = None
 ) -> Fields:
     """The fields that `message` computes for every edge. `ids` is as for `EdgeBatch`."""
+    fields = _messages(topology, src, data, dst, message, ids)
+    for rows in fields.values():
+        if isinstance(rows, Deferred):
+            rows.store_if_cheaper()
+    return fields
+
+
+def _messages(
+    topology: Topology, src: Fields, data: Fields, dst: Fields, message: Message, ids: Tensor | None = None
+) -> Fields:
     if isinstance(message, BuiltinMessage):
         return {message.out: gsddmm(topology, message.op, *message.arguments(src, data, dst))}
     _check_callable(message, "message")
