@@ -11,6 +11,8 @@ from torch import Tensor
 from edgefuse.passing.operators import edge_softmax as edge_softmax
 from edgefuse.passing.operators import gsddmm as gsddmm
 from edgefuse.passing.operators import gspmm as gspmm
+from edgefuse.passing.segments import gather_mm as gather_mm
+from edgefuse.passing.segments import segment_mm as segment_mm
 from edgefuse.passing.segments import segment_reduce as segment_reduce
 from edgefuse.passing.segments import segment_softmax as segment_softmax
 from edgefuse.topology import HasTopology

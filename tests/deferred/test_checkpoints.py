@@ -100,7 +100,8 @@ def test_checkpoint_frees_what_a_step_saves(step, features, without_collector, m
     saved, save = [], torch.autograd.function.FunctionCtx.save_for_backward
 
     def spy(ctx, *tensors):
-        saved.extend(StorageWeakRef(tensor.untyped_storage()) for tensor in tensors)
+        if hasattr(ctx, "step"):  # some releases of PyTorch save a checkpoint's own inputs this way too
+            saved.extend(StorageWeakRef(tensor.untyped_storage()) for tensor in tensors)
         save(ctx, *tensors)
 
     monkeypatch.setattr(torch.autograd.function.FunctionCtx, "save_for_backward", spy)

@@ -80,6 +80,20 @@ def test_edge_softmax_over_some_edges(dgl, g, dgl_g):
     assert_close(ef.ops.edge_softmax(g, scores, ids), dgl.ops.edge_softmax(dgl_g, scores, ids))
 
 
+def test_rows_times_their_own_matrices(with_gradients):
+    rows, matrices = torch.randn(6, 4, requires_grad=True), torch.randn(4, 4, 3, requires_grad=True)
+
+    def assert_picks(result, kinds):
+        expected = (rows.unsqueeze(1) @ matrices[kinds]).squeeze(1)
+        assert_close(*(with_gradients(each, [rows, matrices]) for each in (result, expected)))
+
+    kinds = torch.tensor([2, 0, 2, 1, 0, 2])
+    assert_picks(ef.ops.gather_mm(rows, matrices, idx_b=kinds), kinds)
+    assert_picks(ef.ops.segment_mm(rows, matrices, torch.tensor([2, 0, 3, 1])), torch.tensor([0, 0, 2, 2, 2, 3]))
+    with pytest.raises(ValueError, match="4"):
+        ef.ops.gather_mm(rows, matrices, idx_b=kinds + 2)
+
+
 def test_segments():
     lengths, rows = torch.tensor([2, 0, 3]), torch.randn(5, 4)
     assert_close(

@@ -27,12 +27,13 @@ class Unsupported(Exception):
 
 
 class _State(threading.local):
-    eager = False
-    recording: Any = None  # while a `fused` function is being recorded
-    loans: Any = None  # inside `borrowing`
-    reports: tuple[Any, ...] = ()  # inside `explain`
-    viewing = False  # inside a call that views a deferred value
-    fallback: str | None = None  # why the operation now running in PyTorch wasn't recorded
+    def __init__(self) -> None:
+        self.eager = False
+        self.recording: Any = None  # while a `fused` function is being recorded
+        self.loans: Any = None  # inside `borrowing`
+        self.reports: tuple[Any, ...] = ()  # inside `explain`
+        self.viewing = False  # inside a call that views a deferred value
+        self.fallback: str | None = None  # why the operation now running in PyTorch wasn't recorded
 
 
 state = _State()

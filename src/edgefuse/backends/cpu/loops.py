@@ -11,6 +11,7 @@ from edgefuse.topology import EDGE, SHARED
 
 BUNDLE_VECTORS = 8  # of the widest value in one bundle
 MOST_BUNDLED = 8
+TIES_BUNDLED = 4
 
 
 @dataclass
@@ -26,58 +27,61 @@ class Loops:
     """A reduction that reads another one back needs that one finished, so it goes in a later loop."""
 
     def __init__(self, kernel: Kernel, width: int) -> None:
+        self._kernel, self._width = kernel, width
         self.per_edge = {node for node in kernel.inputs if node.place in (EDGE, kernel.side.opposite)}
-        self.tie_counts: dict[Node, Node] = {}  # each with the max or min that it is counted along with
-        finished_after: dict[Node, int] = {}
         for node in kernel.nodes:
-            finished_after[node] = max((finished_after[arg] for arg in node.args), default=0) + _reduces_edges(node)
-            if extreme := _counted_extreme(node):
-                self.tie_counts[node], finished_after[node] = extreme, finished_after[extreme]
             if node.place is EDGE and (node.op == "row_id" or not self.per_edge.isdisjoint(node.args)):
                 self.per_edge.add(node)
+        self.tie_counts: dict[Node, Node] = {}  # each with the max or min that it is counted along with
+        self.loops = self._by_level()
+        self._share_narrow_values()
+        self.kept = [node for loop in self.loops for node in loop.keeps]
+        self.bundled = self._bundled()
+        # A node's last bundle normally runs on into the next node's edges, which are masked out. For stores and for
+        # wide extremes, masking costs more than repeating the last edge.
+        self.repeats_last_edge = bool(self.tie_counts) or any(loop.stores for loop in self.loops)
 
-        reductions = [node for node in kernel.nodes if _reduces_edges(node)]
-        at_the_end = [
-            node
-            for node in dict.fromkeys(kernel.outputs)
-            if EDGE in (node.place, *(arg.place for arg in node.args)) and not _reduces_edges(node)
-        ]
-        count = max(
-            [0, *(finished_after[node] for node in reductions), *(finished_after[node] + 1 for node in at_the_end)]
-        )
-        self.loops = [Loop([node for node in reductions if finished_after[node] == i + 1]) for i in range(count)]
+    def _by_level(self) -> list[Loop]:
+        after: dict[Node, int] = {}  # how many loops a value waits for
+        for node in self._kernel.nodes:
+            after[node] = max((after[arg] for arg in node.args), default=0) + _reduces_edges(node)
+            if (extreme := _counted_extreme(node)) and extreme not in self.tie_counts.values():
+                self.tie_counts[node], after[node] = extreme, after[extreme]
+        reductions = [node for node in self._kernel.nodes if _reduces_edges(node)]
+        outputs = [node for node in dict.fromkeys(self._kernel.outputs) if node not in reductions]
+        at_the_end = [node for node in outputs if any(arg.place is EDGE for arg in node.args)]
+        count = max([0, *(after[node] for node in reductions), *(after[node] + 1 for node in at_the_end)])
+        loops = [Loop([node for node in reductions if after[node] == level + 1]) for level in range(count)]
         for node in at_the_end:
-            (self.loops[-1].stores if node.place is EDGE else self.loops[-1].totals).append(node)
+            (loops[-1].stores if node.place is EDGE else loops[-1].totals).append(node)
+        return loops
 
-        invariant = {node for node in kernel.nodes if node not in self.per_edge}
+    def _share_narrow_values(self) -> None:
+        invariant = {node for node in self._kernel.nodes if node not in self.per_edge}
         computed_in: dict[Node, Loop] = {}
         for loop in self.loops:
             roots = [*(arg for node in loop.totals if node not in self.tie_counts for arg in node.args), *loop.stores]
             loop.nodes = ir.walk(roots, stop=invariant.union(computed_in))
             loop.reloads = [node for node in loop.nodes if node in computed_in]
             for node in loop.reloads:
-                computed_in[node].keeps += [] if node in computed_in[node].keeps else [node]
-            for node in loop.nodes:
-                if node in self.per_edge and node.size <= width and node.dtype.is_floating_point and _is_work(node):
+                if node not in computed_in[node].keeps:
+                    computed_in[node].keeps.append(node)
+            for node in filter(_is_work, loop.nodes):
+                if node in self.per_edge and node.size <= self._width and node.dtype.is_floating_point:
                     computed_in.setdefault(node, loop)
-        self.bundled = self._bundled(
-            [node for loop in self.loops for node in loop.nodes if node in self.per_edge], width
-        )
-        self.kept = [node for loop in self.loops for node in loop.keeps]
 
-    def _bundled(self, nodes: list[Node], width: int) -> int:
-        """Bundles pay when there is work on narrow values. Their cost is the edges that pad a node's last one."""
+    def _bundled(self) -> int:
+        """Bundles pay for work on narrow values, and for counting ties. They cost the edges that pad the last one."""
+        nodes = [node for loop in self.loops for node in loop.nodes if node in self.per_edge]
         totals = [total for loop in self.loops for total in loop.totals]
-        if any(node.op in ("pick", "deposit") for node in (*nodes, *totals)):
+        if not self.loops or any(node.op in ("pick", "deposit") for node in (*nodes, *totals)):
             return 1
         work = [*filter(_is_work, nodes), *(total for total in totals if total.params[0] != "sum")]
-        narrow = sum(3 if node.op == "fold" else 1 for node in work if 2 * node.size <= width)
-        if narrow < 2 and not any(
-            total.params[0] != "sum" and total in work and 2 * total.size <= width for total in totals
-        ):
-            return 1
-        widest = width_for(max(node.size for node in (*nodes, *totals)))
-        return min(max(BUNDLE_VECTORS * width // widest, 1), MOST_BUNDLED)
+        narrow = [node for node in work if 2 * node.size <= self._width]
+        vectors = width_for(max((node.size for node in (*nodes, *totals)), default=1)) / self._width
+        if len(narrow) > 1 or any(node.op in ("fold", "reduce") for node in narrow):
+            return int(min(max(BUNDLE_VECTORS // vectors, 1), MOST_BUNDLED))
+        return TIES_BUNDLED if self.tie_counts and len(work) * vectors <= 2 * BUNDLE_VECTORS else 1
 
 
 def _is_work(node: Node) -> bool:

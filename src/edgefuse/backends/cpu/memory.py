@@ -46,7 +46,7 @@ def empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     if storage is None:
         storage = _new_block(size)
         _make_room(size * (len(blocks) + 1))
-    buffer = torch.empty(0, dtype=dtype, device=_CPU).set_(storage, 0, shape)
+    buffer = torch.empty(0, dtype=dtype, device=_CPU).set_(storage, 0, shape)  # type: ignore[call-overload]
     if len(blocks) < KEPT_OF_A_SIZE and (len(blocks) + 1) * size <= KEPT_BYTES:
         blocks.append(storage)
     _kept[size] = blocks

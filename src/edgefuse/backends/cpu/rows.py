@@ -6,7 +6,8 @@ from edgefuse.backends.cpu import sinks
 from edgefuse.backends.cpu.bundles import Bundle
 from edgefuse.backends.cpu.frame import CACHE_LINE, Frame, prefetched_lines
 from edgefuse.backends.cpu.loops import Loop, Loops
-from edgefuse.backends.cpu.sinks import Accumulator, Sink, Total
+from edgefuse.backends.cpu.sinks import Accumulator, Sink
+from edgefuse.backends.cpu.totals import Extreme, Padding, Total
 from edgefuse.backends.cpu.vectors import I32, I64, Address, Value, Vectors
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.plan import Kernel
@@ -60,7 +61,7 @@ class RowRenderer(Frame):
             for node, buffer in arguments.outputs
             if node.place is kernel.side
         ]
-        sums = [total.sink(node.args[0]) for node, total in self.sums.items() if node.args[0].place is kernel.side]
+        sums = [total.sinks(node.args)[0] for node, total in self.sums.items() if node.args[0].place is kernel.side]
         sinks.drain(values, [*stores, *sums])
 
     def _edge_loop(self, loop: Loop, begin: Value, end: Value) -> None:
@@ -68,29 +69,21 @@ class RowRenderer(Frame):
         for node in loop.nodes:
             if node not in self.loops.per_edge:
                 values.hold(node)
-        counts = {extreme: count for count, extreme in self.loops.tie_counts.items()}
         own = [node for node in loop.totals if node.place is not SHARED and node not in self.loops.tie_counts]
-        totals = [Total(values, node, bundle.packing(node), counts.get(node)) for node in own]
+        totals = [self._total(node, bundle.packing(node)) for node in own]
         with b.loop(begin, end, bundle.edges) as first, values.scope():
-            # A node's last bundle runs on into the next node's edges, which are masked out. Stores can't be masked as
-            # cheaply, so a kernel that has any repeats the last edge instead.
             positions = [b.add(first, I64(edge)) for edge in range(bundle.edges)]
             self._prefetch(loop, positions)
-            if self.loops.loops[-1].stores:
+            if self.loops.repeats_last_edge:
                 positions[1:] = [b.intrinsic("smin", position, b.sub(end, I64(1))) for position in positions[1:]]
             self._bind_edges(loop, bundle, positions, b.sub(first, begin))
-            remaining = b.trunc(b.intrinsic("smin", b.sub(end, first), I64(bundle.edges)), I32)
+            real = b.trunc(b.intrinsic("smin", b.sub(end, first), I64(bundle.edges)), I32)
+            padding = Padding(real, self.loops.repeats_last_edge)
             running = [*totals, *(self.sums[node] for node in loop.totals if node in self.sums)]
-            by_edge = [
-                (edge, total.sink(group, remaining, edge))
-                for total in running
-                for edge, group in zip(
-                    range(0, bundle.edges, total.packing), bundle.groups(total.node.args[0]), strict=True
-                )
+            into_totals = [
+                sink for total in running for sink in total.sinks(bundle.groups(total.node.args[0]), padding)
             ]
-            by_edge += self._edge_stores(loop, bundle, positions, b.sub(first, begin))
-            for edge in range(bundle.edges):
-                sinks.drain(values, [sink for start, sink in by_edge if start == edge])
+            sinks.drain(values, into_totals + self._edge_stores(loop, bundle, positions, b.sub(first, begin)))
         for total in totals:
             total.finish()
 
@@ -106,24 +99,30 @@ class RowRenderer(Frame):
                 for leaf, position in zip(bundle.leaves(node, 1), positions, strict=True):
                     self._bind(leaf, node, self._edge_row(node, position))
 
-    def _edge_stores(self, loop: Loop, bundle: Bundle, positions: list[Value], done: Value) -> list[tuple[int, Sink]]:
+    def _edge_stores(self, loop: Loop, bundle: Bundle, positions: list[Value], done: Value) -> list[Sink]:
         values = self.values
         stores = [
-            (edge, sinks.store(values, group, address))
+            sinks.store(values, group, address, edge=edge)
             for node in loop.keeps
             for group, (edge, address) in zip(bundle.groups(node), self._kept(node, done), strict=True)
         ]
-        for node, buffer in self.arguments.outputs:
-            if node in loop.stores:
-                for edge, (group, position) in enumerate(zip(bundle.groups(node, 1), positions, strict=True)):
-                    stores.append(
-                        (edge, sinks.store(values, group, self.row(node, buffer, self._edge_row(node, position))))
-                    )
+        stores += [
+            sinks.store(values, group, self.row(node, buffer, self._edge_row(node, positions[edge])), edge=edge)
+            for node, buffer in self.arguments.outputs
+            if node in loop.stores
+            for edge, group in enumerate(bundle.groups(node, 1))
+        ]
         for node in loop.totals:
             if node.op == "deposit":
                 (row,), (index,) = (bundle.groups(arg) for arg in node.args)
-                stores.append((0, sinks.store(values, row, values.entry(self.tables[node], index, row.size), "sum")))
+                stores.append(sinks.store(values, row, values.entry(self.tables[node], index, row.size), "sum"))
         return stores
+
+    def _total(self, node: Node, packing: int) -> Total:
+        if node.params[0] not in ("max", "min"):
+            return Total(self.values, node, packing)
+        tie_count = next((count for count, extreme in self.loops.tie_counts.items() if extreme is node), None)
+        return Extreme(self.values, node, packing, tie_count)
 
     def _kept(self, node: Node, done: Value) -> list[tuple[int, Address]]:
         """Where each group of a kept value goes, with its first edge."""
