@@ -1,4 +1,4 @@
-"""The float32 functions that kernels compute by themselves, against float64, over every magnitude."""
+"""The functions that kernels compute by themselves, against more exact ones, over every magnitude."""
 
 import math
 
@@ -66,3 +66,20 @@ def test_a_value_rounds_alike_at_any_width(function):
     x = torch.randn(48, WIDTH) * 5
     for width in (1, 3):
         assert torch.equal(in_kernel(function, x.view(-1, width)).view_as(x), in_kernel(function, x))
+
+
+@pytest.mark.parametrize(
+    "function", [torch.exp, torch.exp2, torch.expm1, torch.log, torch.tanh], ids=lambda f: f.__name__
+)
+def test_doubles(function, arguments):
+    patterns = torch.arange(-(2**15), 2**15).mul(2**48 - 12345).view(torch.float64).view(-1, WIDTH)
+    x = torch.cat([patterns, arguments[::8].double() * 4.7, torch.rand(1000, WIDTH, dtype=torch.float64) + 0.5])
+    torch.testing.assert_close(in_kernel(function, x), function(x), rtol=1e-15, atol=1e-323, equal_nan=True)
+
+
+@pytest.mark.parametrize("exponent", [0.0, 1.5, -2.7, 17.0, 18.0, 40.3, math.inf, math.nan])
+def test_powers(exponent, arguments):
+    x = torch.cat([arguments[::16], torch.ones(1, WIDTH)])
+    exact = (x.double() ** torch.tensor(exponent).double()).float()
+    actual = in_kernel(lambda base: base ** torch.tensor(exponent), x)
+    torch.testing.assert_close(actual, exact, rtol=1.2e-7, atol=2e-45, equal_nan=True)

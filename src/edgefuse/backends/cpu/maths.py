@@ -1,12 +1,13 @@
 """Transcendental functions on vectors.
 
-The common ones in float32 are polynomials, good to a few units in the last place. Float64 is for when the last place
-matters, so it goes to the C library lane by lane, as do the rare functions.
+The common ones are polynomials, good to a few units in the last place. The rest go to the C library lane by lane.
 """
 
 import functools
 import math
 from collections.abc import Callable, Sequence
+from decimal import Context, Decimal
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir as ll
@@ -15,60 +16,82 @@ from edgefuse.backends.cpu.vectors import F32, F64, I1, I8, I16, I32, I64, Lane,
 
 FUNCTIONS = ("exp", "exp2", "expm1", "log", "sin", "cos", "erf", "pow", "asin", "acos", "atan", "atan2")
 
-_LN2_HIGH = 355 / 512  # so few bits that its multiples are exact
-_LN2_LOW = math.log(2) - _LN2_HIGH
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits of a float32
+
+class _Format(NamedTuple):
+    """A floating-point type, and the series that are long enough for it."""
+
+    integer: ll.Type
+    fraction_bits: int
+    bias: int
+    ln2: tuple[float, float]  # the first part has so few bits that its multiples are exact
+    exp_tail: Sequence[float]  # (eʳ − 1 − r) / r² for |r| ≤ ln 2 / 2
+    atanh_terms: int
+
+    @property
+    def rounder(self) -> float:
+        """Adding this leaves the nearest integer in a float's low bits."""
+        return 1.5 * 2**self.fraction_bits
+
+    @property
+    def exponents(self) -> tuple[int, int]:
+        """Powers of two that underflow to zero, and overflow."""
+        return -self.bias - self.fraction_bits - 1, self.bias + 2
 
 
 def transcendental(b: Vectors, name: str, *args: Value) -> Value:
-    if args[0].type.element == F32 and name in _FLOAT32:
-        return _FLOAT32[name](b, *args)
-    return _c_library(b, name, *args)
+    own = _ANY_FORMAT.get(name) or (_FLOAT32.get(name) if args[0].type.element == F32 else None)
+    return own(b, *args) if own else _c_library(b, name, *args)
 
 
 def _exp(b: Vectors, x: Value) -> Value:
-    rounded, rest = _split_powers_of_two(b, _clamp(b, x, -104, 89))
-    return _scale(b, _polynomial(b, rest, (1, 1, *_EXP_TAIL)), rounded)
+    rounded, rest = _split_powers_of_two(b, x)
+    return _scale(b, _polynomial(b, rest, (1, 1, *_format(x).exp_tail)), rounded)
 
 
 def _exp2(b: Vectors, x: Value) -> Value:
-    if _has_scaling_instructions(b):
+    if _has_scaling_instructions(b, x):
         # These two take x apart at its floor, and deal with infinities themselves.
         fraction = _avx512(b, "reduce", x, I32(0b1001))
         return _avx512(b, "scalef", _polynomial(b, fraction, (1, *_EXP2_TAIL)), x)
-    x = _clamp(b, x, -151, 129)
-    whole = b.intrinsic("floor", x)
-    return _scale(b, _polynomial(b, b.fsub(x, whole), (1, *_EXP2_TAIL)), b.fadd(whole, splat(x, _ROUNDER)))
+    form = _format(x)
+    x = _clamp(b, x, *form.exponents)
+    rounded = b.fadd(x, splat(x, form.rounder))
+    rest = b.fmul(b.fsub(x, b.fsub(rounded, splat(x, form.rounder))), splat(x, math.log(2)))
+    return _scale(b, _polynomial(b, rest, (1, 1, *form.exp_tail)), rounded)
 
 
 def _expm1(b: Vectors, x: Value) -> Value:
-    rounded, rest = _split_powers_of_two(b, _clamp(b, x, -20, 89))
-    small = b.fmul(rest, _polynomial(b, rest, (1, *_EXP_TAIL)))
+    rounded, rest = _split_powers_of_two(b, x)
+    small = b.fmul(rest, _polynomial(b, rest, (1, *_format(x).exp_tail)))
     large = b.fsub(_scale(b, b.fadd(small, splat(x, 1)), rounded), splat(x, 1))
-    return b.select(b.fcmp_ordered("==", rounded, splat(x, _ROUNDER)), small, large)
+    return b.select(b.fcmp_ordered("==", rounded, splat(x, _format(x).rounder)), small, large)
 
 
 def _split_powers_of_two(b: Vectors, x: Value) -> tuple[Value, Value]:
     """x = n ln 2 + rest, with n left in the low bits of a float."""
-    rounded = _fma(b, x, splat(x, 1 / math.log(2)), splat(x, _ROUNDER))
-    n = b.fsub(rounded, splat(x, _ROUNDER))
-    return rounded, _fma(b, n, splat(x, -_LN2_LOW), _fma(b, n, splat(x, -_LN2_HIGH), x))
+    form = _format(x)
+    rest = _clamp(b, x, *(exponent * math.log(2) for exponent in form.exponents))
+    rounded = _fma(b, rest, splat(x, 1 / math.log(2)), splat(x, form.rounder))
+    n = b.fsub(rounded, splat(x, form.rounder))
+    for part in form.ln2:
+        rest = _fma(b, n, splat(x, -part), rest)
+    return rounded, rest
 
 
 def _scale(b: Vectors, x: Value, rounded: Value) -> Value:
     """x times 2ⁿ, overflowing and underflowing gradually."""
-    if _has_scaling_instructions(b):
-        return _avx512(b, "scalef", x, b.fsub(rounded, splat(x, _ROUNDER)))
-    bits = _bits(b, rounded)
-    n = b.sub(bits, _bits(b, splat(x, _ROUNDER)))
+    form = _format(x)
+    if _has_scaling_instructions(b, x):
+        return _avx512(b, "scalef", x, b.fsub(rounded, splat(x, form.rounder)))
+    n = b.sub(_bits(b, rounded), _bits(b, splat(x, form.rounder)))
     half = b.ashr(n, splat(n, 1))
     for part in (half, b.sub(n, half)):  # 2ⁿ itself may not be a float
-        x = b.fmul(x, b.bitcast(b.shl(b.add(part, splat(n, 127)), splat(n, 23)), x.type))
+        x = b.fmul(x, b.bitcast(b.shl(b.add(part, splat(n, form.bias)), splat(n, form.fraction_bits)), x.type))
     return x
 
 
-def _has_scaling_instructions(b: Vectors) -> bool:
-    return b.target.has("avx512vl") and b.target.has("avx512dq")
+def _has_scaling_instructions(b: Vectors, x: Value) -> bool:
+    return x.type.element == F32 and b.target.has("avx512vl") and b.target.has("avx512dq")
 
 
 def _avx512(b: Vectors, name: str, x: Value, second: Value) -> Value:
@@ -91,14 +114,16 @@ def _avx512(b: Vectors, name: str, x: Value, second: Value) -> Value:
 
 def _log(b: Vectors, x: Value) -> Value:
     # x = 2ⁿ m with m near 1, and ln m = 2 atanh((m − 1) / (m + 1)).
-    subnormal = b.fcmp_ordered("<", x, splat(x, 2.0**-126))
-    bits = _bits(b, b.select(subnormal, b.fmul(x, splat(x, 2.0**24)), x))
-    exponent = b.ashr(b.sub(bits, _bits(b, splat(x, math.sqrt(0.5)))), splat(bits, 23))
-    m = b.bitcast(b.sub(bits, b.shl(exponent, splat(bits, 23))), x.type)
-    n = b.fsub(b.sitofp(exponent, x.type), b.select(subnormal, splat(x, 24), splat(x, 0)))
+    form = _format(x)
+    subnormal, lift = b.fcmp_ordered("<", x, splat(x, 2.0 ** (1 - form.bias))), form.fraction_bits + 1
+    bits = _bits(b, b.select(subnormal, b.fmul(x, splat(x, 2.0**lift)), x))
+    exponent = b.ashr(b.sub(bits, _bits(b, splat(x, math.sqrt(0.5)))), splat(bits, form.fraction_bits))
+    m = b.bitcast(b.sub(bits, b.shl(exponent, splat(bits, form.fraction_bits))), x.type)
+    n = b.fsub(b.sitofp(exponent, x.type), b.select(subnormal, splat(x, lift), splat(x, 0)))
     s = b.fdiv(b.fsub(m, splat(x, 1)), b.fadd(m, splat(x, 1)))
-    series = _polynomial(b, b.fmul(s, s), [2 / odd for odd in (1, 3, 5, 7, 9)])
-    y = _fma(b, n, splat(x, _LN2_HIGH), _fma(b, s, series, b.fmul(n, splat(x, _LN2_LOW))))
+    series = _polynomial(b, b.fmul(s, s), [2 / (2 * k + 1) for k in range(form.atanh_terms)])
+    high, low = form.ln2
+    y = _fma(b, n, splat(x, high), _fma(b, s, series, b.fmul(n, splat(x, low))))
     y = b.select(b.fcmp_unordered("<", x, splat(x, 0)), splat(x, math.nan), y)
     y = b.select(b.fcmp_ordered("==", x, splat(x, math.inf)), x, y)
     return b.select(b.fcmp_ordered("==", x, splat(x, 0)), splat(x, -math.inf), y)
@@ -115,11 +140,24 @@ def _sine(b: Vectors, x: Value, name: str) -> Value:
     rest = b.fptrunc(wide, x.type)
     taylor = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
     y = b.fmul(rest, _polynomial(b, b.fmul(rest, rest), taylor))
-    odd = _bits(b, b.fadd(b.fptrunc(n, x.type), splat(x, _ROUNDER)))
-    result = b.variable(b.bitcast(b.xor(_bits(b, y), b.shl(odd, splat(odd, 31))), x.type))
-    huge = b.fcmp_ordered(">", b.intrinsic("fabs", x), splat(x, 1e5))
-    with b.if_then(b.external(f"llvm.vector.reduce.or.v{x.type.count}i1", I1, huge), likely=False):
-        b.store(b.select(huge, _c_library(b, name, x), b.load(result)), result)
+    odd = _bits(b, b.fadd(b.fptrunc(n, x.type), splat(x, _format(x).rounder)))
+    y = b.bitcast(b.xor(_bits(b, y), b.shl(odd, splat(odd, 31))), x.type)
+    return _unless_rare(b, y, b.fcmp_ordered(">", b.intrinsic("fabs", x), splat(x, 1e5)), name, x)
+
+
+def _power(b: Vectors, x: Value, exponent: Value) -> Value:
+    # In doubles, as the exponent magnifies the logarithm's error. Negative bases and 0⁰ have special rules.
+    wide, times = (b.fpext(arg, ll.VectorType(F64, x.type.count)) for arg in (x, exponent))
+    y = b.fptrunc(_exp(b, b.fmul(_log(b, wide), times)), x.type)
+    special = b.or_(b.fcmp_unordered("uno", y, y), b.icmp_signed("<", _bits(b, x), _bits(b, splat(x, 0))))
+    return _unless_rare(b, y, special, "pow", x, exponent)
+
+
+def _unless_rare(b: Vectors, usual: Value, rare: Value, name: str, *args: Value) -> Value:
+    """`usual`, but in the `rare` lanes what the C library gives."""
+    result = b.variable(usual)
+    with b.if_then(b.external(f"llvm.vector.reduce.or.v{rare.type.count}i1", I1, rare), likely=False):
+        b.store(b.select(rare, _c_library(b, name, *args), usual), result)
     return b.load(result)
 
 
@@ -149,7 +187,7 @@ def _c_library(b: Vectors, name: str, *args: Value) -> Value:
     return b.call(b.module.globals[label], args)
 
 
-def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> Sequence[float]:
+def _fit(function: Callable[[float], Any], low: float, high: float, degree: int) -> Sequence[float]:
     """Interpolating at Chebyshev's points comes within a hair of the best polynomial."""
     series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, domain=[low, high])
     return list(map(float, series.convert(kind=np.polynomial.Polynomial).coef))
@@ -173,19 +211,28 @@ def _fma(b: Vectors, x: Value, y: Value, z: Value) -> Value:
 
 
 def _bits(b: Vectors, x: Value) -> Value:
-    return b.bitcast(x, ll.VectorType(I32, x.type.count))
+    return b.bitcast(x, ll.VectorType(_format(x).integer, x.type.count))
 
 
-_EXP_TAIL = _fit(lambda r: sum(r**k / math.factorial(k + 2) for k in range(16)), -0.35, 0.35, 4)  # (eʳ − 1 − r) / r²
+def _format(x: Value) -> _Format:
+    return _SINGLE if x.type.element == F32 else _DOUBLE
+
+
+def _ln2(bits: int) -> tuple[float, float]:
+    high = round(math.log(2) * 2**bits) / 2**bits
+    return high, float(Decimal(2).ln(Context(40)) - Decimal(high))
+
+
+_EXP_SERIES = [1 / math.factorial(k + 2) for k in range(12)]
+_SINGLE = _Format(I32, 23, 127, _ln2(9), _fit(np.polynomial.Polynomial(_EXP_SERIES), -0.35, 0.35, 4), 5)
+_DOUBLE = _Format(I64, 52, 1023, _ln2(32), _EXP_SERIES, 11)
 _EXP2_TAIL = _fit(lambda f: math.expm1(f * math.log(2)) / f, 0, 1, 4)  # (2ᶠ − 1) / f
 _ERF_NEAR = _fit(lambda t: math.erf(math.sqrt(t)) / math.sqrt(t), 0, 1, 6)
 _ERF_FAR = _fit(lambda t: math.erfc(1 / t) * math.exp(t**-2), 0.25, 1, 7)
 
+_ANY_FORMAT: dict[str, Callable[..., Value]] = {"exp": _exp, "exp2": _exp2, "expm1": _expm1, "log": _log}
 _FLOAT32: dict[str, Callable[..., Value]] = {
-    "exp": _exp,
-    "exp2": _exp2,
-    "expm1": _expm1,
-    "log": _log,
+    "pow": _power,
     "erf": _erf,
     "sin": functools.partial(_sine, name="sin"),
     "cos": functools.partial(_sine, name="cos"),
