@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 T = TypeVar("T")
 INT32_LIMIT = 2**31 - 1
-SLACK = 32
+SLACK = 96
 
 
 class Place(enum.IntEnum):

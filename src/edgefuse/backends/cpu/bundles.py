@@ -1,4 +1,4 @@
-"""Take several of a node's edges at once, so that narrow values such as attention scores still fill a vector.
+"""Take several of a node's edges at once, so that narrow values such as attention scores share a vector.
 
 A bundle's edges become one more leading feature axis. Each value holds as many of them as fit in one vector, so it is a
 list of groups: one group for a score, one per edge for a wide row.

@@ -11,9 +11,10 @@ from edgefuse.backends.cpu.totals import Extreme, Padding, Total
 from edgefuse.backends.cpu.vectors import I32, I64, Address, Value, Vectors
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.plan import Kernel
-from edgefuse.topology import EDGE, SHARED
+from edgefuse.topology import EDGE, SHARED, SLACK
 
-PREFETCH_LINES = 96  # how far ahead of the loop, summed over the gathered rows
+PREFETCH_LINES = 160  # how far ahead of the loop, summed over the gathered rows
+FARTHEST_PREFETCH = SLACK - 16  # edges, leaving room for a bundle
 
 
 class RowRenderer(Frame):
@@ -137,7 +138,7 @@ class RowRenderer(Frame):
             if node in loop.nodes and node in self.loops.per_edge
             if node.size * node.dtype.itemsize >= CACHE_LINE or node.place is EDGE
         ]
-        distance = min(max(PREFETCH_LINES // (sum(prefetched_lines(node) for node, _ in buffers) or 1), 2), 16)
+        distance = min(max(PREFETCH_LINES // (sum(prefetched_lines(node) for node, _ in buffers) or 1), 2), FARTHEST_PREFETCH)
         for position in positions:
             for node, buffer in buffers:
                 self.prefetch(node, buffer, self._edge_row(node, self.b.add(position, I64(distance))))
