@@ -5,7 +5,9 @@ import math
 import pytest
 import torch
 
+import edgefuse as ef
 from edgefuse.backends import cpu
+from edgefuse.deferred import execution
 from tests.support.graphs import SMALL_KINDS, random_graph
 from tests.support.oracle import check
 from tests.support.programs import MEDIUM, NARROW, WIDE, Program
@@ -36,6 +38,21 @@ def test_wide_rows(seed):
 def test_a_huge_hub(seed):
     # Among this many elements, float32 would round some to the other side of a kink.
     check_program(3000 + seed, "hub", NARROW[:6], torch.float64, depth=2)
+
+
+@pytest.mark.cases(40)
+def test_the_plans_for_large_dense_graphs(seed, monkeypatch):
+    monkeypatch.setattr(execution, "DENSE_EDGES", 0)
+    monkeypatch.setattr(execution, "DENSE_DEGREE", 0)
+    check_program(6000 + seed, SMALL_KINDS[seed % 7], NARROW)
+
+
+def test_two_rows_of_one_endpoint_are_merged_on_the_nodes(monkeypatch):
+    monkeypatch.setattr(execution, "DENSE_EDGES", 0)
+    graph = random_graph("dense")
+    h, scale = (torch.randn(graph.num_nodes(), width, requires_grad=True) for width in (5, 1))
+    report = check(lambda: ef.aggregate(graph, ef.source(graph, h) * ef.source(graph, scale), "mean"), [h, scale])
+    assert report.events[0].detail.startswith("a kernel over each source")
 
 
 class WithLargeProduct(Program):

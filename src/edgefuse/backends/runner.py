@@ -47,8 +47,14 @@ def _sweep(sweep: Sweep, buffers: Buffers, topology: Topology) -> None:
             spare = 0 if node.place is SHARED else len(pieces[0].rows(node.place).spare_owners)
             start = plain.identity(node.params[0], node.dtype) if node.op == "reduce" else 0
             buffers[node] = cpu.allocate(node, topology.count(node.place) + spare).fill_(start)
+    most_edges = max(piece.num_edges for piece in pieces)
+    filled = [
+        node for step in sweep.steps if isinstance(step, Pass) for node in step.writes if node not in sweep.writes
+    ]
+    tile_buffers = {node: cpu.allocate(node, most_edges) for node in filled}
     for piece in pieces:
-        _run_piece(sweep, piece, dict(buffers), topology)
+        own = {node: buffer[: piece.num_edges] for node, buffer in tile_buffers.items()}
+        _run_piece(sweep, piece, buffers | own, topology)
     for node in sweep.writes:
         if node.place not in (EDGE, SHARED) and len(owners := pieces[0].rows(node.place).spare_owners):
             whole, spare_rows = buffers[node].split([topology.count(node.place), len(owners)])
@@ -60,12 +66,7 @@ def _run_piece(sweep: Sweep, piece: Piece, buffers: Buffers, topology: Topology)
         if isinstance(step, Call):
             results = _call(step, buffers, topology)
         else:
-            results = [
-                buffers[node]
-                if node in sweep.writes and node.place is not SHARED
-                else cpu.allocate(node, piece.num_edges)
-                for node in step.writes
-            ]
+            results = [cpu.allocate(node, 1) if node.place is SHARED else buffers[node] for node in step.writes]
             cpu.launch(step.kernel, topology, piece, [buffers[node] for node in step.reads], results)
         for node, result in zip(step.writes, results, strict=True):
             if node.place is SHARED:

@@ -22,10 +22,17 @@ class Program:
     Forward gives the outputs and then the `residuals`: rows on the nodes that took a pass or a product to make, and
     that backward needs. Everything on the edges is recomputed. So is everything else if `slab_row_bytes` isn't 0:
     then the program is to be run for a few targets at a time, each of which takes that much memory.
+
+    On a `dense` graph a pass over the nodes is cheap next to anything done for every edge.
     """
 
     def __init__(
-        self, leaves: Sequence[Node], outputs: Sequence[Node], wanted: Sequence[bool], kernel_product_limit: int
+        self,
+        leaves: Sequence[Node],
+        outputs: Sequence[Node],
+        wanted: Sequence[bool],
+        kernel_product_limit: int,
+        dense: bool,
     ) -> None:
         self.leaves, self.outputs = tuple(leaves), tuple(outputs)
         self.variables = [leaf for leaf, is_wanted in zip(leaves, wanted, strict=True) if is_wanted]
@@ -35,9 +42,9 @@ class Program:
         # A block of edges has no one entry of a table to work on.
         self._in_blocks = all(node.op not in ("pick", "deposit") for node in ir.walk(outputs))
         limit = kernel_product_limit if self._in_blocks else min(kernel_product_limit, SMALL_WEIGHT)
-        self.rewritten = rewrite(_without_markers(outputs, active), limit)
+        self.rewritten = rewrite(_without_markers(outputs, active), limit, dense)
         self.slab_row_bytes = _slab_row_bytes(self.rewritten)
-        self._simplify = Simplifier()
+        self._simplify = Simplifier(dense=dense)
         self._forward_plans: dict[bool, Plan] = {}
         self._backward_plans: dict[tuple[bool, ...], Plan] = {}
         self._differentiated: dict[tuple[bool, ...], dict[int, Node]] = {}

@@ -1,6 +1,7 @@
 """Rewrites before differentiation, which move work from the edges to the nodes."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 
@@ -12,7 +13,7 @@ from edgefuse.compiler.operations import OPERATIONS, VIEWS
 from edgefuse.topology import EDGE, SHARED, SOURCE, TARGET, Place
 
 
-def rewrite(outputs: Sequence[Node], kernel_product_limit: int) -> list[Node]:
+def rewrite(outputs: Sequence[Node], kernel_product_limit: int, dense: bool) -> list[Node]:
     """Weights of up to `kernel_product_limit` elements that stay on the edges are applied inside kernels."""
 
     def apply_small_weights_in_kernel(node: Node) -> Node:
@@ -23,7 +24,7 @@ def rewrite(outputs: Sequence[Node], kernel_product_limit: int) -> list[Node]:
         return ir.reshape(ir.matmul(rows, ir.transpose(weight)), node.shape)
 
     outputs = compute_in_float32(outputs)
-    for rule in (split_linear_of_cat, hoist_onto_nodes, normalise_after_sum):
+    for rule in (split_linear_of_cat, partial(hoist_onto_nodes, dense=dense), normalise_after_sum):
         outputs = ir.transform(outputs, rule)
     return ir.transform(move_products_after_sums(outputs), apply_small_weights_in_kernel)
 
@@ -65,13 +66,13 @@ def split_linear_of_cat(node: Node) -> Node:
     return sum(products[1:], products[0])
 
 
-def hoist_onto_nodes(node: Node) -> Node:
-    """Costly work that reads one endpoint is done once per node.
+def hoist_onto_nodes(node: Node, dense: bool) -> Node:
+    """Costly work that reads one endpoint is done once per node. If the graph is `dense`, so is merging two rows.
 
     Nodes that no edge reads were never part of the computation, and may hold anything. Masking whatever enters the
     hoisted work keeps their NaNs out of every gradient.
     """
-    worthwhile = node.op == "linear" or OPERATIONS[node.op].costly
+    worthwhile = node.op == "linear" or OPERATIONS[node.op].costly or (dense and _merges_rows(node))
     side = _only_endpoint(node) if worthwhile and node.place is EDGE else None
     if side is None:
         return node
@@ -85,6 +86,12 @@ def hoist_onto_nodes(node: Node) -> Node:
             args = tuple(lifted.get(arg, arg) for arg in step.args)
             lifted[step] = shielded(Node(step.op, args, step.shape, step.dtype, side, step.params))
     return ir.gather(lifted[node])
+
+
+def _merges_rows(node: Node) -> bool:
+    """Whether the edges could gather this one row in place of several, none of them wider."""
+    gathered = [step for step in _edge_work(node) if step.op == "gather"] if OPERATIONS[node.op].elementwise else []
+    return len(gathered) > 1 and node.dtype.is_floating_point and node.size <= max(step.size for step in gathered)
 
 
 def normalise_after_sum(node: Node) -> Node:

@@ -1,6 +1,7 @@
 """Tidying after differentiation. No rule changes the bits of a value, so backward recomputes just what forward saw."""
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
@@ -11,8 +12,8 @@ from edgefuse.topology import EDGE, SHARED
 class Simplifier:
     """Applies the rules below and merges equal expressions, also across calls. With `lower`, only primitives remain."""
 
-    def __init__(self, lower: bool = False) -> None:
-        self._rules = (_drop_no_ops, _expand_last, _lower if lower else _gather_first)
+    def __init__(self, lower: bool = False, dense: bool = False) -> None:
+        self._rules = (_drop_no_ops, _expand_last, _lower if lower else partial(_gather_first, dense=dense))
         self._known: dict[Node, Node] = {}
         self._interned: dict[Hashable, Node] = {}
 
@@ -55,7 +56,7 @@ def _expand_last(node: Node) -> Node | None:
     return ir.expand(Node(node.op, args, shape, node.dtype, node.place, node.params), node.shape)
 
 
-def _gather_first(node: Node) -> Node | None:
+def _gather_first(node: Node, dense: bool) -> Node | None:
     """Work that is nearly free on the edges is done there, which saves a pass over the nodes and its buffer."""
     if node.op != "gather":
         return None
@@ -64,7 +65,7 @@ def _gather_first(node: Node) -> Node | None:
         return ir.spread(x.args[0], EDGE)
     widened = x.op == "cast" and x.args[0].op == "input"
     scaled = x.op == "mul" and _is_input(x.args[0]) and x.args[1].size == 1 < x.size and _holds_no_reduce(x.args[1])
-    if x.op in VIEWS or widened or scaled:
+    if x.op in VIEWS or widened or (scaled and not dense):
         args = tuple(arg if arg.place is SHARED else ir.gather(arg) for arg in x.args)
         return Node(x.op, args, x.shape, x.dtype, EDGE, x.params)
     if ir.is_masked(x):

@@ -39,7 +39,7 @@ def compute(formula: Formula, values: Sequence[Any], topology: Topology, ancesto
     """The same, given a tensor or a number for each of the formula's leaves."""
     tracking = torch.is_grad_enabled()
     wanted = tuple([tracking and isinstance(value, Tensor) and value.requires_grad for value in values])
-    program = formula.program(wanted)
+    program = formula.program(wanted, topology)
     if not any(program.differentiable):
         return _forward(program, values, topology)
     step = _Step(formula.roots, formula.leaves, topology, tuple(ancestors), program)
@@ -121,7 +121,7 @@ class _Step:
         if self.program:
             return self.program, self.leaves
         formula = Formula(self.roots)
-        return formula.program(tuple([leaf in variables for leaf in formula.leaves])), formula.leaves
+        return formula.program(tuple([leaf in variables for leaf in formula.leaves]), self.topology), formula.leaves
 
     def _fused(
         self,

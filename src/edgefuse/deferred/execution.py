@@ -19,6 +19,8 @@ from edgefuse.deferred.modes import PLAIN_TYPES, state
 from edgefuse.topology import Topology
 
 PROGRAMS = 1024
+DENSE_DEGREE = 32
+DENSE_EDGES = 250_000  # below this, one more launch costs more than it saves
 
 
 class Formula:
@@ -38,14 +40,16 @@ class Formula:
     def __eq__(self, other: Any) -> bool:
         return self._key == other._key
 
-    def program(self, wanted: tuple[bool, ...]) -> Program:
+    def program(self, wanted: tuple[bool, ...], topology: Topology) -> Program:
         """The program that gives gradients to the `wanted` leaves. Its own leaves match ours by position."""
-        return self._programs.get(wanted) or self._programs.setdefault(wanted, _program(self, wanted))
+        dense = topology.num_edges >= max(DENSE_EDGES, DENSE_DEGREE * max(topology.num_sources, topology.num_targets))
+        key = (*wanted, dense)
+        return self._programs.get(key) or self._programs.setdefault(key, _program(self, wanted, dense))
 
 
 @functools.lru_cache(PROGRAMS)
-def _program(formula: Formula, wanted: tuple[bool, ...]) -> Program:
-    return Program(formula.leaves, formula.roots, wanted, cpu.KERNEL_PRODUCT_LIMIT)
+def _program(formula: Formula, wanted: tuple[bool, ...], dense: bool) -> Program:
+    return Program(formula.leaves, formula.roots, wanted, cpu.KERNEL_PRODUCT_LIMIT, dense)
 
 
 def run(

@@ -10,7 +10,8 @@ from edgefuse.compiler.plan import Kernel
 from edgefuse.topology import EDGE, SHARED
 
 BUNDLE_VECTORS = 8  # of the widest value in one bundle
-MOST_BUNDLED = 4
+MOST_BUNDLED = 8
+TIES_BUNDLED = 4
 
 
 @dataclass
@@ -80,7 +81,7 @@ class Loops:
         vectors = width_for(max((node.size for node in (*nodes, *totals)), default=1)) / self._width
         if len(narrow) > 1 or any(node.op in ("fold", "reduce") for node in narrow):
             return int(min(max(BUNDLE_VECTORS // vectors, 1), MOST_BUNDLED))
-        return MOST_BUNDLED if self.tie_counts and len(work) * vectors <= 2 * BUNDLE_VECTORS else 1
+        return TIES_BUNDLED if self.tie_counts and len(work) * vectors <= 2 * BUNDLE_VECTORS else 1
 
 
 def _is_work(node: Node) -> bool:

@@ -26,8 +26,10 @@ class RowRenderer(Frame):
             node: Address(self.allocate(b.mul(room, I64(node.size * node.dtype.itemsize))), node.dtype)
             for node in self.loops.kept
         }
-        self.sums: dict[Node, Total] = {}  # shared sums run through a chunk
-        self.tables: dict[Node, Address] = {}  # as do deposits, in the chunk's own copy of their table
+        self.sums: dict[
+            Node, Total
+        ] = {}  # shared sums run through a chunk, a node at a time, which keeps them accurate
+        self.tables: dict[Node, Address] = {}  # deposits go to the chunk's own copy of their table
 
     def chunk(self, chunk: Value) -> None:
         values = self.values
@@ -39,7 +41,7 @@ class RowRenderer(Frame):
                 self.tables[node] = address
                 Accumulator(values, node, 0, address).final()
             elif node.op == "reduce":
-                self.sums[node] = Total(values, node, self._bundle().packing(node) if node.args[0].place is EDGE else 1)
+                self.sums[node] = Total(values, node, 1)
         with self.b.loop(*self.arguments.range("bounds", chunk)) as row, values.scope():
             self._one_row(row)
         for total in self.sums.values():
@@ -62,7 +64,10 @@ class RowRenderer(Frame):
             for node, buffer in arguments.outputs
             if node.place is kernel.side
         ]
-        sums = [total.sinks(node.args)[0] for node, total in self.sums.items() if node.args[0].place is kernel.side]
+        # A sum over the edges has been bound, above, to this node's share of it.
+        sums = [
+            total.sinks([node if node.args[0].place is EDGE else node.args[0]])[0] for node, total in self.sums.items()
+        ]
         sinks.drain(values, [*stores, *sums])
 
     def _edge_loop(self, loop: Loop, begin: Value, end: Value) -> None:
@@ -70,7 +75,7 @@ class RowRenderer(Frame):
         for node in loop.nodes:
             if node not in self.loops.per_edge:
                 values.hold(node)
-        own = [node for node in loop.totals if node.place is not SHARED and node not in self.loops.tie_counts]
+        own = [node for node in loop.totals if node.op == "reduce" and node not in self.loops.tie_counts]
         totals = [self._total(node, bundle.packing(node)) for node in own]
         with b.loop(begin, end, bundle.edges) as first, values.scope():
             positions = [b.add(first, I64(edge)) for edge in range(bundle.edges)]
@@ -80,10 +85,7 @@ class RowRenderer(Frame):
             self._bind_edges(loop, bundle, positions, b.sub(first, begin))
             real = b.trunc(b.intrinsic("smin", b.sub(end, first), I64(bundle.edges)), I32)
             padding = Padding(real, self.loops.repeats_last_edge)
-            running = [*totals, *(self.sums[node] for node in loop.totals if node in self.sums)]
-            into_totals = [
-                sink for total in running for sink in total.sinks(bundle.groups(total.node.args[0]), padding)
-            ]
+            into_totals = [sink for total in totals for sink in total.sinks(bundle.groups(total.node.args[0]), padding)]
             sinks.drain(values, into_totals + self._edge_stores(loop, bundle, positions, b.sub(first, begin)))
         for total in totals:
             total.finish()
@@ -138,7 +140,9 @@ class RowRenderer(Frame):
             if node in loop.nodes and node in self.loops.per_edge
             if node.size * node.dtype.itemsize >= CACHE_LINE or node.place is EDGE
         ]
-        distance = min(max(PREFETCH_LINES // (sum(prefetched_lines(node) for node, _ in buffers) or 1), 2), FARTHEST_PREFETCH)
+        distance = min(
+            max(PREFETCH_LINES // (sum(prefetched_lines(node) for node, _ in buffers) or 1), 2), FARTHEST_PREFETCH
+        )
         for position in positions:
             for node, buffer in buffers:
                 self.prefetch(node, buffer, self._edge_row(node, self.b.add(position, I64(distance))))
