@@ -21,6 +21,7 @@ from edgefuse.backends.cpu.render import ENTRY, render
 from edgefuse.backends.cpu.target import Target, host
 from edgefuse.backends.cpu.threads import Entry
 from edgefuse.compiler.plan import Kernel
+from edgefuse.topology import SLACK
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _library_names = itertools.count()
@@ -59,7 +60,7 @@ def optimised_module(kernel: Kernel, id_dtype: torch.dtype, target: Target) -> l
 
 
 def _cached_machine_code(kernel: Kernel, id_dtype: torch.dtype) -> bytes:
-    identity = repr((kernel.key, id_dtype, host(), _generator_version())).encode()
+    identity = repr((kernel.key, id_dtype, SLACK, host(), _generator_version())).encode()
     folder = Path(os.environ.get("EDGEFUSE_CACHE") or platformdirs.user_cache_path("edgefuse")) / "kernels"
     path = folder / hashlib.sha256(identity).hexdigest()
     # An entry is a checksum and the code. The cache only saves time: whatever is wrong with it, we compile.
