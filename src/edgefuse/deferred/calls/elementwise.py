@@ -15,6 +15,10 @@ from edgefuse.deferred.calls.registry import floating, records, same_dtype
 from edgefuse.deferred.modes import Unsupported
 from edgefuse.deferred.recording import Recording
 
+# Before 2.14, a value that lies on a bound of `clamp` takes the whole gradient. Since then it takes none on a number,
+# and half on a tensor.
+OPEN_BOUNDS = torch.__version__ >= "2.14"
+
 _OTHER_SPELLINGS = {
     "add": ["__radd__"],
     "sub": ["subtract"],
@@ -150,17 +154,29 @@ def _masked_fill(r: Recording, x: Tensor, mask: Tensor, value: Any) -> Node:
 
 @records("clamp", "clip")
 def clamp(r: Recording, x: Tensor, min: Any = None, max: Any = None) -> Node:
-    """The gradient goes to x wherever it is within the bounds, or on them; a NaN anywhere gives NaN."""
-    bounds = {name: bound for name, bound in (("ge", min), ("le", max)) if bound is not None}
+    bounds = {name: bound for name, bound in (("g", min), ("l", max)) if bound is not None}
     if not bounds:
         raise Unsupported("it has no bound")
     clamped, *limits = r.promoted([x, *bounds.values()])
     if clamped.dtype == torch.bool:
         raise Unsupported("it is not defined for masks")
-    for inside, limit in zip(bounds, limits, strict=True):
+    if OPEN_BOUNDS and any(isinstance(bound, Tensor) for bound in bounds.values()):
+        if len(limits) == 1:
+            return apply("maximum" if max is None else "minimum", clamped, *limits)
+        return _between_tensors(clamped, *limits)
+    for direction, limit in zip(bounds, limits, strict=True):
         outside = where(clamped.isnan() | limit.isnan(), ir.detach(clamped + limit), limit)
-        clamped = where(apply(inside, clamped, limit), clamped, outside)
+        clamped = where(apply(direction + ("t" if OPEN_BOUNDS else "e"), clamped, limit), clamped, outside)
     return clamped
+
+
+def _between_tensors(x: Node, low: Node, high: Node) -> Node:
+    """A tie with one bound shares the gradient. With both bounds, or with a NaN, x takes it."""
+    shared = apply("minimum", apply("maximum", x, low), high)
+    pinned = where(x < low, low, where(x > high, high, x))
+    return where(
+        x.isnan() | low.isnan() | high.isnan(), x + ir.detach(low + high), where(low.equals(high), pinned, shared)
+    )
 
 
 records("clamp_min")(lambda r, x, min: clamp(r, x, min=min))

@@ -12,7 +12,7 @@ from torch import Tensor
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node, apply, where
 from edgefuse.compiler.operations import index_of_extreme
-from edgefuse.deferred.calls.elementwise import table_row
+from edgefuse.deferred.calls.elementwise import OPEN_BOUNDS, table_row
 from edgefuse.deferred.calls.registry import floating, records
 from edgefuse.deferred.modes import Unsupported
 from edgefuse.deferred.recording import Recording
@@ -208,7 +208,7 @@ def _pairwise_distance(
 def _normalize(r: Recording, input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Node:
     x, axes = _operand(r, input, dim)
     norm, floor = _norm_of(r, x, p, axes), r.element(eps, x.dtype)
-    return x / where(norm < floor, floor, norm)
+    return x / where(norm <= floor if OPEN_BOUNDS else norm < floor, floor, norm)
 
 
 @records("cosine_similarity")
