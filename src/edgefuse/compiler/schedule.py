@@ -12,7 +12,7 @@ from edgefuse.compiler.ir import Node
 from edgefuse.compiler.operations import PRODUCTS
 from edgefuse.compiler.plan import Call, Kernel, Pass, Plan, Stage, Sweep, sums_rows
 from edgefuse.compiler.simplify import Simplifier
-from edgefuse.compiler.sweeps import Draft, is_blas_product, is_block_product, sweep_steps
+from edgefuse.compiler.sweeps import Draft, is_blas_product, needs_tiles, sweep_steps
 from edgefuse.topology import EDGE, SHARED, SOURCE, TARGET, Place
 
 GIVEN = (*ir.BOUND, "degree")
@@ -58,7 +58,7 @@ class _Placement:
 
     def __init__(self, order: list[Node], outputs: list[Node], split_rows: bool, in_blocks: bool) -> None:
         self.order, self.split_rows = order, split_rows
-        self.products = {node for node in order if is_blas_product(node) or (in_blocks and is_block_product(node))}
+        self.products = {node for node in order if needs_tiles(node, in_blocks)}
         self.in_sweeps = split_rows or bool(self.products)
         self.operands = {operand for node in order for operand in _stored_operands(node)}
         self.gathered = {node.args[0] for node in order if node.op == "gather"}

@@ -26,7 +26,11 @@ def is_blas_product(node: Node) -> bool:
     return node.op in PRODUCTS and node.args[0].place is EDGE
 
 
-def is_block_product(node: Node) -> bool:
+def needs_tiles(node: Node, in_blocks: bool) -> bool:
+    return is_blas_product(node) or (in_blocks and _is_block_product(node))
+
+
+def _is_block_product(node: Node) -> bool:
     """A product by a weight inside a kernel, or the gradient of that weight."""
     if node.op == "reduce" and node.place is SHARED:
         return node.args[0].op == "matmul" and node.args[0].place is EDGE and _is_large_matrix(node)
@@ -43,7 +47,7 @@ def sweep_steps(goals: list[Node], stored: frozenset[Node], in_blocks: bool) -> 
     heavy: set[Node] = set()  # products, and what is computed from one
     read_back: set[Node] = set()  # reductions onto nodes, and likewise
     for node in order:
-        if is_blas_product(node) or (in_blocks and is_block_product(node)) or not heavy.isdisjoint(node.args):
+        if needs_tiles(node, in_blocks) or not heavy.isdisjoint(node.args):
             heavy.add(node)
         if node.place in (SOURCE, TARGET) or not read_back.isdisjoint(node.args):
             read_back.add(node)
@@ -56,12 +60,8 @@ def sweep_steps(goals: list[Node], stored: frozenset[Node], in_blocks: bool) -> 
 
     if in_blocks:
         # A block sums features in another order than a row does, and a maximum found by rows must be matched exactly.
-        light = [
-            node
-            for node in ir.walk(heavy, stored)
-            if node not in heavy and node not in stored and node not in read_back
-        ]
-        step(TARGET, [node for node in light if _matches_a_sum(node, stored)])
+        light = set(ir.walk(heavy, stored)) - heavy - read_back
+        step(TARGET, [node for node in order if node in light and _matches_a_sum(node, stored)])
     products = [node for node in order if is_blas_product(node)]
     while products:
         blocked = ir.dependents(products, products)

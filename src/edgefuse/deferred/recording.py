@@ -107,14 +107,14 @@ class Recording:
         self.draws.append(self.shared(draw_seeds(self.topology.device)))
         return self.draws[-1]
 
-    def aligned(self, tensors: Sequence[Tensor], rank: int | None = None) -> list[Node]:
-        """Operands that broadcast together. Those with rows must all have them on the first of `rank` axes."""
+    def aligned(self, tensors: Sequence[Tensor]) -> list[Node]:
+        """Operands that broadcast together. Those with rows must all have them on the first axis of the result."""
         entered = [self._enter(tensor) for tensor in tensors]
         places = {item.place for item in entered if isinstance(item, Node)}
         if len(places) > 1 and not self.mailbox:
             raise Unsupported("it mixes rows of edges with rows of nodes")
         place = TARGET if self.mailbox else places.pop() if places else EDGE
-        rank = max(tensor.dim() for tensor in tensors) if rank is None else rank
+        rank = max(tensor.dim() for tensor in tensors)
         nodes = []
         for tensor, item in zip(tensors, entered, strict=True):
             if isinstance(item, Node) and tensor.dim() == rank:

@@ -12,7 +12,7 @@ from edgefuse.backends.cpu.sinks import Accumulator
 from edgefuse.backends.cpu.vectors import I32, I64, Address, Value
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
-from edgefuse.topology import EDGE, SHARED, SOURCE, TARGET
+from edgefuse.topology import EDGE, SHARED
 
 BLOCK = 16
 
@@ -46,7 +46,7 @@ class BlockRenderer(Frame):
             staged = [(node, values.in_memory(group), buffer) for node, group, buffer in results]
             with b.loop(I64(0), count) as edge, values.scope():
                 for node, block, buffer in staged:
-                    destination = self.row(node, buffer, self._row_of(node, b.add(first, edge)))
+                    destination = self.row(node, buffer, self.row_for_edge(node, b.add(first, edge)))
                     self._copy(node, self.row(node, block, edge), destination)
 
     def _load(self, bundle: Bundle, first: Value, count: Value) -> None:
@@ -61,11 +61,13 @@ class BlockRenderer(Frame):
         with b.loop(I64(0), I64(BLOCK)) as edge, values.scope():
             position = b.add(first, b.intrinsic("smin", edge, b.sub(count, I64(1))))
             for node, block in blocks.items():
-                row = self._row_of(node, position)
+                row = self.row_for_edge(node, position)
                 if node.op == "row_id":
                     b.store(row, self.row(node, block, edge).pointer)
                 else:
-                    self.prefetch(node, self.arguments.inputs[node], self._row_of(node, b.add(position, I64(BLOCK))))
+                    self.prefetch(
+                        node, self.arguments.inputs[node], self.row_for_edge(node, b.add(position, I64(BLOCK)))
+                    )
                     self._copy(node, self.row(node, self.arguments.inputs[node], row), self.row(node, block, edge))
         for node, leaf in leaves.items():
             values.bind_address(leaf, blocks[node])
@@ -74,10 +76,6 @@ class BlockRenderer(Frame):
         row = ir.input_like(node)
         self.values.bind_address(row, source)
         sinks.drain(self.values, [sinks.store(self.values, row, destination)])
-
-    def _row_of(self, node: Node, position: Value) -> Value:
-        array = {SOURCE: "neighbours", TARGET: "owners", EDGE: "positions" if node in self.kernel.tiled else "edge_ids"}
-        return self.arguments.at(array[node.place], position)
 
 
 def _masked(x: Node, is_real: Node) -> Node:

@@ -72,9 +72,8 @@ def _tiles(values: Values, node: Node, inner: int) -> Iterator[list[Lanes]]:
     room = values.b.target.accumulators
     across = min(-(-columns // values.width), room // 4)
     most, count = min(room // across, CHAINS), node.size // columns
-    down = next(
-        (rows for rows in range(most, most // 2, -1) if count % rows == 0), most
-    )  # a remainder doubles the code
+    # A remainder doubles the code.
+    down = next((rows for rows in range(most, most // 2, -1) if count % rows == 0), most)
     trips, rest = divmod(count, down)
     for start, times, rows in ((0, trips, down), (trips * down * columns, int(rest > 0), rest)):
         for (corner,) in walker.repeat([ORIGIN.shifted(start)], times, down * columns):

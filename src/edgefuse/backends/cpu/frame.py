@@ -7,7 +7,7 @@ from edgefuse.backends.cpu.values import Values
 from edgefuse.backends.cpu.vectors import I8, I64, POINTER, VOID, Address, Value, Vectors
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.plan import Kernel
-from edgefuse.topology import SHARED
+from edgefuse.topology import EDGE, SHARED, TARGET
 
 CACHE_LINE = 64
 MOST_PREFETCHED_LINES = 16  # of one row; the hardware follows the rest
@@ -51,6 +51,14 @@ class Frame:
 
     def row(self, node: Node, buffer: Address, row: Value) -> Address:
         return self.b.advance(buffer, self.b.mul(row, I64(node.size)))
+
+    def row_for_edge(self, node: Node, position: Value) -> Value:
+        """Which row of a per-edge input or output belongs to the edge at a position."""
+        if node.place is EDGE:
+            return self.arguments.at("positions" if node in self.kernel.tiled else "edge_ids", position)
+        # Only a block's edges each have a target of their own.
+        is_owner = self.kernel.side is EDGE and node.place is TARGET
+        return self.arguments.at("owners" if is_owner else "neighbours", position)
 
     def prefetch(self, node: Node, buffer: Address, row: Value) -> None:
         start = self.row(node, buffer, row).pointer

@@ -26,9 +26,8 @@ class RowRenderer(Frame):
             node: Address(self.allocate(b.mul(room, I64(node.size * node.dtype.itemsize))), node.dtype)
             for node in self.loops.kept
         }
-        self.sums: dict[
-            Node, Total
-        ] = {}  # shared sums run through a chunk, a node at a time, which keeps them accurate
+        # Shared sums run through a chunk a node at a time, which keeps them accurate.
+        self.sums: dict[Node, Total] = {}
         self.tables: dict[Node, Address] = {}  # deposits go to the chunk's own copy of their table
 
     def chunk(self, chunk: Value) -> None:
@@ -100,7 +99,7 @@ class RowRenderer(Frame):
                     self.values.bind_address(leaf, address)
             elif node in self.loops.per_edge and not node.args:
                 for leaf, position in zip(bundle.leaves(node, 1), positions, strict=True):
-                    self._bind(leaf, node, self._edge_row(node, position))
+                    self._bind(leaf, node, self.row_for_edge(node, position))
 
     def _edge_stores(self, loop: Loop, bundle: Bundle, positions: list[Value], done: Value) -> list[Sink]:
         values = self.values
@@ -110,7 +109,7 @@ class RowRenderer(Frame):
             for group, (edge, address) in zip(bundle.groups(node), self._kept(node, done), strict=True)
         ]
         stores += [
-            sinks.store(values, group, self.row(node, buffer, self._edge_row(node, positions[edge])), edge=edge)
+            sinks.store(values, group, self.row(node, buffer, self.row_for_edge(node, positions[edge])), edge=edge)
             for node, buffer in self.arguments.outputs
             if node in loop.stores
             for edge, group in enumerate(bundle.groups(node, 1))
@@ -145,12 +144,7 @@ class RowRenderer(Frame):
         )
         for position in positions:
             for node, buffer in buffers:
-                self.prefetch(node, buffer, self._edge_row(node, self.b.add(position, I64(distance))))
-
-    def _edge_row(self, node: Node, position: Value) -> Value:
-        """Which row of a per-edge input or output belongs to the edge at a position."""
-        array = "neighbours" if node.place is not EDGE else "positions" if node in self.kernel.tiled else "edge_ids"
-        return self.arguments.at(array, position)
+                self.prefetch(node, buffer, self.row_for_edge(node, self.b.add(position, I64(distance))))
 
     def _bind(self, leaf: Node, node: Node, row: Value) -> None:
         if node.op == "row_id":
