@@ -1,0 +1,125 @@
+"""Opening data files, plain, gzipped or zipped, and saying where one is wrong."""
+
+import gzip
+import io
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, cast
+
+import numpy as np
+
+PathLike = str | os.PathLike[str]
+File = Path | zipfile.Path
+
+
+class DataError(ValueError):
+    """A file that can't be read as what it should be. `line` counts from 1, and is None for the file as a whole."""
+
+    def __init__(self, file: File | str, line: int | None, cause: str) -> None:
+        super().__init__(str(file), line, cause)
+        self.file, self.line, self.cause = str(file), None if line is None else int(line), cause
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.cause}" if self.line is None else f"{self.file}, line {self.line}: {self.cause}"
+
+
+def as_file(path: PathLike | File) -> File:
+    return path if isinstance(path, zipfile.Path) else Path(path).expanduser()
+
+
+def suffix_of(file: File) -> str:
+    """The suffix that names the format: ".sdf" for "A.SDF.gz"."""
+    return Path(file.name.lower().removesuffix(".gz")).suffix
+
+
+def files_in(path: Path) -> list[File]:
+    """The files of a zip archive, or of a folder and its subfolders, without hidden ones."""
+    files: list[File]
+    if path.is_dir():
+        files = [file for file in sorted(path.rglob("*")) if file.is_file()]
+    else:
+        try:
+            archive = zipfile.ZipFile(path)
+        except zipfile.BadZipFile:
+            raise DataError(path, None, "expected a folder or an undamaged zip archive") from None
+        files = [zipfile.Path(archive, member.filename) for member in archive.infolist() if not member.is_dir()]
+    return [file for file in files if not file.name.startswith(".")]
+
+
+def find(path: Path, name: str) -> File:
+    """The one file of this name in a zip archive or below a folder."""
+    found = [file for file in files_in(path) if file.name == name]
+    if len(found) != 1:
+        raise DataError(path, None, f"expected one file named {name}, found {len(found)}")
+    return found[0]
+
+
+@contextmanager
+def open_bytes(file: File) -> Iterator[IO[bytes]]:
+    """A file's contents, unpacked if its name ends in .gz."""
+    try:
+        with file.open("rb") as stream:
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if file.name.lower().endswith(".gz") else stream
+    except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(file, None, f"the file is damaged or cut short ({error})") from None
+
+
+def read_lines(file: File, encoding: str = "utf-8-sig") -> Iterator[tuple[int, str]]:
+    """Each line with its number. It ends in a line feed, whichever ending the file has."""
+    # Bad bytes are let through to be found in their line; the decoder would only name a block.
+    with open_bytes(file) as stream, io.TextIOWrapper(stream, encoding, errors="surrogateescape") as text:
+        for number, line in enumerate(text, 1):
+            if not line.isascii():
+                try:
+                    line.encode()
+                except UnicodeEncodeError:
+                    raise DataError(file, number, "the text is not UTF-8; save the file as UTF-8") from None
+            yield number, line
+
+
+def filled_lines(file: File) -> Iterator[tuple[int, str]]:
+    """The lines that aren't blank, stripped, with their numbers."""
+    return ((number, stripped) for number, line in read_lines(file) if (stripped := line.strip()))
+
+
+def read_numbers(file: File, dtype: type[np.number], width: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """A matrix with a row to a line, split at commas or spaces, and each row's line number."""
+    numbers, lines = [], []
+    for number, line in filled_lines(file):
+        numbers.append(number)
+        lines.append(line.replace(",", " "))
+    if not lines:
+        return np.empty((0, width or 0), dtype), np.empty(0, np.int64)
+    width = width or len(lines[0].split())
+
+    def parse(lines: list[str]) -> np.ndarray | None:
+        try:
+            # The leading row fixes the width.
+            matrix = np.loadtxt(["0 " * width, *lines], dtype, comments=None, ndmin=2)[1:]
+        except ValueError:
+            return None
+        return matrix if len(matrix) == len(lines) and np.isfinite(matrix).all() else None
+
+    if (matrix := parse(lines)) is not None:
+        return matrix, np.array(numbers)
+    number, line = next(pair for pair in zip(numbers, lines, strict=True) if parse([pair[1]]) is None)
+    kind = "whole" if np.issubdtype(dtype, np.integer) else "finite"
+    raise DataError(file, number, f"expected {width} {kind} number{'s' * (width != 1)}, got {excerpt(line)}")
+
+
+def read_ids(file: File, valid: range, kind: str, width: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """As `read_numbers`, for ids within `valid`. They come back counted from 0."""
+    ids, lines = read_numbers(file, np.int64, width)
+    for row, column in np.argwhere((ids < valid.start) | (ids >= valid.stop))[:1]:
+        cause = f"there is no {kind} {ids[row, column]}: ids run from {valid.start} to {valid.stop - 1}"
+        raise DataError(file, lines[row], cause)
+    return ids - valid.start, lines
+
+
+def excerpt(text: str, most: int = 60) -> str:
+    """Text in quotes, short enough for a message."""
+    return repr(text if len(text) <= most else text[:most] + "…")
