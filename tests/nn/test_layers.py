@@ -1,35 +1,16 @@
+import inspect
+
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 
 import edgefuse as ef
-from edgefuse.nn import GATConv, GraphConv
+from edgefuse.nn import GATConv, GatedGraphConv, GraphConv, NNConv, SAGEConv
 
 
 def rows(*shape):
     return torch.randn(*shape, dtype=torch.float64, requires_grad=True)
-
-
-@pytest.fixture
-def compare(dgl, with_gradients):
-    """Check a layer against DGL's with the same arguments and weights."""
-
-    def check(name, arguments, graphs, feat, **options):
-        ours, theirs = (getattr(lib.nn, name)(**arguments, allow_zero_in_degree=True).double() for lib in (ef, dgl))
-        for parameter in theirs.parameters():
-            nn.init.normal_(parameter)
-        ours.load_state_dict(theirs.state_dict())
-        given = [*(feat if isinstance(feat, tuple) else [feat]), *filter(torch.is_tensor, options.values())]
-        results = []
-        for layer, graph in zip((ours, theirs), graphs, strict=True):
-            out = layer(graph, feat, **options)
-            out, *attention = out if isinstance(out, tuple) else [out]
-            parameters = [parameter for _, parameter in sorted(layer.named_parameters())]
-            results.append((with_gradients(out, given + parameters), attention))
-        assert_close(*results)
-
-    return check
 
 
 @pytest.mark.parametrize("norm", ["both", "left", "right", "none"])
@@ -61,6 +42,62 @@ def test_gat_conv_options(compare, g, dgl_g):
 
 
 @pytest.mark.parametrize(
+    ("in_feats", "options"),
+    [
+        (4, {"residual": True, "negative_slope": 0.5, "activation": torch.tanh}),
+        (6, {"residual": True, "bias": False}),
+        (4, {"share_weights": True}),
+    ],
+)
+def test_gatv2_conv(compare, g, dgl_g, in_feats, options):
+    arguments = {"in_feats": in_feats, "out_feats": 3, "num_heads": 2, **options}
+    compare("GATv2Conv", arguments, (g, dgl_g), rows(12, in_feats), get_attention="share_weights" in options)
+
+
+@pytest.mark.parametrize(("aggregator", "weighted"), [("sum", False), ("mean", True), ("max", True)])
+def test_gin_conv(compare, g, dgl_g, aggregator, weighted):
+    arguments = {"aggregator_type": aggregator, "init_eps": 0.5, "learn_eps": weighted}
+    arguments |= {"apply_func": nn.Linear(4, 3), "activation": nn.PReLU()}
+    compare("GINConv", arguments, (g, dgl_g), rows(12, 4), rows(43) if weighted else None)
+
+
+def test_gine_conv(compare, g, dgl_g):
+    compare("GINEConv", {"apply_func": nn.Linear(4, 3), "learn_eps": True}, (g, dgl_g), rows(12, 4), rows(43, 4))
+
+
+@pytest.mark.parametrize(("aggregator", "in_feats"), [("sum", 3), ("mean", 4), ("max", 4)])
+def test_nn_conv(compare, g, dgl_g, aggregator, in_feats):
+    edge_func = nn.Sequential(nn.Linear(2, 5), nn.ReLU(), nn.Linear(5, in_feats * 3))
+    arguments = {"in_feats": in_feats, "out_feats": 3, "edge_func": edge_func, "aggregator_type": aggregator}
+    compare("NNConv", {**arguments, "residual": True}, (g, dgl_g), rows(12, in_feats), rows(43, 2))
+
+
+@pytest.mark.parametrize("n_etypes", [1, 3, 40])
+def test_gated_graph_conv(compare, g, dgl_g, n_etypes):
+    arguments = {"in_feats": 3, "out_feats": 4, "n_steps": 2, "n_etypes": n_etypes, "bias": n_etypes > 1}
+    etypes = torch.randint(n_etypes, (43,)) if n_etypes > 1 else None
+    compare("GatedGraphConv", arguments, (g, dgl_g), rows(12, 3), etypes)
+
+
+@pytest.mark.parametrize("aggregator", ["mean", "gcn", "pool", "lstm"])
+@pytest.mark.parametrize("in_feats", [2, 4])
+def test_sage_conv(compare, g, dgl_g, aggregator, in_feats):
+    arguments = {"in_feats": in_feats, "out_feats": 3, "aggregator_type": aggregator}
+    arguments |= {"norm": nn.LayerNorm(3), "activation": torch.tanh} if in_feats == 2 else {"bias": False}
+    compare("SAGEConv", arguments, (g, dgl_g), rows(12, in_feats), rows(43) if in_feats == 2 else None)
+
+
+@pytest.mark.parametrize("name", [name for name in ef.nn.__all__ if name.endswith("Conv")])
+def test_arguments_come_in_the_order_of_dgl(dgl, name):
+    def signatures(layer_class):
+        methods = [method for method in (layer_class.__init__, layer_class.forward) if method is not nn.Module.__init__]
+        parameters = [inspect.signature(method).parameters.values() for method in methods]
+        return [[(item.name, item.default) for item in items] for items in parameters if len(items) > 1]
+
+    assert signatures(getattr(ef.nn, name)) == signatures(getattr(dgl.nn, name))
+
+
+@pytest.mark.parametrize(
     ("name", "arguments", "target_feats"),
     [
         ("GraphConv", {"in_feats": 4}, None),
@@ -68,6 +105,11 @@ def test_gat_conv_options(compare, g, dgl_g):
         ("GATConv", {"in_feats": 4, "num_heads": 2, "residual": True}, None),
         ("GATConv", {"in_feats": 4, "num_heads": 2}, 4),
         ("GATConv", {"in_feats": (4, 5), "num_heads": 2, "residual": True}, 5),
+        ("GATv2Conv", {"in_feats": 4, "num_heads": 2, "residual": True, "share_weights": True}, None),
+        ("GATv2Conv", {"in_feats": (4, 5), "num_heads": 2, "residual": True}, 5),
+        ("SAGEConv", {"in_feats": 4, "aggregator_type": "gcn"}, None),
+        ("SAGEConv", {"in_feats": 4, "aggregator_type": "gcn"}, 4),
+        ("SAGEConv", {"in_feats": (4, 5), "aggregator_type": "mean"}, 5),
     ],
 )
 def test_blocks(dgl, compare, endpoints, name, arguments, target_feats):
@@ -100,3 +142,11 @@ def test_bad_arguments_are_refused(g):
         GraphConv(2, 2, norm="sym")
     with pytest.raises(ValueError, match="has its own weight"):
         GraphConv(2, 2)(g, torch.ones(12, 2), weight=torch.ones(2, 2))
+    with pytest.raises(ValueError, match=r"aggregator_type must be one of.*'sum'"):
+        SAGEConv(2, 2, "sum")
+    with pytest.raises(ValueError, match=r"must give 2 × 2 values per edge, got shape \(43, 8\)"):
+        NNConv(2, 2, nn.Linear(1, 8))(g, torch.ones(12, 2), torch.ones(43, 1))
+    with pytest.raises(ValueError, match="has 3 edge types, so it needs etypes"):
+        GatedGraphConv(2, 2, 1, 3)(g, torch.ones(12, 2))
+    with pytest.raises(ValueError, match=r"edge type id 3 is out of range: expected ids in \[0, 3\)"):
+        GatedGraphConv(2, 2, 1, 3)(g, torch.ones(12, 2), torch.full((43,), 3))

@@ -1,9 +1,26 @@
-"""Layers, with DGL's arguments and parameter names."""
+"""Layers and readouts, with DGL's arguments and parameter names."""
 
 from edgefuse.nn import functional
 from edgefuse.nn.gat_conv import GATConv
+from edgefuse.nn.gated_graph_conv import GatedGraphConv
+from edgefuse.nn.gatv2_conv import GATv2Conv
+from edgefuse.nn.gin_conv import GINConv, GINEConv
 from edgefuse.nn.graph_conv import GraphConv
+from edgefuse.nn.nn_conv import NNConv
+from edgefuse.nn.sage_conv import SAGEConv
 from edgefuse.nn.sparse import SparseFeatures
 from edgefuse.pyg.message_passing import MessagePassing
 
-__all__ = ["GATConv", "GraphConv", "MessagePassing", "SparseFeatures", "functional"]
+__all__ = [
+    "GATConv",
+    "GATv2Conv",
+    "GINConv",
+    "GINEConv",
+    "GatedGraphConv",
+    "GraphConv",
+    "MessagePassing",
+    "NNConv",
+    "SAGEConv",
+    "SparseFeatures",
+    "functional",
+]

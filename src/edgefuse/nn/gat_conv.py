@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.inputs import side_widths, weighted
 from edgefuse.nn.sparse import Features, dense
-from edgefuse.passing.core import aggregate, edge_softmax, on_edges, source, target
-from edgefuse.passing.operators import combine
+from edgefuse.passing.core import aggregate, edge_softmax, source, target
 from edgefuse.topology import Topology
 
 
@@ -43,7 +43,7 @@ class GATConv(nn.Module):
         self.num_heads, self.out_feats, self.negative_slope = num_heads, out_feats, negative_slope
         width = num_heads * out_feats
         self._shares_fc = not isinstance(in_feats, tuple)
-        source_feats, target_feats = in_feats if isinstance(in_feats, tuple) else (in_feats, in_feats)
+        source_feats, target_feats = side_widths(in_feats)
         if self._shares_fc:
             self.fc = nn.Linear(source_feats, width, bias=False)
         else:
@@ -60,12 +60,9 @@ class GATConv(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        linears = [module for module in self.children() if isinstance(module, nn.Linear)]
-        for weight in (self.attn_l, self.attn_r, *(linear.weight for linear in linears)):
-            nn.init.xavier_normal_(weight, gain=nn.init.calculate_gain("relu"))
-        for bias in (self.bias, *(linear.bias for linear in linears)):
-            if bias is not None:
-                nn.init.zeros_(bias)
+        reset_attention(self, self.attn_l, self.attn_r)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
 
     def forward(
         self,
@@ -115,6 +112,16 @@ class GATConv(nn.Module):
         return rows.unflatten(-1, (self.num_heads, self.out_feats))
 
 
+def reset_attention(layer: nn.Module, *directions: Tensor) -> None:
+    """Glorot's normal weights and zero biases, for a layer's attention vectors and its Linears."""
+    linears = [module for module in layer.children() if isinstance(module, nn.Linear)]
+    for weight in (*directions, *(linear.weight for linear in linears)):
+        nn.init.xavier_normal_(weight, gain=nn.init.calculate_gain("relu"))
+    for linear in linears:
+        if linear.bias is not None:
+            nn.init.zeros_(linear.bias)
+
+
 @outside_compiler
 def _dropout(module: nn.Dropout, feat: Features) -> Features:
     """Compiled code draws random numbers more slowly on the CPU."""
@@ -136,8 +143,7 @@ def _attend(
     attention = edge_softmax(g, F.leaky_relu(source(g, left) + target(g, right), slope))
     if dropout:
         attention = F.dropout(attention, dropout)
-    if edge_weight is not None:
-        attention = combine("mul", attention, on_edges(g, edge_weight))
+    attention = weighted(g, attention, edge_weight)
     out = aggregate(g, attention * source(g, z), "sum")
     if shift is not None:
         out = out + shift

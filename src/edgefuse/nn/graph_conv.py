@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.nn.inputs import weighted
 from edgefuse.nn.sparse import Features, SparseFeatures, dense
-from edgefuse.passing.core import aggregate, on_edges, source
-from edgefuse.passing.operators import combine
+from edgefuse.passing.core import aggregate, source
 from edgefuse.passing.options import choose
 from edgefuse.topology import SOURCE, TARGET, HasTopology, Place, Topology
 
@@ -117,9 +117,7 @@ def _scaled_sum(
     messages = source(g, h)
     if senders is not None:
         messages = messages * source(g, senders)
-    if edge_weight is not None:
-        messages = combine("mul", messages, on_edges(g, edge_weight))
-    out = aggregate(g, messages, "sum")
+    out = aggregate(g, weighted(g, messages, edge_weight), "sum")
     if receivers is not None:
         out = out * receivers
     return out if bias is None else out + bias

@@ -1,0 +1,84 @@
+"""The edge network of Gilmer et al. (arXiv 1704.01212): each edge's features give the matrix for its message."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from edgefuse.deferred import fused
+from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.graphs.structure import Graph
+from edgefuse.nn.gin_conv import AGGREGATORS
+from edgefuse.nn.inputs import Sides, both_sides, side_widths
+from edgefuse.passing.core import aggregate, on_edges, source
+from edgefuse.passing.options import choose
+from edgefuse.topology import Topology
+
+
+class NNConv(nn.Module):
+    """h'_i = b + residual(h_i) + Σ_{j→i} h_j edge_func(e_ji), from [sources, in_feats] to [targets, out_feats].
+
+    `edge_func` maps [E, ...] to [E, in_feats * out_feats], a matrix for each edge, which is never stored.
+    `aggregator_type` is "sum", "mean" or "max". The last acts on each term h_jk edge_func(e_ji)_kl, before the sum
+    over k.
+    """
+
+    def __init__(
+        self,
+        in_feats: int | tuple[int, int],
+        out_feats: int,
+        edge_func: Callable[[Tensor], Tensor],
+        aggregator_type: str = "mean",
+        residual: bool = False,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        choose(AGGREGATORS, aggregator_type, "aggregator_type")
+        self.in_feats, target_feats = side_widths(in_feats)
+        self.out_feats, self.edge_func, self.aggregator_type = out_feats, edge_func, aggregator_type
+        self.residual = residual
+        self.res_fc = nn.Linear(target_feats, out_feats, bias=False) if residual and target_feats != out_feats else None
+        self.bias = nn.Parameter(torch.empty(out_feats)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        if self.res_fc is not None:
+            nn.init.xavier_normal_(self.res_fc.weight, gain=nn.init.calculate_gain("relu"))
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def forward(self, graph: Graph, feat: Sides, efeat: Tensor) -> Tensor:
+        """`feat` is h, or a pair (sources, targets); `efeat` is e."""
+        h_src, h_dst = both_sides(graph, feat)
+        out = self._convolve(graph.topology, h_src, efeat)
+        if self.residual:
+            out = out + (h_dst if self.res_fc is None else self.res_fc(h_dst))
+        return out if self.bias is None else out + self.bias
+
+    @outside_compiler
+    def _convolve(self, g: Topology, h: Tensor, e: Tensor) -> Tensor:
+        # The narrow layers run in PyTorch, so that one that doesn't fuse can't make the wide one store its result.
+        steps = list(self.edge_func) if type(self.edge_func) is nn.Sequential else [self.edge_func]
+        widest = max((position for position, step in enumerate(steps) if isinstance(step, nn.Linear)), default=0)
+        for position, step in enumerate(steps):
+            e = step(on_edges(g, e) if position == widest else e)
+        if e.shape[1:].numel() != self.in_feats * self.out_feats:
+            raise ValueError(
+                f"edge_func must give {self.in_feats} × {self.out_feats} values per edge, got shape {tuple(e.shape)}"
+            )
+        return _products(g, h, e.reshape(g.num_edges, self.in_feats, self.out_feats), self.aggregator_type)
+
+
+@fused
+def edge_network(g: Topology, h: Tensor, code: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Σ_{j→i} h_j Linear(code_ji), for h [sources, d], code [E, k] and a Linear from k to a d × m matrix.
+
+    With one-hot codes this is one matrix per label.
+    """
+    return _products(g, h, F.linear(on_edges(g, code), weight, bias).unflatten(1, (h.shape[1], -1)), "sum")
+
+
+def _products(g: Topology, h: Tensor, matrices: Tensor, reduce: str) -> Tensor:
+    terms = source(g, h).unsqueeze(2) * matrices
+    return aggregate(g, terms, reduce).sum(1) if reduce == "max" else aggregate(g, terms.sum(1), reduce)
