@@ -1,9 +1,24 @@
 """Message passing for PyTorch that compiles to fused kernels."""
 
-from edgefuse import function, models, nn, ops, utils
+from edgefuse import dataloading, function, models, nn, ops, utils
 from edgefuse.backends.cpu import release_memory
 from edgefuse.deferred import eager, explain
+from edgefuse.graphs.batching import batch, unbatch
 from edgefuse.graphs.construction import create_block, graph, heterograph
+from edgefuse.graphs.readouts import (
+    broadcast_edges,
+    broadcast_nodes,
+    max_edges,
+    max_nodes,
+    mean_edges,
+    mean_nodes,
+    readout_edges,
+    readout_nodes,
+    softmax_edges,
+    softmax_nodes,
+    sum_edges,
+    sum_nodes,
+)
 from edgefuse.graphs.structure import Graph
 from edgefuse.graphs.transforms import add_self_loop, remove_self_loop
 from edgefuse.passing.core import aggregate, edge_softmax, source, target
@@ -16,19 +31,34 @@ __all__ = [
     "accelerate",
     "add_self_loop",
     "aggregate",
+    "batch",
+    "broadcast_edges",
+    "broadcast_nodes",
     "create_block",
+    "dataloading",
     "eager",
     "edge_softmax",
     "explain",
     "function",
     "graph",
     "heterograph",
+    "max_edges",
+    "max_nodes",
+    "mean_edges",
+    "mean_nodes",
     "models",
     "nn",
     "ops",
+    "readout_edges",
+    "readout_nodes",
     "release_memory",
     "remove_self_loop",
+    "softmax_edges",
+    "softmax_nodes",
     "source",
+    "sum_edges",
+    "sum_nodes",
     "target",
+    "unbatch",
     "utils",
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -15,6 +15,9 @@ from torch.utils._python_dispatch import _disable_current_modes
 T = TypeVar("T")
 INT32_LIMIT = 2**31 - 1
 SLACK = 96
+ALIGNMENT = 16  # bytes; a GPU kernel is compiled again for an address that is less aligned
+RADIX_SORT_EDGES = 16_384  # up to here NumPy is done before SciPy has set up
+STAGED_BYTES = 16 << 20  # PyTorch never frees pinned memory, so only this much is pinned for one copy
 
 
 class Place(enum.IntEnum):
@@ -69,16 +72,40 @@ class Topology:
         if not self.check():
             self.sources, self.targets = sources.clone(), targets.clone()
 
+    @classmethod
+    def trusted(
+        cls,
+        sources: Tensor,
+        targets: Tensor,
+        num_sources: int,
+        num_targets: int,
+        rows: Mapping[Place, Rows] | None = None,
+        degree_bounds: Mapping[Place, int] | None = None,
+    ) -> Topology:
+        """Edges that the library made from checked ones, with what is known of them. Nothing is checked or copied."""
+        if is_tracing():
+            return cls(sources, targets, num_sources, num_targets)
+        self = cls.__new__(cls)
+        self.num_edges, self.device = sources.shape[0], sources.device
+        self.num_sources, self.num_targets = num_sources, num_targets
+        dtype = id_dtype(num_sources, num_targets, self.num_edges)
+        if sources.dtype is not dtype or targets.dtype is not dtype:
+            sources, targets, rows = sources.to(dtype), targets.to(dtype), None
+        self.sources, self.targets = sources, targets
+        self.checked = not sources.is_meta
+        self._derived = {("rows", side): known for side, known in (rows or {}).items()}
+        self._derived.update({("degree bound", side): known for side, known in (degree_bounds or {}).items()})
+        return self
+
     def check(self) -> bool:
         """Check the ids, once, as soon as they have values. Until then only PyTorch's own operators may read them."""
         if not self.checked and not is_tracing() and self.device.type != "meta":
             self.num_sources, self.num_targets = _count(self.num_sources, "source"), _count(self.num_targets, "target")
-            _check_range(self.sources, self.num_sources, "source")
-            _check_range(self.targets, self.num_targets, "target")
-            fits = max(self.num_sources, self.num_targets, self.num_edges) < INT32_LIMIT
+            _check_ranges(self.sources, self.targets, self.num_sources, self.num_targets)
+            dtype = id_dtype(self.num_sources, self.num_targets, self.num_edges)
             with torch.inference_mode(False):
                 self.sources, self.targets = (
-                    ids.to(torch.int32 if fits else torch.int64, copy=True, memory_format=torch.contiguous_format)
+                    ids.to(dtype, copy=True, memory_format=torch.contiguous_format)
                     for ids in (self.sources, self.targets)
                 )
             self.checked = True
@@ -102,11 +129,26 @@ class Topology:
         def count() -> Tensor:
             ids = self._endpoints(side)
             if self.checked and not is_tracing():
-                return torch.bincount(ids, minlength=self.count(side))
+                if rows := self._derived.get(("rows", side)):
+                    return rows.offsets.diff()
+                if ids.is_cpu:  # elsewhere bincount waits for the device, to learn the size of its result
+                    return torch.bincount(ids, minlength=self.count(side))
             ids = ids.long()
             return ids.new_zeros(self.count(side)).scatter_add(0, ids, torch.ones_like(ids))
 
         return self.derived(("degrees", side), count)
+
+    def degree_bound(self, side: Place) -> int:
+        """A number that no node's degree exceeds. Unless it came with the edges, the first call waits for the device."""
+
+        def largest() -> int:
+            return int(self.degrees(side).max()) if self.checked and self.num_edges else self.num_edges
+
+        return self.derived(("degree bound", side), largest)
+
+    def known_degree_bounds(self) -> dict[Place, int]:
+        """The bounds that are at hand without any work."""
+        return self._known("degree bound")
 
     def rows(self, side: Place) -> Rows:
         """The edges sorted by one endpoint."""
@@ -116,9 +158,15 @@ class Topology:
 
     def reversed(self) -> Topology:
         """The same edges, in the same order, pointing the other way."""
-        return self.derived(
-            "reversed", lambda: Topology(self.targets, self.sources, self.num_targets, self.num_sources)
-        )
+
+        def build() -> Topology:
+            self.check()
+            rows, bounds = (
+                {side.opposite: known for side, known in self._known(what).items()} for what in ("rows", "degree bound")
+            )
+            return Topology.trusted(self.targets, self.sources, self.num_targets, self.num_sources, rows, bounds)
+
+        return self.derived("reversed", build)
 
     def has_edges_of(self, other: Topology) -> bool:
         """Whether both have the same nodes, and the same edges in the same order."""
@@ -129,10 +177,25 @@ class Topology:
         )
 
     def to(self, device: torch.device | str) -> Topology:
-        sources = self.sources.to(device)
-        if sources is self.sources:
+        """The same edges on `device`. Those from the host are sent without waiting for it."""
+        device = self.sources.new_empty(0, device=device).device  # "cuda" becomes "cuda:0"
+        if device == self.device:
             return self
-        return Topology(sources, self.targets.to(device), self.num_sources, self.num_targets)
+        if is_tracing() or not self.check():
+            return Topology(self.sources.to(device), self.targets.to(device), self.num_sources, self.num_targets)
+        with torch.inference_mode(False):
+            return self._sent(device)
+
+    def _sent(self, device: torch.device) -> Topology:
+        # The bounds cost little while the ids are on the host, and a wait afterwards.
+        on_host = self.sources.is_cpu
+        bounds = {side: self.degree_bound(side) for side in (SOURCE, TARGET)} if on_host else self.known_degree_bounds()
+        # A device sorts many edges faster than it receives them sorted.
+        rows = self._known("rows") if 8 * self.sources.nbytes < STAGED_BYTES else {}
+        arrays = [self.sources, self.targets, *(array for known in rows.values() for array in known)]
+        sources, targets, *rest = _send_together(arrays, device)
+        rows = {side: Rows(*rest[3 * i : 3 * i + 3]) for i, side in enumerate(rows)}
+        return Topology.trusted(sources, targets, self.num_sources, self.num_targets, rows, bounds)
 
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
         """Something that depends on the edges alone, built on first use and kept."""
@@ -145,6 +208,11 @@ class Topology:
                 return build()
         with torch.inference_mode(False):  # inference tensors could not be used in training later
             return self._derived.setdefault(key, build())
+
+    def _known(self, what: str) -> dict[Place, Any]:
+        if torch.compiler.is_dynamo_compiling():
+            return {}
+        return {side: self._derived[what, side] for side in (SOURCE, TARGET) if (what, side) in self._derived}
 
     def _endpoints(self, side: Place) -> Tensor:
         return self.sources if side is SOURCE else self.targets
@@ -167,13 +235,54 @@ def is_tracing() -> bool:
     )
 
 
+def id_dtype(*counts: int) -> torch.dtype:
+    """The narrowest type for the ids among that many nodes and edges."""
+    return torch.int32 if max(counts) < INT32_LIMIT else torch.int64
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """`tensor` on `device`. The host doesn't wait for a copy to a CUDA device, so nothing may write to `tensor`."""
+    if not (tensor.is_cpu and device.type == "cuda"):
+        return tensor.to(device)
+    return (tensor.pin_memory() if tensor.nbytes <= STAGED_BYTES else tensor).to(device, non_blocking=True)
+
+
+def _send_together(vectors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
+    """Vectors of ids on `device` by one copy. Each is aligned, and followed by `SLACK` zeros."""
+    zeros = vectors[0].new_zeros(8 * SLACK + ALIGNMENT, dtype=torch.uint8)
+    parts = []
+    for vector in vectors:
+        parts += [vector.view(torch.uint8) if len(vector) else zeros[:0], zeros[vector.nbytes % ALIGNMENT :]]
+    arrived = send(torch.cat(parts), device).split([len(part) for part in parts])
+    return [part.view(vector.dtype) for part, vector in zip(arrived[::2], vectors, strict=True)]
+
+
 def sort_edges(keys: Tensor, neighbours: Tensor, count: int) -> Rows:
     """Group edges by `keys`, which lie in [0, count), keeping their order within a group."""
     if keys.device.type != "cpu":
-        order = torch.argsort(keys, stable=True)
-        offsets = torch.searchsorted(keys[order], torch.arange(count + 1, device=keys.device))
-        return Rows(offsets, with_slack(neighbours[order]), with_slack(order.to(keys.dtype)))
+        return _sort_on_device(keys, neighbours, count)
+    if len(keys) <= RADIX_SORT_EDGES and count <= 2**16:
+        return _radix_sort(keys, neighbours, count)
+    return _counting_sort(keys, neighbours, count)
 
+
+def _sort_on_device(keys: Tensor, neighbours: Tensor, count: int) -> Rows:
+    keys, order = keys.sort(stable=True)
+    offsets = torch.searchsorted(keys, torch.arange(count + 1, dtype=keys.dtype, device=keys.device))
+    return Rows(offsets, with_slack(neighbours.index_select(0, order)), with_slack(order.to(keys.dtype)))
+
+
+def _radix_sort(keys: Tensor, neighbours: Tensor, count: int) -> Rows:
+    ids = keys.numpy()
+    order = ids.astype(np.uint16).argsort(kind="stable")  # NumPy sorts 16-bit integers by radix
+    offsets = np.zeros(count + 1, np.int64)
+    np.bincount(ids, minlength=count).cumsum(out=offsets[1:])
+    by_edge = np.zeros((2, len(ids) + SLACK), ids.dtype)
+    by_edge[0, :-SLACK], by_edge[1, :-SLACK] = neighbours.numpy().take(order), order
+    return Rows(torch.from_numpy(offsets), *torch.from_numpy(by_edge)[:, :-SLACK].unbind())
+
+
+def _counting_sort(keys: Tensor, neighbours: Tensor, count: int) -> Rows:
     from scipy.sparse import csr_array  # slow to import
 
     # Transposing the edges-by-nodes incidence matrix is a counting sort.
@@ -213,11 +322,16 @@ def _count(count: int, name: str) -> int:
     return operator.index(count)
 
 
-def _check_range(ids: Tensor, count: int, name: str) -> None:
-    if len(ids) == 0:
+def _check_ranges(sources: Tensor, targets: Tensor, num_sources: int, num_targets: int) -> None:
+    if len(sources) == 0:
         return
-    ids = ids if ids.dtype.is_signed else ids.long()
-    low, high = map(int, torch.aminmax(ids))
+    sources, targets = (ids if ids.dtype.is_signed else ids.long() for ids in (sources, targets))
+    extremes = torch.stack([*torch.aminmax(sources), *torch.aminmax(targets)]).tolist()  # one wait for the device
+    _check_range(sources, extremes[0], extremes[1], num_sources, "source")
+    _check_range(targets, extremes[2], extremes[3], num_targets, "target")
+
+
+def _check_range(ids: Tensor, low: int, high: int, count: int, name: str) -> None:
     if low < 0 or high >= count:
         bad = low if low < 0 else high
         edge = int((ids == bad).nonzero()[0])

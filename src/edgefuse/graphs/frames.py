@@ -5,24 +5,35 @@ from __future__ import annotations
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from edgefuse.graphs.partition import Partition
 from edgefuse.passing.fields import Fields, LazyFields, check_rows, lookup
 
 
 class Frame(MutableMapping[str, Tensor]):
     """A dict of tensors that all have `num_rows` rows and lie on `device`.
 
-    `kind` says in errors what a row stands for. In a batch, `rows_per_graph` says how many rows each graph owns.
+    `kind` says in errors what a row stands for. In a batch, a partition says which rows each graph owns.
     """
 
-    def __init__(self, kind: str, num_rows: int, device: torch.device, rows_per_graph: Tensor | None = None) -> None:
+    _partition: Partition | None = None
+
+    def __init__(self, kind: str, num_rows: int, device: torch.device, partition: Partition | None = None) -> None:
         self.kind = kind
         self.num_rows = num_rows
         self.device = device
-        self._rows_per_graph = rows_per_graph
+        self._partition = partition
         self._fields: dict[str, Tensor] = {}
+
+    @classmethod
+    def of(cls, kind: str, partition: Partition, fields: dict[str, Tensor]) -> Frame:
+        """A frame that takes over `fields`, which the library made to fit. They are not checked."""
+        frame = cls(kind, partition.num_rows, partition.device, partition)
+        frame._fields = fields
+        return frame
 
     def __getitem__(self, name: str) -> Tensor:
         return lookup(self._fields, name, self.kind)
@@ -47,10 +58,26 @@ class Frame(MutableMapping[str, Tensor]):
     def __repr__(self) -> str:
         return repr(self._fields)
 
+    @property
+    def partition(self) -> Partition:
+        if self._partition is None:
+            self._partition = Partition(np.array([self.num_rows], np.int64), self.device)
+        return self._partition
+
+    @partition.setter
+    def partition(self, partition: Partition) -> None:
+        if partition.num_rows != self.num_rows:
+            raise ValueError(f"the {self.kind} counts add up to {partition.num_rows}, but expected {self.num_rows}")
+        self._partition = partition
+
+    @property
+    def num_graphs(self) -> int:
+        return 1 if self._partition is None else len(self._partition)
+
     def rows_per_graph(self) -> Tensor:
-        if self._rows_per_graph is None:
+        if self.num_graphs == 1:  # to a trace, `num_rows` may be a symbol
             return torch.full((1,), self.num_rows, device=self.device)
-        return self._rows_per_graph.clone()
+        return self.partition.device_counts().clone()
 
     def feature_shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: tuple(value.shape[1:]) for name, value in self._fields.items()}
@@ -66,10 +93,13 @@ class Frame(MutableMapping[str, Tensor]):
 
     def to(self, device: torch.device, **options: Any) -> Frame:
         """A new frame of the same tensors, moved if they lie elsewhere."""
-        counts = None if self._rows_per_graph is None else self._rows_per_graph.to(device)
-        frame = Frame(self.kind, self.num_rows, device, counts)
+        frame = Frame(self.kind, self.num_rows, device, None if self._partition is None else self._partition.to(device))
         frame.write(self if device == self.device else {name: x.to(device, **options) for name, x in self.items()})
         return frame
+
+    def take(self, ids: Tensor, partition: Partition) -> Frame:
+        """A new frame of the rows `ids`, which `partition` shares out."""
+        return Frame.of(self.kind, partition, {name: x.index_select(0, ids) for name, x in self._fields.items()})
 
     def snapshot(self) -> dict[str, Tensor]:
         return self._fields.copy()

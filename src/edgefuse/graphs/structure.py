@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from torch import Tensor
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs import transforms
 from edgefuse.graphs.frames import Frame
+from edgefuse.graphs.partition import Partition
 from edgefuse.graphs.views import EdgeView, NodeView
 from edgefuse.passing import steps
 from edgefuse.passing.batches import NodeFunction
@@ -66,11 +67,17 @@ class Graph:
             raise ValueError("this graph's sources and targets are different nodes; use srcdata or dstdata")
         return self.srcdata if ntype is None else choose(self._frames, ntype, "ntype")
 
+    def node_frames(self) -> Mapping[str, Frame]:
+        """The features of every type of node. A block has none: each of its types has two frames."""
+        if self.is_block:
+            raise ValueError("a block can't be batched or edited: its targets stand for some of its sources")
+        return self._frames
+
     def _frames_of(self, relation: Relation) -> tuple[Frame, Frame, Frame]:
         source_type, _, target_type = relation.etype
         return self._frames[source_type], relation.edata, (self._target_frames or self._frames)[target_type]
 
-    def _node_frames(self) -> list[Frame]:
+    def _frames_of_nodes(self) -> list[Frame]:
         return [*self._frames.values(), *(self._target_frames or {}).values()]
 
     @property
@@ -131,7 +138,7 @@ class Graph:
 
     def num_nodes(self, ntype: str | None = None) -> int:
         """The number of nodes of one type, or of all."""
-        frames = self._node_frames() if ntype is None else [self.node_frame(ntype)]
+        frames = self._frames_of_nodes() if ntype is None else [self.node_frame(ntype)]
         return sum(frame.num_rows for frame in frames)
 
     def num_edges(self, etype: str | EdgeType | None = None) -> int:
@@ -152,13 +159,24 @@ class Graph:
 
     @property
     def batch_size(self) -> int:
-        return len(self._relations[0].edata.rows_per_graph())
+        """The number of graphs in this batch. A graph that was never batched is a batch of one."""
+        return self.srcdata.num_graphs
 
     def batch_num_nodes(self, ntype: str | None = None) -> Tensor:
         return self.node_frame(ntype).rows_per_graph()
 
     def batch_num_edges(self, etype: str | EdgeType | None = None) -> Tensor:
         return self.relation(etype).edata.rows_per_graph()
+
+    def set_batch_num_nodes(self, val: Ids | Mapping[str, Ids]) -> None:
+        """Declare how many nodes each graph of this batch has; as a dict by type if there are several."""
+        for ntype, counts in val.items() if isinstance(val, Mapping) else [(None, val)]:
+            self.node_frame(ntype).partition = Partition.of(counts, "node", self.device)
+
+    def set_batch_num_edges(self, val: Ids | Mapping[Any, Ids]) -> None:
+        """Declare how many edges each graph of this batch has."""
+        for etype, counts in val.items() if isinstance(val, Mapping) else [(None, val)]:
+            self.relation(etype).edata.partition = Partition.of(counts, "edge", self.device)
 
     def in_degrees(self, v: Ids | None = None) -> Tensor | int:
         """How many edges arrive at every node, at the nodes `v`, or, as an int, at the one node `v`."""
@@ -214,7 +232,7 @@ class Graph:
     @contextmanager
     def local_scope(self) -> Iterator[None]:
         """Undo, on leaving, every field that was set or deleted. Writes into a tensor stay."""
-        frames = self._node_frames() + [relation.edata for relation in self._relations]
+        frames = self._frames_of_nodes() + [relation.edata for relation in self._relations]
         snapshots = [(frame, frame.snapshot()) for frame in frames]
         try:
             yield

@@ -1,0 +1,55 @@
+"""Mini-batches of whole graphs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Subset
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
+from torch.utils.data._utils.pin_memory import pin_memory
+
+from edgefuse.dataloading.dataset import GraphDataset
+from edgefuse.graphs.batching import batch
+from edgefuse.graphs.packed import PackedGraphs
+from edgefuse.graphs.structure import Graph
+
+Batcher = Callable[[Sequence[int]], Any]
+
+
+class GraphDataLoader(DataLoader[Any]):
+    """PyTorch's `DataLoader`, with all its arguments, for items that are graphs or hold some, as `(graph, label)` does.
+
+    Packed graphs are batched straight from their storage. That takes less time than receiving a batch from a worker, so
+    none is started for them.
+    """
+
+    def __init__(self, dataset: Any, collate_fn: Callable[[list[Any]], Any] | None = None, **options: Any) -> None:
+        if collate_fn is None and options.get("batch_size", 1) is not None:
+            collate_fn = collate_graphs
+        super().__init__(dataset, collate_fn=collate_fn, **options)
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        batcher = _packed_batcher(self.dataset) if self.collate_fn is collate_graphs else None
+        if batcher is None or self.batch_sampler is None:
+            return super().__iter__()
+        ids = iter(self.batch_sampler)
+        # DataLoader draws a seed for its workers here. With the same draw, packing a data set changes no shuffle.
+        torch.empty((), dtype=torch.int64, device="cpu").random_(generator=self.generator)
+        batches = map(batcher, ids)
+        return map(pin_memory, batches) if self.pin_memory and torch.accelerator.is_available() else batches
+
+
+def collate_graphs(items: list[Any]) -> Any:
+    """PyTorch's `default_collate`, which here also batches the graphs among the items."""
+    return collate(items, collate_fn_map={**default_collate_fn_map, Graph: lambda graphs, **_: batch(graphs)})
+
+
+def _packed_batcher(dataset: Any) -> Batcher | None:
+    """What makes a batch from ids without making its items. A subclass with items of its own has no such short cut."""
+    get_item = getattr(type(dataset), "__getitem__", None)
+    if get_item in (PackedGraphs.__getitem__, GraphDataset.__getitem__):
+        return dataset.batch
+    if get_item is Subset.__getitem__ and (batcher := _packed_batcher(dataset.dataset)):
+        indices = torch.as_tensor(dataset.indices, device="cpu").numpy()
+        return lambda ids: batcher(indices[ids])
+    return None

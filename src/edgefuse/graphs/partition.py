@@ -1,0 +1,119 @@
+"""Which nodes, or which edges, belong to each graph of a batch."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edgefuse.passing.subsets import Ids
+from edgefuse.topology import SOURCE, TARGET, Rows, Topology, id_dtype, is_tracing, send, with_slack
+
+T = TypeVar("T")
+
+
+def _kept(method: Callable[[Partition], T]) -> Callable[[Partition], T]:
+    """Keep a method's result, unless a trace made it. Later training can use one made in inference mode."""
+    name = method.__name__
+
+    @functools.wraps(method)
+    def get(self: Partition) -> T:
+        if is_tracing():
+            return method(self)
+        if name not in self._results:
+            build = torch.inference_mode(False)(method) if torch.is_inference_mode_enabled() else method
+            self._results[name] = build(self)
+        return self._results[name]
+
+    return get
+
+
+class Partition:
+    """Runs of consecutive rows, one for each graph: graph i owns rows `offsets[i]` to `offsets[i + 1]`.
+
+    It is immutable. The counts stay on the host, so no size is ever read back from the device.
+    """
+
+    def __init__(self, counts: np.ndarray, device: torch.device) -> None:
+        self.counts, self.device = counts, device
+        self.offsets = np.zeros(len(counts) + 1, np.int64)
+        np.add.accumulate(counts, out=self.offsets[1:])
+        self.num_rows = int(self.offsets[-1])
+        self._results: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, counts: Ids, kind: str, device: torch.device) -> Partition:
+        """From a user's counts of that `kind` of row, which are checked and copied."""
+        array = np.atleast_1d(counts.cpu().numpy() if isinstance(counts, Tensor) else counts)
+        if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+            raise TypeError(f"expected the {kind} counts as a vector of integers, got {array.dtype} {array.shape}")
+        partition = cls(array.astype(np.int64), device)
+        if partition.counts.min(initial=0) < 0 or partition.offsets.min() < 0:
+            raise ValueError(f"{kind} counts must be at least 0, with a sum that fits 64 bits; got {array}")
+        return partition
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Counts from a file are checked. As a tensor, they let `torch.load` map the device along with the features'.
+        return _load, (self.device_counts(),)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Partition:
+        return self
+
+    def to(self, device: torch.device) -> Partition:
+        return self if device == self.device else Partition(self.counts, device)
+
+    @_kept
+    def device_counts(self) -> Tensor:
+        return send(torch.from_numpy(self.counts), self.device)
+
+    @_kept
+    def owners(self) -> Tensor:
+        """The graph of each row, int64."""
+        return torch.repeat_interleave(self.device_counts(), output_size=self.num_rows)
+
+    def spread(self, values: np.ndarray) -> Tensor:
+        """Give each row the value of its graph."""
+        return send(torch.from_numpy(values), self.device).index_select(0, self.owners())
+
+    @_kept
+    def membership(self) -> Topology:
+        """An edge from each row to its graph. Both sort orders are the order that the rows already have."""
+        dtype = id_dtype(self.num_rows, len(self))
+        steps = torch.arange(self.num_rows + 1, device=self.device)
+        rows, owners = with_slack(steps[:-1].to(dtype)), with_slack(self.owners().to(dtype))
+        offsets = send(torch.from_numpy(self.offsets), self.device)
+        return Topology.trusted(
+            rows,
+            owners,
+            self.num_rows,
+            len(self),
+            {SOURCE: Rows(steps, owners, rows), TARGET: Rows(offsets, rows, rows)},
+            {SOURCE: min(self.num_rows, 1), TARGET: int(self.counts.max(initial=0))},
+        )
+
+    def select(self, graphs: np.ndarray) -> Selection:
+        """The runs of those graphs, in that order. Their ids are in range and not negative."""
+        chosen = Partition(self.counts[graphs], self.device)
+        plan = np.array([chosen.counts, chosen.offsets[:-1] - self.offsets[graphs]])
+        chosen._results["device_counts"], moves = send(torch.from_numpy(plan), self.device).unbind()
+        rows = torch.arange(chosen.num_rows, device=self.device).sub_(moves.index_select(0, chosen.owners()))
+        return Selection(chosen, rows, moves)
+
+
+class Selection(NamedTuple):
+    """Some graphs' rows, put side by side."""
+
+    partition: Partition
+    rows: Tensor  # where each row was
+    moves: Tensor  # for each graph, where its rows are now less where they were
+
+
+def _load(counts: Tensor) -> Partition:
+    return Partition.of(counts, "row", counts.device)

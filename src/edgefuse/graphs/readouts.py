@@ -1,0 +1,147 @@
+"""From a batch's nodes or edges to its graphs, and back. Each is message passing from a row to its graph."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.deferred.fusing import fused
+from edgefuse.graphs.frames import Frame
+from edgefuse.graphs.structure import EdgeType, Graph
+from edgefuse.passing.core import aggregate, edge_softmax, on_edges, target
+from edgefuse.passing.fields import check_rows
+from edgefuse.passing.options import choose
+from edgefuse.topology import Topology, is_tracing
+
+Field = str | Tensor  # a name in the graph's data, or the rows themselves
+Etype = str | EdgeType | None
+
+
+@outside_compiler
+def membership(g: Graph, of: str = "nodes") -> Topology:
+    """The topology whose edge i runs from node i (or edge i, `of="edges"`) of a batch to the graph that owns it."""
+    return _membership(choose({"nodes": _nodes, "edges": _edges}, of, "of")(g))
+
+
+@outside_compiler
+def readout_nodes(
+    graph: Graph, feat: Field, weight: Field | None = None, *, op: str = "sum", ntype: str | None = None
+) -> Tensor:
+    """Reduce `feat`, times `weight` if given, over each graph's nodes: [nodes, ...] to [graphs, ...].
+
+    `op` is "sum", "mean", "max", "min" or "prod". A graph without nodes gets zeros.
+    """
+    return _readout(_nodes(graph, ntype), feat, weight, op)
+
+
+@outside_compiler
+def readout_edges(
+    graph: Graph, feat: Field, weight: Field | None = None, *, op: str = "sum", etype: Etype = None
+) -> Tensor:
+    """`readout_nodes`, over each graph's edges."""
+    return _readout(_edges(graph, etype), feat, weight, op)
+
+
+def sum_nodes(graph: Graph, feat: Field, weight: Field | None = None, *, ntype: str | None = None) -> Tensor:
+    """Σ weight · feat over each graph's nodes."""
+    return readout_nodes(graph, feat, weight, op="sum", ntype=ntype)
+
+
+def mean_nodes(graph: Graph, feat: Field, weight: Field | None = None, *, ntype: str | None = None) -> Tensor:
+    """Σ weight · feat over each graph's nodes, divided by their number, whatever the weights add up to."""
+    return readout_nodes(graph, feat, weight, op="mean", ntype=ntype)
+
+
+def max_nodes(graph: Graph, feat: Field, weight: Field | None = None, *, ntype: str | None = None) -> Tensor:
+    """The largest weight · feat among each graph's nodes, for each feature apart."""
+    return readout_nodes(graph, feat, weight, op="max", ntype=ntype)
+
+
+def sum_edges(graph: Graph, feat: Field, weight: Field | None = None, *, etype: Etype = None) -> Tensor:
+    """`sum_nodes`, over each graph's edges."""
+    return readout_edges(graph, feat, weight, op="sum", etype=etype)
+
+
+def mean_edges(graph: Graph, feat: Field, weight: Field | None = None, *, etype: Etype = None) -> Tensor:
+    """`mean_nodes`, over each graph's edges."""
+    return readout_edges(graph, feat, weight, op="mean", etype=etype)
+
+
+def max_edges(graph: Graph, feat: Field, weight: Field | None = None, *, etype: Etype = None) -> Tensor:
+    """`max_nodes`, over each graph's edges."""
+    return readout_edges(graph, feat, weight, op="max", etype=etype)
+
+
+@outside_compiler
+def softmax_nodes(graph: Graph, feat: Field, *, ntype: str | None = None) -> Tensor:
+    """Softmax over each graph's nodes, for each feature apart: [nodes, ...] to the same."""
+    return _softmax(_nodes(graph, ntype), feat)
+
+
+@outside_compiler
+def softmax_edges(graph: Graph, feat: Field, *, etype: Etype = None) -> Tensor:
+    """`softmax_nodes`, over each graph's edges."""
+    return _softmax(_edges(graph, etype), feat)
+
+
+@outside_compiler
+def broadcast_nodes(graph: Graph, graph_feat: Tensor, *, ntype: str | None = None) -> Tensor:
+    """Give each node the row of its graph: [graphs, ...] to [nodes, ...]."""
+    return _broadcast(_nodes(graph, ntype), graph_feat)
+
+
+@outside_compiler
+def broadcast_edges(graph: Graph, graph_feat: Tensor, *, etype: Etype = None) -> Tensor:
+    """Give each edge the row of its graph: [graphs, ...] to [edges, ...]."""
+    return _broadcast(_edges(graph, etype), graph_feat)
+
+
+def _nodes(g: Graph, ntype: str | None = None) -> Frame:
+    return g.node_frame(ntype)
+
+
+def _edges(g: Graph, etype: Etype = None) -> Frame:
+    return g.relation(etype).edata
+
+
+def _membership(frame: Frame) -> Topology:
+    if frame.num_graphs == 1 and is_tracing():  # the number of rows may be a symbol
+        rows = torch.arange(frame.num_rows, device=frame.device)
+        return Topology(rows, torch.zeros_like(rows), frame.num_rows, 1)
+    return frame.partition.membership()
+
+
+def _rows(frame: Frame, field: Field, argument: str) -> Tensor:
+    if isinstance(field, str):
+        return frame[field]
+    check_rows(argument, field, frame.num_rows, frame.kind)
+    return field
+
+
+def _readout(frame: Frame, feat: Field, weight: Field | None, op: str) -> Tensor:
+    weights = None if weight is None else _rows(frame, weight, "weight")
+    return _reduce(_membership(frame), _rows(frame, feat, "feat"), weights, op)
+
+
+@fused
+def _reduce(members: Topology, values: Tensor, weights: Tensor | None, op: str) -> Tensor:
+    if weights is None:
+        return aggregate(members, values, op)
+    values, weights = on_edges(members, values), on_edges(members, weights)
+    while values.dim() != weights.dim():  # feature axes broadcast from the right; the rows stay aligned
+        values, weights = (
+            (values.unsqueeze(1), weights) if values.dim() < weights.dim() else (values, weights.unsqueeze(1))
+        )
+    return aggregate(members, values * weights, op)
+
+
+def _softmax(frame: Frame, feat: Field) -> Tensor:
+    return edge_softmax(_membership(frame), _rows(frame, feat, "feat"))
+
+
+def _broadcast(frame: Frame, graph_feat: Tensor) -> Tensor:
+    if frame.num_graphs == 1 and isinstance(graph_feat, Tensor) and graph_feat.shape[:1] != (1,):
+        graph_feat = graph_feat.unsqueeze(0)  # DGL lets a lone graph's row come without its axis
+    check_rows("graph_feat", graph_feat, frame.num_graphs, "graph")
+    return target(_membership(frame), graph_feat)
