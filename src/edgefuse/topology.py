@@ -139,7 +139,7 @@ class Topology:
         return self.derived(("degrees", side), count)
 
     def degree_bound(self, side: Place) -> int:
-        """A number that no node's degree exceeds. Unless it came with the edges, the first call waits for the device."""
+        """A number that no degree exceeds. Unless it came with the edges, the first call waits for the device."""
 
         def largest() -> int:
             return int(self.degrees(side).max()) if self.checked and self.num_edges else self.num_edges

@@ -74,6 +74,10 @@ class Frame(MutableMapping[str, Tensor]):
     def num_graphs(self) -> int:
         return 1 if self._partition is None else len(self._partition)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The device goes as a tensor, so that `torch.load` maps it along with the features.
+        return _load, (self.kind, self.partition.counts.tolist(), torch.empty(0, device=self.device), self._fields)
+
     def rows_per_graph(self) -> Tensor:
         if self.num_graphs == 1:  # to a trace, `num_rows` may be a symbol
             return torch.full((1,), self.num_rows, device=self.device)
@@ -97,9 +101,19 @@ class Frame(MutableMapping[str, Tensor]):
         frame.write(self if device == self.device else {name: x.to(device, **options) for name, x in self.items()})
         return frame
 
+    def pin_memory(self) -> Frame:
+        return Frame.of(self.kind, self.partition, {name: x.pin_memory() for name, x in self._fields.items()})
+
     def take(self, ids: Tensor, partition: Partition) -> Frame:
         """A new frame of the rows `ids`, which `partition` shares out."""
         return Frame.of(self.kind, partition, {name: x.index_select(0, ids) for name, x in self._fields.items()})
+
+    def extended(self, count: int, fields: Fields) -> Frame:
+        """A new frame with `count` more rows, which hold `fields`. Where rows lack a field, they get zeros."""
+        frame = Frame(self.kind, self.num_rows + count, self.device)
+        frame.write({name: torch.cat([x, x.new_zeros(count, *x.shape[1:])]) for name, x in self.items()})
+        frame.write(fields, torch.arange(self.num_rows, frame.num_rows, device=self.device))
+        return frame
 
     def snapshot(self) -> dict[str, Tensor]:
         return self._fields.copy()
@@ -121,3 +135,9 @@ class Frame(MutableMapping[str, Tensor]):
         check_rows(name, value, count, self.kind)
         if value.device != self.device:
             raise ValueError(f"{self.kind} field {name!r} is on {value.device}; expected the graph's, {self.device}")
+
+
+def _load(kind: str, counts: list[int], on_device: Tensor, fields: Fields) -> Frame:
+    frame = Frame.of(kind, Partition.of(counts, kind, on_device.device), {})
+    frame.write(fields)
+    return frame

@@ -180,7 +180,7 @@ def _from_local_ids(num_nodes: Ids, num_edges: Ids, sources: Tensor, targets: Te
         raise ValueError(f"expected a node count and an edge count for each graph, got {len(nodes)} and {len(edges)}")
     if not len(sources) == len(targets) == edges.num_rows:
         raise ValueError(
-            f"the edge counts add up to {edges.num_rows}, but there are {len(sources)} sources and {len(targets)} targets"
+            f"the edge counts add up to {edges.num_rows}, but got {len(sources)} sources and {len(targets)} targets"
         )
     sizes, starts = edges.spread(nodes.counts), edges.spread(nodes.offsets)
     sources, targets = sources.long(), targets.long()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -25,8 +26,8 @@ def _kept(method: Callable[[Partition], T]) -> Callable[[Partition], T]:
         if is_tracing():
             return method(self)
         if name not in self._results:
-            build = torch.inference_mode(False)(method) if torch.is_inference_mode_enabled() else method
-            self._results[name] = build(self)
+            with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():
+                self._results[name] = method(self)
         return self._results[name]
 
     return get
@@ -58,13 +59,6 @@ class Partition:
 
     def __len__(self) -> int:
         return len(self.counts)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Counts from a file are checked. As a tensor, they let `torch.load` map the device along with the features'.
-        return _load, (self.device_counts(),)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Partition:
-        return self
 
     def to(self, device: torch.device) -> Partition:
         return self if device == self.device else Partition(self.counts, device)
@@ -98,6 +92,15 @@ class Partition:
             {SOURCE: min(self.num_rows, 1), TARGET: int(self.counts.max(initial=0))},
         )
 
+    def among(self, rows: Tensor, kind: str) -> Partition:
+        """How those rows of that `kind` are shared out. They must come graph by graph."""
+        if len(self) == 1:
+            return Partition(np.array([len(rows)], np.int64), self.device)
+        owners = self.owners()[rows]
+        if (owners.diff() < 0).any():
+            raise ValueError(f"in a batch, {kind} ids must come graph by graph, in the batch's order; sort them")
+        return Partition(owners.bincount(minlength=len(self)).cpu().numpy(), self.device)
+
     def select(self, graphs: np.ndarray) -> Selection:
         """The runs of those graphs, in that order. Their ids are in range and not negative."""
         chosen = Partition(self.counts[graphs], self.device)
@@ -113,7 +116,3 @@ class Selection(NamedTuple):
     partition: Partition
     rows: Tensor  # where each row was
     moves: Tensor  # for each graph, where its rows are now less where they were
-
-
-def _load(counts: Tensor) -> Partition:
-    return Partition.of(counts, "row", counts.device)

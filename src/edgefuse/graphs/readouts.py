@@ -11,6 +11,7 @@ from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.structure import EdgeType, Graph
 from edgefuse.passing.core import aggregate, edge_softmax, on_edges, target
 from edgefuse.passing.fields import check_rows
+from edgefuse.passing.operators import combine
 from edgefuse.passing.options import choose
 from edgefuse.topology import Topology, is_tracing
 
@@ -128,12 +129,7 @@ def _readout(frame: Frame, feat: Field, weight: Field | None, op: str) -> Tensor
 def _reduce(members: Topology, values: Tensor, weights: Tensor | None, op: str) -> Tensor:
     if weights is None:
         return aggregate(members, values, op)
-    values, weights = on_edges(members, values), on_edges(members, weights)
-    while values.dim() != weights.dim():  # feature axes broadcast from the right; the rows stay aligned
-        values, weights = (
-            (values.unsqueeze(1), weights) if values.dim() < weights.dim() else (values, weights.unsqueeze(1))
-        )
-    return aggregate(members, values * weights, op)
+    return aggregate(members, combine("mul", on_edges(members, values), on_edges(members, weights)), op)
 
 
 def _softmax(frame: Frame, feat: Field) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from edgefuse.deferred.compiling import outside_compiler
-from edgefuse.graphs import transforms
+from edgefuse.graphs import subgraphs, transforms
 from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.partition import Partition
 from edgefuse.graphs.views import EdgeView, NodeView
@@ -231,12 +231,17 @@ class Graph:
 
     @contextmanager
     def local_scope(self) -> Iterator[None]:
-        """Undo, on leaving, every field that was set or deleted. Writes into a tensor stay."""
+        """Undo, on leaving, every field that was set or deleted. Writes into a tensor stay.
+
+        So that the fields still fit, nodes and edges that were added or removed in place are undone too.
+        """
+        parts = self._relations, self._frames
         frames = self._frames_of_nodes() + [relation.edata for relation in self._relations]
         snapshots = [(frame, frame.snapshot()) for frame in frames]
         try:
             yield
         finally:
+            self._relations, self._frames = parts
             for frame, snapshot in snapshots:
                 frame.restore(snapshot)
 
@@ -248,29 +253,52 @@ class Graph:
         topologies = [relation.topology.to(device) for relation in self._relations]
         if topologies[0].device == self.device:
             return self
-        relations = [
-            Relation(relation.etype, topology, relation.edata.to(topology.device, **options))
-            for relation, topology in zip(self._relations, topologies, strict=True)
-        ]
-        return self._with_relations(relations, **options)
+        return self._with_frames(topologies, lambda frame: frame.to(topologies[0].device, **options))
 
     def cpu(self) -> Graph:
         return self.to("cpu")
 
-    def with_edges(self, topology: Topology, edata: Fields) -> Graph:
-        """A graph of the same nodes and node features, with other edges."""
-        frame = Frame("edge", topology.num_edges, topology.device)
-        frame.write(edata)
-        return self._with_relations([Relation(self.relation().etype, topology, frame)])
+    def pin_memory(self) -> Graph:
+        """This graph with its features in pinned memory, as a loader with `pin_memory=True` asks."""
+        return self._with_frames([relation.topology for relation in self._relations], Frame.pin_memory)
+
+    def _with_frames(self, topologies: list[Topology], convert: Callable[[Frame], Frame]) -> Graph:
+        def converted(frames: dict[str, Frame]) -> dict[str, Frame]:
+            return {ntype: convert(frame) for ntype, frame in frames.items()}
+
+        relations = [
+            Relation(relation.etype, topology, convert(relation.edata))
+            for relation, topology in zip(self._relations, topologies, strict=True)
+        ]
+        targets = self._target_frames and converted(self._target_frames)
+        return Graph(relations, converted(self._frames), targets, self.idtype)
+
+    def with_parts(self, etype: EdgeType, topology: Topology, edata: Frame, frames: dict[str, Frame]) -> Graph:
+        """A graph of those parts, with the same type of ids."""
+        return Graph([Relation(etype, topology, edata)], frames, idtype=self.idtype)
 
     add_self_loop = transforms.add_self_loop
     remove_self_loop = transforms.remove_self_loop
+    reverse = transforms.reverse
+    subgraph = subgraphs.node_subgraph
+    edge_subgraph = subgraphs.edge_subgraph
 
-    def _with_relations(self, relations: list[Relation], **options: Any) -> Graph:
-        def moved(frames: dict[str, Frame]) -> dict[str, Frame]:
-            return {ntype: frame.to(relations[0].topology.device, **options) for ntype, frame in frames.items()}
+    # Edits in place. Each swaps in new parts, so whatever holds the old ones is not disturbed.
 
-        return Graph(relations, moved(self._frames), self._target_frames and moved(self._target_frames), self.idtype)
+    def add_nodes(self, num: int, data: Fields | None = None, ntype: str | None = None) -> None:
+        self._become(transforms.add_nodes(self, num, data, ntype))
+
+    def add_edges(self, u: Ids, v: Ids, data: Fields | None = None, etype: str | EdgeType | None = None) -> None:
+        self._become(transforms.add_edges(self, u, v, data, etype))
+
+    def remove_nodes(self, nids: Ids, ntype: str | None = None, store_ids: bool = False) -> None:
+        self._become(subgraphs.remove_nodes(self, nids, ntype, store_ids))
+
+    def remove_edges(self, eids: Ids, etype: str | EdgeType | None = None, store_ids: bool = False) -> None:
+        self._become(subgraphs.remove_edges(self, eids, etype, store_ids))
+
+    def _become(self, other: Graph) -> None:
+        self._relations, self._frames = other._relations, other._frames
 
     def __repr__(self) -> str:
         if self.is_homogeneous:
