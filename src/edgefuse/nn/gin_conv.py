@@ -7,12 +7,11 @@ from torch import Tensor, nn
 
 from edgefuse.deferred import fused
 from edgefuse.graphs.structure import Graph
-from edgefuse.nn.inputs import Sides, both_sides, weighted
+from edgefuse.nn.inputs import Sides, both_sides, check_option, weighted
 from edgefuse.passing.core import aggregate, on_edges, source
-from edgefuse.passing.options import choose
 from edgefuse.topology import Topology
 
-AGGREGATORS = dict.fromkeys(("sum", "mean", "max"))
+AGGREGATORS = ("sum", "mean", "max")
 
 
 class _Isomorphism(nn.Module):
@@ -44,7 +43,7 @@ class GINConv(_Isomorphism):
         activation: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         super().__init__(apply_func, init_eps, learn_eps)
-        choose(AGGREGATORS, aggregator_type, "aggregator_type")
+        check_option(AGGREGATORS, aggregator_type, "aggregator_type")
         self.aggregator_type, self.activation = aggregator_type, activation
 
     def forward(self, graph: Graph, feat: Sides, edge_weight: Tensor | None = None) -> Tensor:

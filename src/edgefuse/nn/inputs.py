@@ -1,4 +1,6 @@
-"""The forms in which layers take their features."""
+"""The forms in which layers take their features and options."""
+
+from collections.abc import Collection
 
 import torch
 import torch.nn.functional as F
@@ -7,10 +9,15 @@ from torch import Tensor
 from edgefuse.graphs.structure import Graph
 from edgefuse.passing.core import on_edges
 from edgefuse.passing.operators import combine
+from edgefuse.passing.options import choose
 from edgefuse.passing.subsets import as_ids, checked_ids
 from edgefuse.topology import Topology, is_tracing
 
 Sides = Tensor | tuple[Tensor, Tensor]
+
+
+def check_option(options: Collection[str], name: str, argument: str) -> str:
+    return choose({option: option for option in options}, name, argument)
 
 
 def both_sides(graph: Graph, feat: Sides) -> tuple[Tensor, Tensor]:
@@ -34,6 +41,14 @@ def zero_padded(rows: Tensor, width: int) -> Tensor:
     return rows if rows.shape[-1] == width else F.pad(rows, (0, width - rows.shape[-1]))
 
 
+def edge_rows(graph: Graph, e: Tensor | None, *shape: int) -> Tensor:
+    """A model's edge features, which must be [E, *shape]."""
+    expected = (graph.num_edges(), *shape)
+    if e is None or e.shape != expected:
+        raise ValueError(f"expected edge features of shape {expected}, got {e if e is None else tuple(e.shape)}")
+    return e
+
+
 def edge_labels(labels: Tensor, count: int) -> Tensor:
     """Labels [E] in [0, count), as int64. On a device PyTorch's own check stands in for ours, which would wait."""
     if labels.is_cpu and not is_tracing():
@@ -44,3 +59,8 @@ def edge_labels(labels: Tensor, count: int) -> Tensor:
 def one_hot(labels: Tensor, count: int, dtype: torch.dtype) -> Tensor:
     """Edge labels [E] as rows [E, count]."""
     return F.one_hot(edge_labels(labels, count), count).to(dtype)
+
+
+def edge_weights(graph: Graph, e: Tensor | None, like: Tensor) -> Tensor:
+    """A model's edge weights [E], by default ones, as a column in the dtype of `like`."""
+    return like.new_ones(graph.num_edges(), 1) if e is None else edge_rows(graph, e).to(like.dtype).unsqueeze(1)

@@ -10,9 +10,8 @@ from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.gin_conv import AGGREGATORS
-from edgefuse.nn.inputs import Sides, both_sides, side_widths
+from edgefuse.nn.inputs import Sides, both_sides, check_option, side_widths
 from edgefuse.passing.core import aggregate, on_edges, source
-from edgefuse.passing.options import choose
 from edgefuse.topology import Topology
 
 
@@ -34,7 +33,7 @@ class NNConv(nn.Module):
         bias: bool = True,
     ) -> None:
         super().__init__()
-        choose(AGGREGATORS, aggregator_type, "aggregator_type")
+        check_option(AGGREGATORS, aggregator_type, "aggregator_type")
         self.in_feats, target_feats = side_widths(in_feats)
         self.out_feats, self.edge_func, self.aggregator_type = out_feats, edge_func, aggregator_type
         self.residual = residual
@@ -59,6 +58,7 @@ class NNConv(nn.Module):
     @outside_compiler
     def _convolve(self, g: Topology, h: Tensor, e: Tensor) -> Tensor:
         # The narrow layers run in PyTorch, so that one that doesn't fuse can't make the wide one store its result.
+        steps: list[Callable[[Tensor], Tensor]]
         steps = list(self.edge_func) if type(self.edge_func) is nn.Sequential else [self.edge_func]
         widest = max((position for position, step in enumerate(steps) if isinstance(step, nn.Linear)), default=0)
         for position, step in enumerate(steps):

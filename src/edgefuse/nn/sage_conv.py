@@ -8,15 +8,14 @@ from torch import Tensor, nn
 from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
-from edgefuse.nn.inputs import Sides, both_sides, side_widths, weighted
+from edgefuse.nn.inputs import Sides, both_sides, check_option, side_widths, weighted
 from edgefuse.passing.batches import NodeBatch
 from edgefuse.passing.buckets import reduce_by_degree
 from edgefuse.passing.core import aggregate, source
 from edgefuse.passing.fields import Fields
-from edgefuse.passing.options import choose
 from edgefuse.topology import TARGET, Topology
 
-AGGREGATORS = dict.fromkeys(("mean", "gcn", "pool", "lstm"))
+AGGREGATORS = ("mean", "gcn", "pool", "lstm")
 
 
 class SAGEConv(nn.Module):
@@ -43,7 +42,7 @@ class SAGEConv(nn.Module):
         activation: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         super().__init__()
-        choose(AGGREGATORS, aggregator_type, "aggregator_type")
+        check_option(AGGREGATORS, aggregator_type, "aggregator_type")
         source_feats, target_feats = side_widths(in_feats)
         if aggregator_type == "gcn" and source_feats != target_feats:
             raise ValueError(f"the gcn aggregator needs sources and targets of one width, got in_feats={in_feats}")

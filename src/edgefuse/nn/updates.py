@@ -1,0 +1,48 @@
+"""Networks that work on each row by itself, for updates and heads."""
+
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class GRUUpdate(nn.Module):
+    """The gated update of Cho et al. (arXiv 1406.1078), from states [N, hidden_feats] and messages [N, message_feats].
+
+        z = σ(W_z m + U_z h),  r = σ(W_r m + U_r h),  h' = (1 − z) ⊙ h + z ⊙ tanh(W m + U(r ⊙ h))
+
+    PyTorch's GRUCell differs: it applies r after U, and its z weighs h.
+    """
+
+    def __init__(self, hidden_feats: int, message_feats: int, bias: bool = True) -> None:
+        super().__init__()
+        self.w_gates = nn.Linear(message_feats, 2 * hidden_feats, bias=bias)
+        self.u_gates = nn.Linear(hidden_feats, 2 * hidden_feats, bias=False)
+        self.w = nn.Linear(message_feats, hidden_feats, bias=bias)
+        self.u = nn.Linear(hidden_feats, hidden_feats, bias=False)
+
+    def forward(self, h: Tensor, m: Tensor) -> Tensor:
+        # The products take most of the time, so adding inside them beats a kernel for the gates.
+        z, r = torch.addmm(self.w_gates(m), h, self.u_gates.weight.T).sigmoid_().chunk(2, 1)
+        candidate = torch.addmm(self.w(m), r * h, self.u.weight.T).tanh_()
+        return torch.lerp(h, candidate.to(h.dtype), z.to(h.dtype))  # autocast leaves the two in half precision
+
+
+class BatchNorm(nn.BatchNorm1d):
+    """Takes a batch of one row too, as the last of an epoch may be, and normalises it as in evaluation."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training or input.shape[0] > 1:
+            return super().forward(input)
+        return F.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+
+
+def mlp(*widths: int, batch_norm: bool = False) -> nn.Sequential:
+    """A Linear from each width to the next, with a ReLU between two of them, and a BatchNorm before it if asked."""
+    layers: list[nn.Module] = []
+    for width, next_width in pairwise(widths):
+        if layers:
+            layers += [BatchNorm(width), nn.ReLU()] if batch_norm else [nn.ReLU()]
+        layers.append(nn.Linear(width, next_width))
+    return nn.Sequential(*layers)
