@@ -3,6 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from edgefuse.graphs.readouts import mean_nodes
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn import GATConv
 from edgefuse.nn.sparse import Features
@@ -30,6 +31,10 @@ class GAT(nn.Module):
     def embed(self, graph: Graph, features: Features) -> Tensor:
         """The nodes' hidden states, [N, num_heads * hidden_feats]."""
         return F.elu(self.hidden(graph, features).flatten(1))
+
+    def embed_graphs(self, graph: Graph, features: Features) -> Tensor:
+        """The mean of each graph's hidden states."""
+        return mean_nodes(graph, self.embed(graph, features))
 
     def forward(self, graph: Graph, features: Features) -> Tensor:
         return self.output(graph, self.embed(graph, features)).mean(1)

@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from edgefuse.graphs.readouts import mean_nodes
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn import GraphConv
 from edgefuse.nn.sparse import Features
@@ -22,6 +23,10 @@ class GCN(nn.Module):
     def embed(self, graph: Graph, features: Features) -> Tensor:
         """The nodes' hidden states, [N, hidden_feats]."""
         return self.hidden(graph, self.dropout(features)).relu()
+
+    def embed_graphs(self, graph: Graph, features: Features) -> Tensor:
+        """The mean of each graph's hidden states."""
+        return mean_nodes(graph, self.embed(graph, features))
 
     def forward(self, graph: Graph, features: Features) -> Tensor:
         return self.output(graph, self.dropout(self.embed(graph, features)))

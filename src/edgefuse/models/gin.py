@@ -1,0 +1,62 @@
+"""The graph isomorphism network of Xu et al. (arXiv 1810.00826)."""
+
+import torch
+from torch import Tensor, nn
+
+from edgefuse.graphs.structure import Graph
+from edgefuse.models.mpnn import MPNN
+from edgefuse.nn import AvgPooling, GINConv, JumpingKnowledge, MaxPooling, SumPooling
+from edgefuse.nn.inputs import edge_rows
+from edgefuse.nn.updates import BatchNorm, mlp
+from edgefuse.passing.options import choose
+
+READOUTS = {"sum": SumPooling, "mean": AvgPooling, "max": MaxPooling}
+
+
+class GIN(MPNN):
+    """From x [N, in_feats] to [graphs, out_feats].
+
+        h⁰ = x,  hᵗ_i = ReLU(BN(MLP_t((1 + ε_t) hᵗ⁻¹_i + Σ_{j→i} hᵗ⁻¹_j)))
+        output = Σ_{t ≥ 0} dropout(Linear_t(readout(hᵗ)))
+
+    ε is 0, or with `learn_eps` starts there. The embeddings are those of all rounds side by side,
+    in_feats + rounds * hidden_feats wide. If e is given, it is a weight for each edge, [E].
+    """
+
+    def __init__(
+        self,
+        in_feats: int,
+        out_feats: int,
+        hidden_feats: int = 64,
+        rounds: int = 4,
+        learn_eps: bool = False,
+        readout: str = "sum",
+        dropout: float = 0.5,
+    ) -> None:
+        widths = [in_feats] + [hidden_feats] * rounds
+        networks = (
+            nn.Sequential(*mlp(width, hidden_feats, hidden_feats, batch_norm=True), BatchNorm(hidden_feats), nn.ReLU())
+            for width in widths[:-1]
+        )
+        super().__init__(
+            message=[GINConv(network, learn_eps=learn_eps) for network in networks],
+            rounds=rounds,
+            join=JumpingKnowledge("cat"),
+            readout=choose(READOUTS, readout, "readout")(),
+            head=_HeadPerRound(widths, out_feats, dropout),
+        )
+
+    def start(self, graph: Graph, x: Tensor, e: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        return x, None if e is None else edge_rows(graph, e)
+
+
+class _HeadPerRound(nn.Module):
+    def __init__(self, widths: list[int], out_feats: int, dropout: float) -> None:
+        super().__init__()
+        self.widths = widths
+        self.linears = nn.ModuleList(nn.Linear(width, out_feats) for width in widths)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        outputs = [linear(part) for linear, part in zip(self.linears, pooled.split(self.widths, 1), strict=True)]
+        return self.dropout(torch.stack(outputs)).sum(0)
