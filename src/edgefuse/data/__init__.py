@@ -1,9 +1,52 @@
 """Data sets, files, molecules and texts, as graphs."""
 
+from edgefuse.data.chem.graphs import MoleculeFeaturiser
+from edgefuse.data.chem.labelled import LabelledMolecules, RejectedMoleculesWarning, read_molecules
+from edgefuse.data.chem.parsing import BadMolecule
 from edgefuse.data.cora import load_cora
+from edgefuse.data.corpora import load_texts
 from edgefuse.data.downloads import DownloadError
 from edgefuse.data.files import DataError
-from edgefuse.data.labelled import LabelledGraph
+from edgefuse.data.gin import load_gin, read_gin
+from edgefuse.data.labelled import LabelledGraph, LabelledGraphs, LabelledTexts
+from edgefuse.data.moleculenet import load_moleculenet
+from edgefuse.data.one_hot import OneHotFeaturiser
 from edgefuse.data.planetoid import load_planetoid
+from edgefuse.data.qm9 import QM9_ACCURACY, load_qm9, read_qm9
+from edgefuse.data.text.documents import DocumentDataset
+from edgefuse.data.text.encoder import TextEncoder
+from edgefuse.data.text.graphs import TextFeaturiser, TextGraphs
+from edgefuse.data.text.vectors import WordVectors
+from edgefuse.data.text.words import split_words
+from edgefuse.data.tu import load_tu, read_tu
 
-__all__ = ["DataError", "DownloadError", "LabelledGraph", "load_cora", "load_planetoid"]
+__all__ = [
+    "QM9_ACCURACY",
+    "BadMolecule",
+    "DataError",
+    "DocumentDataset",
+    "DownloadError",
+    "LabelledGraph",
+    "LabelledGraphs",
+    "LabelledMolecules",
+    "LabelledTexts",
+    "MoleculeFeaturiser",
+    "OneHotFeaturiser",
+    "RejectedMoleculesWarning",
+    "TextEncoder",
+    "TextFeaturiser",
+    "TextGraphs",
+    "WordVectors",
+    "load_cora",
+    "load_gin",
+    "load_moleculenet",
+    "load_planetoid",
+    "load_qm9",
+    "load_texts",
+    "load_tu",
+    "read_gin",
+    "read_molecules",
+    "read_qm9",
+    "read_tu",
+    "split_words",
+]

@@ -1,0 +1,1 @@
+"""Molecules, as graphs. RDKit is imported only when a molecule is parsed."""

@@ -1,0 +1,115 @@
+"""SMILES and SDF records into RDKit molecules, or the reason why not."""
+
+import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from edgefuse.data.extras import require
+from edgefuse.data.files import DataError, File, excerpt, read_lines
+
+Molecule = Any  # an rdkit.Chem.Mol
+
+MAX_ATOMS = 2_000
+MAX_SMILES_LENGTH = 20 * MAX_ATOMS
+
+_PROPERTY = re.compile(r"^>[^<\n]*<(.*)>.*\n((?:.*\S.*\n)*)", re.MULTILINE)
+
+
+class BadMolecule(ValueError):
+    """A molecule that can't become a graph."""
+
+
+@cache
+def chem() -> Any:
+    return require("rdkit.Chem", "chem")
+
+
+def quiet() -> AbstractContextManager[Any]:
+    """Keeps RDKit's complaints off the terminal. They are reported with their molecule instead."""
+    return require("rdkit.rdBase", "chem").BlockLogs()
+
+
+@dataclass(frozen=True)
+class SdfRecord:
+    line: int  # where it starts in its file
+    text: str
+    all_hydrogens: bool = False  # if the file lists them all, a need for more shows a wrong bond or charge
+
+    @property
+    def title(self) -> str:
+        return self.text.partition("\n")[0].strip()
+
+    @property
+    def properties(self) -> dict[str, str]:
+        return {name: value.strip() for name, value in _PROPERTY.findall(self.text.partition("M  END")[2] + "\n")}
+
+
+Source = str | SdfRecord | Molecule
+
+
+def read_sdf(file: File) -> list[SdfRecord]:
+    """An SDF file's records, unparsed, so that a bad one keeps its place and line."""
+    records, start, lines = [], 1, []
+    for number, line in read_lines(file):
+        if line.startswith("$$$$"):
+            records.append(SdfRecord(start, "".join(lines)))
+            start, lines = number + 1, []
+        else:
+            lines.append(line)
+    if (rest := "".join(lines)).strip():
+        records.append(SdfRecord(start, rest))
+    for record in records:
+        if record.text.count("\nM  END") > 1:  # RDKit would read the first molecule alone
+            raise DataError(file, record.line, "the record holds several molecules; end each with a line $$$$")
+    if not records:
+        raise DataError(file, None, "the file is empty")
+    return records
+
+
+def parse(source: Source) -> Molecule:
+    """The sanitised molecule for a SMILES string or an SDF record. An RDKit molecule is taken as it is."""
+    if isinstance(source, str):
+        return _from_smiles(source.strip())
+    if isinstance(source, SdfRecord):
+        return _from_record(source)
+    if not isinstance(source, chem().Mol):
+        raise BadMolecule(f"expected a SMILES string or an RDKit molecule, got {source!r}")
+    return source
+
+
+def _from_record(record: SdfRecord) -> Molecule:
+    molecule = _checked(lambda sanitize: chem().MolFromMolBlock(record.text, sanitize, removeHs=False), "the record")
+    if record.all_hydrogens and molecule.GetNumAtoms(onlyExplicit=False) != molecule.GetNumAtoms():
+        raise BadMolecule("its bonds and charges call for hydrogens that it doesn't have")
+    return molecule
+
+
+def _from_smiles(smiles: str) -> Molecule:
+    if not smiles:
+        raise BadMolecule("the SMILES is empty")
+    if len(smiles) > MAX_SMILES_LENGTH:
+        raise BadMolecule(f"the SMILES has {len(smiles):,} characters, and the limit is {MAX_SMILES_LENGTH:,}")
+    # RDKit stops at such a character, and returns the molecule up to there.
+    if not (smiles.isascii() and smiles.isprintable()):
+        raise BadMolecule(f"{excerpt(smiles)} holds a character that SMILES doesn't use")
+    return _checked(lambda sanitize: chem().MolFromSmiles(smiles, _smiles_options(sanitize)), excerpt(smiles))
+
+
+@cache
+def _smiles_options(sanitize: bool) -> Any:
+    options = chem().SmilesParserParams()
+    options.parseName = False  # or "CC O" would be ethane, named O
+    options.sanitize = options.removeHs = sanitize
+    return options
+
+
+def _checked(read: Callable[[bool], Molecule | None], what: str) -> Molecule:
+    if (molecule := read(True)) is not None:
+        return molecule
+    if (unchecked := read(False)) is None:
+        raise BadMolecule(f"RDKit can't parse {what}")
+    problems = "; ".join(problem.Message().strip() for problem in chem().DetectChemistryProblems(unchecked))
+    raise BadMolecule(f"RDKit rejects {what}: {problems or 'it is not a valid molecule'}")

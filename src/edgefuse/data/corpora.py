@@ -1,0 +1,67 @@
+"""The text sets of TextING (MR and R8) and of MPAD (Subjectivity and MPQA)."""
+
+import re
+
+import torch
+
+from edgefuse.data.downloads import locate
+from edgefuse.data.files import DataError, PathLike, excerpt, filled_lines, read_lines
+from edgefuse.data.labelled import LabelledTexts, class_indices
+from edgefuse.data.names import known_name
+
+# The file of splits and labels, the file of texts, and its encoding.
+WITH_SPLITS = {
+    "mr": ("mr.txt", "corpus/mr.clean.txt", "utf-8-sig"),
+    "mr-raw": ("mr.txt", "corpus/mr.txt", "cp1252"),
+    "r8": ("R8.txt", "corpus/R8.clean.txt", "utf-8-sig"),
+}
+WITHOUT_SPLITS = {"subjectivity": "subjectivity.txt", "mpqa": "mpqa.txt"}
+
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+
+
+def load_texts(name: str, folder: PathLike | None = None) -> LabelledTexts:
+    """A set of labelled texts. `folder` is laid out as its publisher's; without it the files are downloaded."""
+    name = known_name(name, [*WITH_SPLITS, *WITHOUT_SPLITS])
+    if name in WITH_SPLITS:
+        return _load_with_splits(*WITH_SPLITS[name], folder)
+    file, texts, labels = locate("mpad", WITHOUT_SPLITS[name], folder), [], []
+    for number, line in read_lines(file):
+        label, tab, text = line.partition("\t")
+        if line.strip():
+            if not (tab and label.strip()):
+                raise DataError(file, number, f"expected a label, a tab and a text, got {excerpt(line)}")
+            labels.append(label.strip())
+            texts.append(_unquoted(text.strip()))
+    if not texts:
+        raise DataError(file, None, "the file is empty")
+    return LabelledTexts(texts, *class_indices(labels), {})
+
+
+def _load_with_splits(index_name: str, corpus_name: str, encoding: str, folder: PathLike | None) -> LabelledTexts:
+    index, corpus = locate("textgcn", index_name, folder), locate("textgcn", corpus_name, folder)
+    labels: list[str] = []
+    splits: dict[str, list[int]] = {"train": [], "test": []}
+    for number, line in filled_lines(index):
+        fields = [field.strip() for field in line.split("\t")]
+        if len(fields) != 3 or fields[1].lower() not in splits:
+            raise DataError(
+                index, number, f"expected an id, train or test, and a label between tabs, got {excerpt(line)}"
+            )
+        splits[fields[1].lower()].append(len(labels))
+        labels.append(fields[2])
+    # The publisher's cleaning left a backslash before brackets and question marks.
+    texts = [re.sub(r"\\(?=[()?])", "", line.strip()) for _, line in read_lines(corpus, encoding)]
+    while len(texts) > len(labels) and not texts[-1]:
+        texts.pop()
+    if len(texts) != len(labels):
+        raise DataError(
+            corpus, None, f"expected a line for each of the {len(labels)} rows of {index}, got {len(texts)}"
+        )
+    rows = {split: torch.tensor(members, dtype=torch.int64) for split, members in splits.items()}
+    return LabelledTexts(texts, *class_indices(labels), rows)
+
+
+def _unquoted(text: str) -> str:
+    quoted = _QUOTED.fullmatch(text)
+    return quoted[1].replace('""', '"').strip() if quoted else text

@@ -1,0 +1,1 @@
+"""Texts, as graphs of words, and the words' features."""

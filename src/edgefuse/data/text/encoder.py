@@ -1,0 +1,155 @@
+"""Word features from a Hugging Face encoder."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from edgefuse.data.extras import require
+from edgefuse.data.files import PathLike
+from edgefuse.data.packing import ranges
+from edgefuse.data.text.graphs import TextGraphs
+from edgefuse.data.text.store import VectorStore
+from edgefuse.data.text.words import normalise, word_spans
+from edgefuse.graphs.construction import Device
+
+MAX_WINDOW = 512  # tokens
+BATCH_TOKENS = 2048
+TEXTS_AT_ONCE = 512  # sorted by length to save padding, and cached together
+CACHE_FORMAT = 1  # raise it when words are cut or averaged differently
+
+
+@dataclass(frozen=True)
+class TextEncoder:
+    """A frozen encoder, by its name on the Hugging Face hub or its folder.
+
+    A node gets the mean of the last layer's vectors for its word's tokens, over the word's occurrences in the
+    document. A document too long for the encoder passes through it in consecutive windows, so none of it is lost.
+    """
+
+    model: str
+    revision: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "model", str(self.model))
+
+    def __call__(self, texts: TextGraphs, cache: PathLike | None = None, device: Device = None) -> Tensor:
+        """[nodes, width], on the CPU. With a `cache` folder, no text is encoded twice."""
+        from tqdm import tqdm
+
+        documents = [normalise(text) for text in texts.texts]
+        matrices = self._encoded(documents, device) if cache is None else self._cached(documents, Path(cache), device)
+        features, start = None, 0
+        progress = tqdm(matrices, "Encoding", len(documents), leave=False, unit="text", disable=None)
+        for matrix, text, words in zip(progress, documents, texts.words, strict=True):
+            if features is None:
+                features = np.empty((sum(map(len, texts.words)), matrix.shape[1]), np.float32)
+            rows = _occurrences(text)[0]
+            features[start : start + len(words)] = matrix[[rows[word] for word in words]]
+            start += len(words)
+        return torch.empty(0, self.width) if features is None else torch.from_numpy(features)
+
+    @property
+    def width(self) -> int:
+        return self._network.config.hidden_size
+
+    def _cached(self, texts: list[str], folder: Path, device: Device) -> Iterator[np.ndarray]:
+        with closing(VectorStore(folder.expanduser() / f"{self._fingerprint()}.sqlite")) as store:
+            for group in _groups(texts):
+                stored = {text: matrix for text in group if (matrix := store.get(text)) is not None}
+                missing = [text for text in dict.fromkeys(group) if text not in stored]
+                fresh = dict(zip(missing, self._encoded(missing, device), strict=True))
+                store.update(fresh)
+                yield from map((stored | fresh).__getitem__, group)
+
+    def _fingerprint(self) -> str:
+        """Changes when the weights may have."""
+        if (folder := Path(self.model).expanduser()).is_dir():
+            files = [
+                file for file in sorted(folder.resolve().iterdir()) if file.is_file() and ".sqlite" not in file.name
+            ]
+            version = str([(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+        else:
+            config = require("transformers.utils", "text").cached_file(
+                self.model, "config.json", revision=self.revision
+            )
+            version = Path(config).parent.name  # the commit
+        return hashlib.sha256(f"{CACHE_FORMAT} {version}".encode()).hexdigest()[:32]
+
+    def _encoded(self, texts: list[str], device: Device) -> Iterator[np.ndarray]:
+        """For each text, a row for each of its distinct words."""
+        for group in _groups(texts):
+            positions = getattr(self._network.config, "max_position_embeddings", MAX_WINDOW)
+            windows = self._tokenizer(
+                group,
+                truncation=True,
+                max_length=min(MAX_WINDOW, positions, self._tokenizer.model_max_length),
+                return_overflowing_tokens=True,
+                return_offsets_mapping=True,
+            )
+            states = self._states(windows["input_ids"], device)
+            bounds = np.searchsorted(windows["overflow_to_sample_mapping"], np.arange(len(group) + 1))
+            for text, first, last in zip(group, bounds, bounds[1:], strict=False):
+                spans = [span for window in windows["offset_mapping"][first:last] for span in window]
+                yield _word_means(text, np.array(spans, np.int64).reshape(-1, 2), torch.cat(states[first:last]))
+
+    @torch.no_grad()
+    def _states(self, windows: list[list[int]], device: Device) -> list[Tensor]:
+        """The last layer's [tokens, width] for each window."""
+        network, states = self._network.to(device), [torch.empty(0, self.width)] * len(windows)
+        waiting = sorted((index for index, ids in enumerate(windows) if ids), key=lambda index: -len(windows[index]))
+        while waiting:
+            size = BATCH_TOKENS // len(windows[waiting[0]])
+            batch, waiting = waiting[:size], waiting[size:]
+            ids = pad_sequence([torch.tensor(windows[index]) for index in batch], True, -1).to(network.device)
+            output = network(input_ids=ids.clamp(min=0), attention_mask=(ids >= 0).long()).last_hidden_state
+            for index, rows in zip(batch, output.float().cpu(), strict=True):
+                states[index] = rows[: len(windows[index])]
+        return states
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return self._load("AutoTokenizer")
+
+    @cached_property
+    def _network(self) -> Any:
+        network = self._load("AutoModel", dtype=torch.float32)
+        return (network.get_encoder() if network.config.is_encoder_decoder else network).eval()
+
+    def _load(self, kind: str, **options: Any) -> Any:
+        loader, folder = getattr(require("transformers", "text"), kind), Path(self.model).expanduser()
+        source = folder if folder.is_dir() else self.model
+        return loader.from_pretrained(source, revision=self.revision, trust_remote_code=False, **options)
+
+
+def _groups(texts: list[str]) -> Iterator[list[str]]:
+    return (texts[start : start + TEXTS_AT_ONCE] for start in range(0, len(texts), TEXTS_AT_ONCE))
+
+
+def _occurrences(text: str) -> tuple[dict[str, int], Sequence[tuple[int, int, int]]]:
+    """A row for each distinct word of a text, and each occurrence's row, start and stop."""
+    rows: dict[str, int] = {}
+    return rows, [
+        (rows.setdefault(text[start:stop].lower(), len(rows)), start, stop) for start, stop in word_spans(text)
+    ]
+
+
+def _word_means(text: str, token_spans: np.ndarray, states: Tensor) -> np.ndarray:
+    """Each distinct word's mean over the tokens that overlap it; zeros for a word that the tokenizer drops."""
+    words, occurrences = _occurrences(text)
+    rows, starts, stops = np.array(occurrences, np.int64).reshape(-1, 3).T
+    real = np.flatnonzero(token_spans[:, 1] > token_spans[:, 0])  # special tokens span nothing
+    first = np.searchsorted(token_spans[real, 1], starts, "right")
+    counts = np.searchsorted(token_spans[real, 0], stops) - first
+    tokens = real[ranges(first, counts)]
+    owners = torch.from_numpy(np.repeat(rows, counts))
+    sums = states.new_zeros(len(words), states.shape[1]).index_add_(0, owners, states[torch.from_numpy(tokens)])
+    return (sums / owners.bincount(minlength=len(words)).clamp(min=1).unsqueeze(1)).numpy()

@@ -1,0 +1,86 @@
+"""Sets of graphs in the text format of TUDataset (Morris et al., 2020)."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from edgefuse.data.downloads import download
+from edgefuse.data.files import DataError, File, PathLike, files_in, filled_lines, read_ids, read_numbers
+from edgefuse.data.labelled import LabelledGraphs, class_indices
+from edgefuse.data.names import plain_name
+from edgefuse.data.one_hot import OneHotFeaturiser
+from edgefuse.data.packing import first_occurrences, split_up
+
+_REQUIRED = ("A", "graph_indicator", "graph_labels")
+
+
+def load_tu(name: str, folder: PathLike | None = None) -> LabelledGraphs:
+    """The TU set of this name, from `folder/name` or `folder/name.zip` or, without a folder, downloaded."""
+    if folder is None:
+        return read_tu(download("tu", f"{plain_name(name)}.zip"))
+    unpacked = Path(folder).expanduser() / name
+    return read_tu(unpacked if unpacked.is_dir() else unpacked.with_name(f"{name}.zip"))
+
+
+def read_tu(path: PathLike, featuriser: OneHotFeaturiser | None = None) -> LabelledGraphs:
+    """The set in a folder or a zip archive. An edge that is listed again with the same fields counts once.
+
+    Nodes and edges have "label" and "attr" where the set does, and "feat" from `featuriser`, which by default is
+    fitted on the whole set.
+    """
+    files = _find_parts(Path(path).expanduser())
+    labels, classes = class_indices(_read_class_names(files["graph_labels"]))
+    graph_of_node = read_ids(files["graph_indicator"], range(1, len(labels) + 1), "labelled graph")[0][:, 0]
+    if (last := graph_of_node.max(initial=-1) + 1) != len(labels):
+        cause = f"it has {len(labels)} labels, but {files['graph_indicator'].name} has {last} graphs"
+        raise DataError(files["graph_labels"], None, cause)
+    edges, lines = read_ids(files["A"], range(1, len(graph_of_node) + 1), "node", width=2)
+    graphs_joined = graph_of_node[edges] + 1
+    for edge in np.flatnonzero(graphs_joined[:, 0] != graphs_joined[:, 1])[:1]:
+        raise DataError(files["A"], lines[edge], "the edge joins graphs {} and {}".format(*graphs_joined[edge]))
+
+    ndata, edata = _read_fields(files, "node", len(graph_of_node)), _read_fields(files, "edge", len(edges))
+    kept = first_occurrences(edges, *edata.values())
+    graphs = split_up(
+        graph_of_node, len(labels), edges[kept], ndata, {name: rows[kept] for name, rows in edata.items()}
+    )
+    featuriser = featuriser or OneHotFeaturiser.fit(graphs)
+    featuriser.write(graphs)
+    return LabelledGraphs(graphs, labels, classes, featuriser)
+
+
+def _find_parts(path: Path) -> dict[str, File]:
+    """The set's files, by what follows its name in theirs."""
+    files = files_in(path)
+    names = [file.name.removesuffix("_A.txt") for file in files if file.name.endswith("_A.txt")]
+    if len(names) != 1:
+        raise DataError(path, None, f"expected the edges of one TU set, in a file NAME_A.txt, found {names or 'none'}")
+    pattern = re.compile(re.escape(names[0]) + r"_(\w+)\.txt")
+    parts = {match[1]: file for file in files if (match := pattern.fullmatch(file.name))}
+    for part in _REQUIRED:
+        if part not in parts:
+            raise DataError(path, None, f"{names[0]}_{part}.txt is missing")
+    return parts
+
+
+def _read_class_names(file: File) -> list[str]:
+    names = []
+    for number, line in filled_lines(file):
+        if "," in line:
+            raise DataError(file, number, "expected one class for each graph, got several")
+        names.append(line)
+    if not names:
+        raise DataError(file, None, "the file is empty")
+    return names
+
+
+def _read_fields(files: dict[str, File], kind: str, count: int) -> dict[str, np.ndarray]:
+    fields = {}
+    for name, part in (("label", f"{kind}_labels"), ("attr", f"{kind}_attributes")):
+        if file := files.get(part):
+            rows = read_numbers(file, np.int64, 1)[0][:, 0] if name == "label" else read_numbers(file, np.float32)[0]
+            if len(rows) != count:
+                raise DataError(file, None, f"expected a line for each of the {count} {kind}s, got {len(rows)}")
+            fields[name] = rows
+    return fields
