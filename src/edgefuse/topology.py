@@ -93,8 +93,10 @@ class Topology:
             sources, targets, rows = sources.to(dtype), targets.to(dtype), None
         self.sources, self.targets = sources, targets
         self.checked = not sources.is_meta
-        self._derived = {("rows", side): known for side, known in (rows or {}).items()}
-        self._derived.update({("degree bound", side): known for side, known in (degree_bounds or {}).items()})
+        self._derived = {}
+        for what, known in (("rows", rows or {}), ("degree bound", degree_bounds or {})):
+            for side in known:
+                self._derived[what, side] = known[side]
         return self
 
     def check(self) -> bool:
@@ -161,9 +163,8 @@ class Topology:
 
         def build() -> Topology:
             self.check()
-            rows, bounds = (
-                {side.opposite: known for side, known in self._known(what).items()} for what in ("rows", "degree bound")
-            )
+            rows = {side.opposite: known for side, known in self._known("rows").items()}
+            bounds = {side.opposite: known for side, known in self.known_degree_bounds().items()}
             return Topology.trusted(self.targets, self.sources, self.num_targets, self.num_sources, rows, bounds)
 
         return self.derived("reversed", build)

@@ -50,8 +50,7 @@ class GraphDataset(Dataset[Any]):
 
     def _rows(self, ids: np.ndarray) -> list[Tensor]:
         index = torch.from_numpy(ids.reshape(-1))
-        sent = {device: send(index, device) for device in {tensor.device for tensor in self.tensors}}
-        return [tensor.index_select(0, sent[tensor.device]) for tensor in self.tensors]
+        return [tensor.index_select(0, send(index, tensor.device)) for tensor in self.tensors]
 
     def __repr__(self) -> str:
         return f"GraphDataset({self.graphs}, tensors={[tuple(tensor.shape) for tensor in self.tensors]})"

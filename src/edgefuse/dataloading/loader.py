@@ -1,6 +1,6 @@
 """Mini-batches of whole graphs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from edgefuse.graphs.batching import batch
 from edgefuse.graphs.packed import PackedGraphs
 from edgefuse.graphs.structure import Graph
 
-Batcher = Callable[[Sequence[int]], Any]
+Batcher = Callable[[Any], Any]  # from ids to a batch
 
 
 class GraphDataLoader(DataLoader[Any]):
@@ -36,7 +36,7 @@ class GraphDataLoader(DataLoader[Any]):
         # DataLoader draws a seed for its workers here. With the same draw, packing a data set changes no shuffle.
         torch.empty((), dtype=torch.int64, device="cpu").random_(generator=self.generator)
         batches = map(batcher, ids)
-        return map(pin_memory, batches) if self.pin_memory and torch.accelerator.is_available() else batches
+        return map(pin_memory, batches) if self.pin_memory and torch.cuda.is_available() else batches
 
 
 def collate_graphs(items: list[Any]) -> Any:

@@ -1,16 +1,19 @@
 """Many graphs as the parts of one, and back."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.graphs.arrays import numpy_ids
 from edgefuse.graphs.boundaries import check_boundaries, partitions
 from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.partition import Partition
 from edgefuse.graphs.structure import Graph, Relation
+from edgefuse.passing.fields import Fields
 from edgefuse.passing.subsets import Ids
 from edgefuse.topology import SOURCE, TARGET, Topology
 
@@ -24,21 +27,24 @@ def batch(graphs: Iterable[Graph], ndata: Collection[str] | None = ALL, edata: C
     `ndata` and `edata` name the fields to keep. A batch among the graphs counts as the graphs in it.
     """
     graphs = list(graphs)
-    _check_alike(graphs)
-    relations = [g.relation() for g in graphs]
-    by_type = [g.node_frames() for g in graphs]
-    frames = {ntype: _join_frames([own[ntype] for own in by_type], ndata) for ntype in by_type[0]}
-    edges = _join_frames([relation.edata for relation in relations], edata)
-    topology = _join_topologies([relation.topology for relation in relations])
+    relations, by_type = _parts(graphs)
+    etypes, topologies, edge_frames = zip(*relations, strict=True)
+    node_frames = {ntype: [own[ntype] for own in by_type] for ntype in by_type[0]}
+    frames = {ntype: _join_frames(parts, ndata) for ntype, parts in node_frames.items()}
+    edges, (source_type, _, target_type) = _join_frames(edge_frames, edata), etypes[0]
+    if all(map(Frame.are_single, (edge_frames, *node_frames.values()))):
+        sizes = frames[source_type].partition, edges.partition, frames[target_type].partition
+    else:
+        sizes = _sizes_of_batches(graphs)
     idtype = torch.int32 if all(g.idtype == torch.int32 for g in graphs) else torch.int64
-    return Graph([Relation(relations[0].etype, topology, edges)], frames, idtype=idtype)
+    return Graph([Relation(etypes[0], _join_topologies(topologies, *sizes), edges)], frames, idtype=idtype)
 
 
 @outside_compiler
 def unbatch(g: Graph, node_split: Ids | None = None, edge_split: Ids | None = None) -> list[Graph]:
     """The graphs of a batch, with copies of their features. The splits stand in for its node and edge counts."""
     if node_split is not None or edge_split is not None:
-        g = batch([g])
+        g = g.local_var()
         if node_split is not None:
             g.set_batch_num_nodes(node_split)
         if edge_split is not None:
@@ -52,33 +58,42 @@ def unbatch(g: Graph, node_split: Ids | None = None, edge_split: Ids | None = No
     ]
 
 
-def _check_alike(graphs: Sequence[Graph]) -> None:
+def _parts(graphs: Sequence[Graph]) -> tuple[list[Relation], list[Mapping[str, Frame]]]:
+    """The relation and the node frames of each graph, once the graphs are known to be of one kind."""
     if not graphs:
         raise ValueError("expected at least one graph to batch")
-    expected = None
     for position, g in enumerate(graphs):
         if not isinstance(g, Graph):
             raise TypeError(f"expected graphs to batch, but item {position} is a {type(g).__name__}")
-        etype, topology, edges = g.relation()
-        frames = g.node_frames()
-        kind = list(frames), etype, topology.device
-        if kind != (expected := expected or kind):
-            raise ValueError(f"graph {position} has the node types, relation and device {kind}; expected {expected}")
-        if frames[etype[0]].num_graphs != 1 or edges.num_graphs != 1:
-            partitions(g)
+    relations, by_type = [g.relation() for g in graphs], [g.node_frames() for g in graphs]
+    etype, ntypes, device = relations[0].etype, by_type[0].keys(), graphs[0].device
+    for position, (own_etype, topology, _) in enumerate(relations):
+        if own_etype != etype or topology.device != device or by_type[position].keys() != ntypes:
+            raise ValueError(
+                f"graph {position} has the relation {own_etype} and the node types {list(by_type[position])} on "
+                f"{topology.device}; expected {etype} and {list(ntypes)} on {device}, like graph 0"
+            )
+        if not topology.checked:
+            topology.check()
+    return relations, by_type
 
 
-def _join_topologies(parts: Sequence[Topology]) -> Topology:
-    device = parts[0].device
-    for part in parts:
-        part.check()
-    sizes = np.array([(part.num_edges, part.num_sources, part.num_targets) for part in parts], np.int64).T
-    edges, sources, targets = (Partition(np.ascontiguousarray(counts), device) for counts in sizes)
+def _sizes_of_batches(graphs: Sequence[Graph]) -> tuple[Partition, Partition, Partition]:
+    """The sources, edges and targets of each, whatever graphs it holds."""
+    counts = np.array([[partition.num_rows for partition in partitions(g)] for g in graphs], np.int64)
+    sources, edges, targets = (Partition(column.copy(), graphs[0].device) for column in counts.T)
+    return sources, edges, targets
+
+
+def _join_topologies(parts: Sequence[Topology], sources: Partition, edges: Partition, targets: Partition) -> Topology:
+    dtype = numpy_ids(sources.num_rows, edges.num_rows, targets.num_rows)
+    source_starts = edges.spread(sources.starts.astype(dtype))
+    target_starts = source_starts if targets is sources else edges.spread(targets.starts.astype(dtype))
     # On the host the bounds are cheaper to find later, for the whole batch.
-    sides = () if device.type == "cpu" else (SOURCE, TARGET)
+    sides = () if source_starts.is_cpu else (SOURCE, TARGET)
     return Topology.trusted(
-        torch.cat([part.sources for part in parts]) + edges.spread(sources.offsets),
-        torch.cat([part.targets for part in parts]) + edges.spread(targets.offsets),
+        torch.cat([part.sources for part in parts]) + source_starts,
+        torch.cat([part.targets for part in parts]) + target_starts,
         sources.num_rows,
         targets.num_rows,
         degree_bounds={side: max(part.degree_bound(side) for part in parts) for side in sides},
@@ -86,23 +101,24 @@ def _join_topologies(parts: Sequence[Topology]) -> Topology:
 
 
 def _join_frames(frames: Sequence[Frame], names: Collection[str] | None) -> Frame:
-    kind, device = frames[0].kind, frames[0].device
-    if all(frame.num_graphs == 1 for frame in frames):
-        counts = np.array([frame.num_rows for frame in frames], np.int64)
-    else:
-        counts = np.concatenate([frame.partition.counts for frame in frames])
-    fields = {position: frame.snapshot() for position, frame in enumerate(frames)}
+    kind, partition = frames[0].kind, Partition(_counts(frames), frames[0].device)
     # A graph without rows needs no fields.
-    filled = {position: own for position, own in fields.items() if frames[position].num_rows}
-    fields = filled or {position: own for position, own in fields.items() if own}
+    fields = {position: frame.snapshot() for position, frame in enumerate(frames) if frame.num_rows}
+    fields = fields or {position: frame.snapshot() for position, frame in enumerate(frames) if frame}
     if names == ALL:
-        names = {name: None for own in fields.values() for name in own}
+        names = dict.fromkeys(chain.from_iterable(fields.values()))
     elif isinstance(names, str):
         names = [names]
-    return Frame.of(kind, Partition(counts, device), {name: _join_field(fields, name, kind) for name in names or ()})
+    return Frame.of(kind, partition, {name: _join_field(fields, name, kind) for name in names or ()})
 
 
-def _join_field(fields: dict[int, dict[str, Tensor]], name: str, kind: str) -> Tensor:
+def _counts(frames: Sequence[Frame]) -> np.ndarray:
+    if Frame.are_single(frames):
+        return np.array([frame.num_rows for frame in frames], np.int64)
+    return np.concatenate([frame.partition.counts for frame in frames])
+
+
+def _join_field(fields: Mapping[int, Fields], name: str, kind: str) -> Tensor:
     """The rows of one field, given the fields of each graph by its position."""
     parts = [own[name] for own in fields.values() if name in own]
     if not parts or len(parts) < len(fields):
@@ -127,7 +143,7 @@ def _check_same_rows(parts: dict[int, Tensor], what: str) -> None:
 def _split_topology(g: Graph) -> list[Topology]:
     sources, edges, targets = partitions(g)
     own_sources, own_targets = (
-        torch.split_with_sizes_copy((ids - edges.spread(nodes.offsets)).to(ids.dtype), edges.counts.tolist())
+        _split((ids - edges.spread(nodes.starts)).to(ids.dtype), edges.counts.tolist())
         for ids, nodes in ((g.topology.sources, sources), (g.topology.targets, targets))
     )
     return list(map(Topology.trusted, own_sources, own_targets, sources.counts.tolist(), targets.counts.tolist()))
@@ -135,9 +151,13 @@ def _split_topology(g: Graph) -> list[Topology]:
 
 def _split_frame(frame: Frame) -> list[Frame]:
     counts = frame.partition.counts.tolist()
-    # Copies, because saving a view saves all that it is a view of.
-    fields = {name: torch.split_with_sizes_copy(rows, counts) for name, rows in frame.items()}
+    fields = {name: _split(rows, counts) for name, rows in frame.items()}
     frames = [Frame(frame.kind, count, frame.device) for count in counts]
     for i, own in enumerate(frames):
         own.restore({name: parts[i] for name, parts in fields.items()})
     return frames
+
+
+def _split(rows: Tensor, counts: list[int]) -> Sequence[Tensor]:
+    """Copies, because saving a view saves all that it is a view of."""
+    return torch.ops.aten.split_with_sizes_copy(rows, counts)

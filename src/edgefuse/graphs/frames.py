@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterable, Iterator, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ class Frame(MutableMapping[str, Tensor]):
     `kind` says in errors what a row stands for. In a batch, a partition says which rows each graph owns.
     """
 
-    _partition: Partition | None = None
+    _partition: Partition | None = None  # that of a lone graph is made on demand
 
     def __init__(self, kind: str, num_rows: int, device: torch.device, partition: Partition | None = None) -> None:
         self.kind = kind
@@ -74,6 +74,11 @@ class Frame(MutableMapping[str, Tensor]):
     def num_graphs(self) -> int:
         return 1 if self._partition is None else len(self._partition)
 
+    @staticmethod
+    def are_single(frames: Iterable[Frame]) -> bool:
+        """Whether each has the rows of one graph."""
+        return {1}.issuperset([len(frame._partition.counts) for frame in frames if frame._partition is not None])
+
     def __reduce__(self) -> tuple[Any, ...]:
         # The device goes as a tensor, so that `torch.load` maps it along with the features.
         return _load, (self.kind, self.partition.counts.tolist(), torch.empty(0, device=self.device), self._fields)
@@ -100,6 +105,9 @@ class Frame(MutableMapping[str, Tensor]):
         frame = Frame(self.kind, self.num_rows, device, None if self._partition is None else self._partition.to(device))
         frame.write(self if device == self.device else {name: x.to(device, **options) for name, x in self.items()})
         return frame
+
+    def copy(self) -> Frame:
+        return self.to(self.device)
 
     def pin_memory(self) -> Frame:
         return Frame.of(self.kind, self.partition, {name: x.pin_memory() for name, x in self._fields.items()})

@@ -10,15 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edgefuse.graphs.arrays import aligned, arrays_on, numpy_ids
 from edgefuse.graphs.batching import batch
 from edgefuse.graphs.boundaries import check_boundaries
 from edgefuse.graphs.construction import graph
 from edgefuse.graphs.frames import Frame
-from edgefuse.graphs.partition import Partition, Selection
+from edgefuse.graphs.partition import Partition
 from edgefuse.graphs.structure import Graph, Relation
 from edgefuse.passing.fields import Fields
 from edgefuse.passing.subsets import Ids, as_ids
-from edgefuse.topology import ALIGNMENT, SLACK, SOURCE, TARGET, Rows, Topology, id_dtype
+from edgefuse.topology import SLACK, SOURCE, TARGET, Rows, Topology
 
 Index = Ids | slice
 
@@ -63,10 +64,7 @@ class PackedGraphs:
     def _pack(self, whole: Graph, degree_bounds: np.ndarray | None = None) -> None:
         self._etype, topology, self._edata = whole.relation()
         self._ndata, self.idtype = whole.ndata, whole.idtype
-        outgoing, incoming = topology.rows(SOURCE), topology.rows(TARGET)
-        node_ids = [topology.sources, topology.targets, outgoing.neighbours, incoming.neighbours]
-        self._by_edge = torch.stack([*node_ids, outgoing.edge_ids, incoming.edge_ids])
-        self._by_node = torch.stack([outgoing.offsets[:-1], incoming.offsets[:-1]])
+        self._by_edge, self._by_node = _tables(topology)
         self._degree_bounds = _largest_degrees(whole) if degree_bounds is None else degree_bounds
         self._positions = np.arange(whole.batch_size)
 
@@ -120,34 +118,31 @@ class PackedGraphs:
     def batch(self, ids: Index = slice(None)) -> Graph:
         """Those graphs, by default all, as one batch. Nothing is checked or sorted again."""
         graphs = self.positions(ids).reshape(-1)
-        nodes, edges = self._ndata.partition.select(graphs), self._edata.partition.select(graphs)
-        edata = self._edata.take(edges.rows, edges.partition)
-        return Graph(
-            [Relation(self._etype, self._topology(graphs, nodes, edges), edata)],
-            {self._etype[0]: self._ndata.take(nodes.rows, nodes.partition)},
-            idtype=self.idtype,
+        old_nodes, old_edges = self._ndata.partition, self._edata.partition
+        nodes, edges = (Partition(old.counts.take(graphs), self.device) for old in (old_nodes, old_edges))
+        moves = nodes.starts - old_nodes.offsets.take(graphs), edges.starts - old_edges.offsets.take(graphs)
+        dtype = numpy_ids(nodes.num_rows, edges.num_rows, old_nodes.num_rows, old_edges.num_rows)
+
+        # Each node and each edge learns how far its graph's nodes (row 0) and edges (row 1) have moved.
+        xp = arrays_on(self.device)
+        plan = xp.send(np.array([*moves, nodes.counts, edges.counts], dtype))
+        at_nodes, at_edges = xp.repeat(plan[:2], plan[2], nodes.num_rows), xp.repeat(plan[:2], plan[3], edges.num_rows)
+        node_rows, edge_rows = xp.arange(nodes.num_rows) - at_nodes[0], xp.arange(edges.num_rows) - at_edges[1]
+
+        # No edge leaves its graph, so the sorted forms of a batch are those of its graphs, moved along with them.
+        ids, stored = xp.full((6, aligned(edges.num_rows + SLACK)), 0, plan), xp.take(self._by_edge, edge_rows)
+        xp.add(stored[:4], at_edges[0], out=ids[:4, : edges.num_rows])
+        xp.add(stored[4:], at_edges[1], out=ids[4:, : edges.num_rows])
+        offsets = xp.full((2, aligned(nodes.num_rows + 1)), edges.num_rows, node_rows)
+        xp.add(xp.take(self._by_node, node_rows), at_nodes[1], out=offsets[:, : nodes.num_rows])
+
+        topology = _topology(
+            xp.tensor(ids)[:, : edges.num_rows],
+            xp.tensor(offsets)[:, : nodes.num_rows + 1],
+            np.maximum.reduce(self._degree_bounds.take(graphs, 1), 1, initial=0).tolist(),
         )
-
-    def _topology(self, graphs: np.ndarray, nodes: Selection, edges: Selection) -> Topology:
-        """No edge leaves its graph, so the sorted forms of a batch are those of its graphs, moved along with them."""
-        num_nodes, num_edges = nodes.partition.num_rows, edges.partition.num_rows
-        dtype, owners = id_dtype(num_nodes, num_edges), edges.partition.owners()
-        moves = [side.moves.to(torch.promote_types(dtype, self._by_edge.dtype)) for side in (nodes, edges)]
-
-        by_edge = self._by_edge.new_zeros((6, _aligned(num_edges + SLACK)), dtype=dtype)[:, :num_edges]
-        taken = self._by_edge.gather(1, edges.rows.expand(6, -1))
-        torch.add(taken[:4], moves[0].index_select(0, owners), out=by_edge[:4])
-        torch.add(taken[4:], moves[1].index_select(0, owners), out=by_edge[4:])
-        sources, targets, out_neighbours, in_neighbours, out_edges, in_edges = by_edge.unbind()
-
-        offsets = self._by_node.new_full((2, _aligned(num_nodes + 1)), num_edges)
-        taken = self._by_node.gather(1, nodes.rows.expand(2, -1))
-        torch.add(taken, edges.moves.index_select(0, nodes.partition.owners()), out=offsets[:, :num_nodes])
-        out_offsets, in_offsets = offsets[:, : num_nodes + 1].unbind()
-
-        rows = {SOURCE: Rows(out_offsets, out_neighbours, out_edges), TARGET: Rows(in_offsets, in_neighbours, in_edges)}
-        most_out, most_in = self._degree_bounds.take(graphs, 1).max(1, initial=0).tolist()
-        return Topology.trusted(sources, targets, num_nodes, num_nodes, rows, {SOURCE: most_out, TARGET: most_in})
+        edata, ndata = self._edata.take(xp.tensor(edge_rows), edges), self._ndata.take(xp.tensor(node_rows), nodes)
+        return Graph([Relation(self._etype, topology, edata)], {self._etype[0]: ndata}, idtype=self.idtype)
 
     def to(self, device: torch.device | str, **options: Any) -> PackedGraphs:
         """These graphs on `device`, where their batches are then made. `options` go to `Tensor.to` for the fields."""
@@ -160,6 +155,7 @@ class PackedGraphs:
         return moved
 
     def __copy__(self) -> PackedGraphs:
+        """Shares the storage, which `__reduce__` would pack again."""
         twin = type(self).__new__(type(self))
         vars(twin).update(vars(self))
         return twin
@@ -173,6 +169,23 @@ class PackedGraphs:
         return f"PackedGraphs({sizes}, ndata={self._ndata.feature_shapes()}, edata={self._edata.feature_shapes()})"
 
 
+def _tables(topology: Topology) -> tuple[Tensor, Tensor]:
+    """A column for each edge, with four node ids and two edge ids; and one for each node, with its two offsets."""
+    outgoing, incoming = topology.rows(SOURCE), topology.rows(TARGET)
+    node_ids = [topology.sources, topology.targets, outgoing.neighbours, incoming.neighbours]
+    by_edge = torch.stack([*node_ids, outgoing.edge_ids, incoming.edge_ids])
+    return by_edge, torch.stack([outgoing.offsets, incoming.offsets])
+
+
+def _topology(by_edge: Tensor, by_node: Tensor, degree_bounds: list[int]) -> Topology:
+    """The inverse of `_tables`."""
+    sources, targets, out_neighbours, in_neighbours, out_edges, in_edges = by_edge.unbind()
+    out_offsets, in_offsets = by_node.unbind()
+    rows = {SOURCE: Rows(out_offsets, out_neighbours, out_edges), TARGET: Rows(in_offsets, in_neighbours, in_edges)}
+    count = by_node.shape[1] - 1
+    return Topology.trusted(sources, targets, count, count, rows, {SOURCE: degree_bounds[0], TARGET: degree_bounds[1]})
+
+
 def _from_local_ids(num_nodes: Ids, num_edges: Ids, sources: Tensor, targets: Tensor) -> Graph:
     """The batch of graphs that each number their nodes from 0."""
     nodes, edges = Partition.of(num_nodes, "node", sources.device), Partition.of(num_edges, "edge", sources.device)
@@ -182,10 +195,11 @@ def _from_local_ids(num_nodes: Ids, num_edges: Ids, sources: Tensor, targets: Te
         raise ValueError(
             f"the edge counts add up to {edges.num_rows}, but got {len(sources)} sources and {len(targets)} targets"
         )
-    sizes, starts = edges.spread(nodes.counts), edges.spread(nodes.offsets)
+    sizes, starts = edges.spread(nodes.counts), edges.spread(nodes.starts)
     sources, targets = sources.long(), targets.long()
     for side, ids in (("source", sources), ("target", targets)):
-        for edge in ((ids < 0) | (ids >= sizes)).nonzero()[:1, 0].tolist():
+        if len(strays := ((ids < 0) | (ids >= sizes)).nonzero()):
+            edge = int(strays[0])
             raise ValueError(
                 f"edge {edge} has {side} id {int(ids[edge])}, but ids in its graph, "
                 f"number {int(edges.owners()[edge])}, must be in [0, {int(sizes[edge])})"
@@ -201,8 +215,3 @@ def _largest_degrees(whole: Graph) -> np.ndarray:
     degrees = torch.stack([whole.topology.degrees(side) for side in (SOURCE, TARGET)])
     owners = whole.ndata.partition.owners().expand(2, -1)
     return degrees.new_zeros(2, whole.batch_size).scatter_reduce_(1, owners, degrees, "amax").cpu().numpy()
-
-
-def _aligned(count: int) -> int:
-    """A length of at least `count` ids, such that rows of that length all start at aligned addresses."""
-    return count + -count % (ALIGNMENT // 4)

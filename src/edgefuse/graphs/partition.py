@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from edgefuse.graphs.arrays import aligned, arrays_on, numpy_ids
 from edgefuse.passing.subsets import Ids
-from edgefuse.topology import SOURCE, TARGET, Rows, Topology, id_dtype, is_tracing, send, with_slack
+from edgefuse.topology import SLACK, SOURCE, TARGET, Rows, Topology, is_tracing, send
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ class Partition:
         self.counts, self.device = counts, device
         self.offsets = np.zeros(len(counts) + 1, np.int64)
         np.add.accumulate(counts, out=self.offsets[1:])
-        self.num_rows = int(self.offsets[-1])
+        self.num_rows: int = self.offsets.item(-1)
         self._results: dict[str, Any] = {}
 
     @classmethod
@@ -56,6 +57,10 @@ class Partition:
         if partition.counts.min(initial=0) < 0 or partition.offsets.min() < 0:
             raise ValueError(f"{kind} counts must be at least 0, with a sum that fits 64 bits; got {array}")
         return partition
+
+    @property
+    def starts(self) -> np.ndarray:
+        return self.offsets[:-1]
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -74,15 +79,18 @@ class Partition:
 
     def spread(self, values: np.ndarray) -> Tensor:
         """Give each row the value of its graph."""
-        return send(torch.from_numpy(values), self.device).index_select(0, self.owners())
+        xp = arrays_on(self.device)
+        return xp.tensor(xp.repeat(xp.send(values), xp.send(self.counts), self.num_rows))
 
     @_kept
     def membership(self) -> Topology:
         """An edge from each row to its graph. Both sort orders are the order that the rows already have."""
-        dtype = id_dtype(self.num_rows, len(self))
-        steps = torch.arange(self.num_rows + 1, device=self.device)
-        rows, owners = with_slack(steps[:-1].to(dtype)), with_slack(self.owners().to(dtype))
-        offsets = send(torch.from_numpy(self.offsets), self.device)
+        xp, count = arrays_on(self.device), self.num_rows
+        graphs = xp.send(np.arange(len(self), dtype=numpy_ids(count, len(self))))
+        steps, ids = xp.arange(count + 1), xp.full((2, aligned(count + SLACK)), 0, graphs)
+        ids[0, :count], ids[1, :count] = steps[:-1], xp.repeat(graphs, xp.send(self.counts), count)
+        rows, owners = xp.tensor(ids)[:, :count].unbind()
+        steps, offsets = xp.tensor(steps), xp.tensor(xp.send(self.offsets))
         return Topology.trusted(
             rows,
             owners,
@@ -100,19 +108,3 @@ class Partition:
         if (owners.diff() < 0).any():
             raise ValueError(f"in a batch, {kind} ids must come graph by graph, in the batch's order; sort them")
         return Partition(owners.bincount(minlength=len(self)).cpu().numpy(), self.device)
-
-    def select(self, graphs: np.ndarray) -> Selection:
-        """The runs of those graphs, in that order. Their ids are in range and not negative."""
-        chosen = Partition(self.counts[graphs], self.device)
-        plan = np.array([chosen.counts, chosen.offsets[:-1] - self.offsets[graphs]])
-        chosen._results["device_counts"], moves = send(torch.from_numpy(plan), self.device).unbind()
-        rows = torch.arange(chosen.num_rows, device=self.device).sub_(moves.index_select(0, chosen.owners()))
-        return Selection(chosen, rows, moves)
-
-
-class Selection(NamedTuple):
-    """Some graphs' rows, put side by side."""
-
-    partition: Partition
-    rows: Tensor  # where each row was
-    moves: Tensor  # for each graph, where its rows are now less where they were

@@ -5,15 +5,16 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from edgefuse.backends import plain
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.deferred.fusing import fused
 from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.structure import EdgeType, Graph
-from edgefuse.passing.core import aggregate, edge_softmax, on_edges, target
+from edgefuse.passing.core import aggregate, edge_softmax, on_edges, source
 from edgefuse.passing.fields import check_rows
 from edgefuse.passing.operators import combine
 from edgefuse.passing.options import choose
-from edgefuse.topology import Topology, is_tracing
+from edgefuse.topology import TARGET, Topology, is_tracing
 
 Field = str | Tensor  # a name in the graph's data, or the rows themselves
 Etype = str | EdgeType | None
@@ -133,11 +134,30 @@ def _reduce(members: Topology, values: Tensor, weights: Tensor | None, op: str) 
 
 
 def _softmax(frame: Frame, feat: Field) -> Tensor:
-    return edge_softmax(_membership(frame), _rows(frame, feat, "feat"))
+    members, scores = _membership(frame), _rows(frame, feat, "feat")
+    if _is_faster_plain(members, scores) and scores.is_floating_point():
+        return plain.edge_softmax(members, scores)
+    return edge_softmax(members, scores)
 
 
 def _broadcast(frame: Frame, graph_feat: Tensor) -> Tensor:
     if frame.num_graphs == 1 and isinstance(graph_feat, Tensor) and graph_feat.shape[:1] != (1,):
         graph_feat = graph_feat.unsqueeze(0)  # DGL lets a lone graph's row come without its axis
     check_rows("graph_feat", graph_feat, frame.num_graphs, "graph")
-    return target(_membership(frame), graph_feat)
+    members = _membership(frame)
+    if _is_faster_plain(members, graph_feat):
+        return plain.gather(members, TARGET, graph_feat)
+    return _copy_along(members.reversed(), graph_feat)
+
+
+def _is_faster_plain(members: Topology, rows: Tensor) -> bool:
+    """A result with a row for each member is no larger than a field, so deferring it costs more than it saves.
+
+    On a GPU the kernels are used all the same, because there PyTorch's scatters sum in no fixed order.
+    """
+    return rows.is_cpu and members.sources.is_cpu
+
+
+@fused
+def _copy_along(topology: Topology, features: Tensor) -> Tensor:
+    return aggregate(topology, source(topology, features))

@@ -258,6 +258,10 @@ class Graph:
     def cpu(self) -> Graph:
         return self.to("cpu")
 
+    def local_var(self) -> Graph:
+        """A graph with the same edges and tensors, in dicts of its own."""
+        return self._with_frames([relation.topology for relation in self._relations], Frame.copy)
+
     def pin_memory(self) -> Graph:
         """This graph with its features in pinned memory, as a loader with `pin_memory=True` asks."""
         return self._with_frames([relation.topology for relation in self._relations], Frame.pin_memory)

@@ -87,8 +87,7 @@ def _subgraph(g: Graph, nodes: Mapping[str, Tensor], edges: Tensor, store_ids: b
         return taken
 
     frames = {
-        ntype: part(frame, nodes[ntype]) if ntype in nodes else frame.to(g.device)
-        for ntype, frame in g.node_frames().items()
+        ntype: part(frame, nodes[ntype]) if ntype in nodes else frame.copy() for ntype, frame in g.node_frames().items()
     }
     etype = g.relation().etype
     sources, targets = _renumbered(g, nodes)

@@ -37,12 +37,12 @@ def add_nodes(g: Graph, num: int, data: Fields | None = None, ntype: str | None 
             f"cannot tell which of {grown.num_graphs} graphs a new node belongs to; add it before batching"
         )
     frames = {
-        ntype: frame.extended(int(num), data or {}) if frame is grown else frame.to(g.device)
+        ntype: frame.extended(int(num), data or {}) if frame is grown else frame.copy()
         for ntype, frame in frames.items()
     }
     etype, old, edata = g.relation()
     topology = Topology(old.sources, old.targets, frames[etype[0]].num_rows, frames[etype[2]].num_rows)
-    return g.with_parts(etype, topology, edata.to(g.device), frames)
+    return g.with_parts(etype, topology, edata.copy(), frames)
 
 
 @outside_compiler
@@ -141,7 +141,7 @@ def _with_more_edges(
         all_sources, all_targets = all_sources.index_select(0, order), all_targets.index_select(0, order)
         edata = edata.take(order, Partition(edges.counts + added.counts, g.device))
     topology = Topology.trusted(all_sources, all_targets, old.num_sources, old.num_targets, degree_bounds=bounds)
-    return g.with_parts(etype, topology, edata, {ntype: frame.to(g.device) for ntype, frame in g.node_frames().items()})
+    return g.with_parts(etype, topology, edata, {ntype: frame.copy() for ntype, frame in g.node_frames().items()})
 
 
 def _within_one_type(g: Graph, who_needs: str) -> Topology:
@@ -151,7 +151,7 @@ def _within_one_type(g: Graph, who_needs: str) -> Topology:
 
 
 def _copy(frame: Frame, with_fields: bool) -> Frame:
-    twin = frame.to(frame.device)
+    twin = frame.copy()
     if not with_fields:
         twin.restore({})
     return twin
