@@ -15,7 +15,8 @@ WITH_SPLITS = {
     "mr-raw": ("mr.txt", "corpus/mr.txt", "cp1252"),
     "r8": ("R8.txt", "corpus/R8.clean.txt", "utf-8-sig"),
 }
-WITHOUT_SPLITS = {"subjectivity": "subjectivity.txt", "mpqa": "mpqa.txt"}
+# The file and its classes.
+WITHOUT_SPLITS = {"subjectivity": ("subjectivity.txt", ("neg", "pos")), "mpqa": ("mpqa.txt", ("0", "1"))}
 
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
@@ -25,14 +26,17 @@ def load_texts(name: str, folder: PathLike | None = None) -> LabelledTexts:
     name = known_name(name, [*WITH_SPLITS, *WITHOUT_SPLITS])
     if name in WITH_SPLITS:
         return _load_with_splits(*WITH_SPLITS[name], folder)
-    file, texts, labels = locate("mpad", WITHOUT_SPLITS[name], folder), [], []
-    for number, line in read_lines(file):
-        label, tab, text = line.partition("\t")
-        if line.strip():
-            if not (tab and label.strip()):
-                raise DataError(file, number, f"expected a label, a tab and a text, got {excerpt(line)}")
-            labels.append(label.strip())
-            texts.append(_unquoted(text.strip()))
+    return _load_without_splits(*WITHOUT_SPLITS[name], folder)
+
+
+def _load_without_splits(file_name: str, classes: tuple[str, ...], folder: PathLike | None) -> LabelledTexts:
+    file, texts, labels = locate("mpad", file_name, folder), [], []
+    for number, line in filled_lines(file):
+        label, *rest = _cells(line)
+        if label.lower() not in classes or len(rest) > 1:
+            raise DataError(file, number, f"expected {' or '.join(classes)}, a tab and a text, got {excerpt(line)}")
+        labels.append(label.lower())
+        texts.append("".join(rest))
     if not texts:
         raise DataError(file, None, "the file is empty")
     return LabelledTexts(texts, *class_indices(labels), {})
@@ -43,7 +47,7 @@ def _load_with_splits(index_name: str, corpus_name: str, encoding: str, folder: 
     labels: list[str] = []
     splits: dict[str, list[int]] = {"train": [], "test": []}
     for number, line in filled_lines(index):
-        fields = [field.strip() for field in line.split("\t")]
+        fields = _cells(line)
         if len(fields) != 3 or fields[1].lower() not in splits:
             raise DataError(
                 index, number, f"expected an id, train or test, and a label between tabs, got {excerpt(line)}"
@@ -62,6 +66,7 @@ def _load_with_splits(index_name: str, corpus_name: str, encoding: str, folder: 
     return LabelledTexts(texts, *class_indices(labels), rows)
 
 
-def _unquoted(text: str) -> str:
-    quoted = _QUOTED.fullmatch(text)
-    return quoted[1].replace('""', '"').strip() if quoted else text
+def _cells(line: str) -> list[str]:
+    """What stands between a line's tabs, without any quoting that a spreadsheet has added."""
+    cells = [cell.strip() for cell in line.split("\t")]
+    return [quoted[1].replace('""', '"').strip() if (quoted := _QUOTED.fullmatch(cell)) else cell for cell in cells]

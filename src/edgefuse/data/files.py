@@ -36,6 +36,11 @@ def suffix_of(file: File) -> str:
     return Path(file.name.lower().removesuffix(".gz")).suffix
 
 
+def beside(file: File, name: str) -> File:
+    """The file with this relative name in the same folder, of the disk or of an archive."""
+    return cast(File, file.parent) / name
+
+
 def files_in(path: Path) -> list[File]:
     """The files of a zip archive, or of a folder and its subfolders, without hidden ones."""
     files: list[File]
@@ -88,27 +93,26 @@ def filled_lines(file: File) -> Iterator[tuple[int, str]]:
 
 def read_numbers(file: File, dtype: type[np.number], width: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """A matrix with a row to a line, split at commas or spaces, and each row's line number."""
-    numbers, lines = [], []
-    for number, line in filled_lines(file):
-        numbers.append(number)
-        lines.append(line.replace(",", " "))
-    if not lines:
-        return np.empty((0, width or 0), dtype), np.empty(0, np.int64)
-    width = width or len(lines[0].split())
+    numbered = [(number, cells) for number, line in filled_lines(file) if (cells := line.rstrip(", "))]
+    if not numbered:
+        raise DataError(file, None, "the file is empty")
+    delimiter = "," if "," in numbered[0][1] else None
+    width, whole = width or len(numbered[0][1].split(delimiter)), np.issubdtype(dtype, np.integer)
 
-    def parse(lines: list[str]) -> np.ndarray | None:
+    def parse(rows: list[tuple[int, str]]) -> np.ndarray | None:
         try:
-            # The leading row fixes the width.
-            matrix = np.loadtxt(["0 " * width, *lines], dtype, comments=None, ndmin=2)[1:]
+            matrix = np.loadtxt([line for _, line in rows], delimiter=delimiter, comments=None, ndmin=2)
         except ValueError:
             return None
-        return matrix if len(matrix) == len(lines) and np.isfinite(matrix).all() else None
+        # Whole numbers are read as floats too, since numpy.savetxt writes them so.
+        fits = (abs(matrix) < 2**53) & (matrix == matrix.round()) if whole else abs(matrix) <= np.finfo(np.float32).max
+        return matrix.astype(dtype) if matrix.shape[1] == width and fits.all() else None
 
-    if (matrix := parse(lines)) is not None:
-        return matrix, np.array(numbers)
-    number, line = next(pair for pair in zip(numbers, lines, strict=True) if parse([pair[1]]) is None)
-    kind = "whole" if np.issubdtype(dtype, np.integer) else "finite"
-    raise DataError(file, number, f"expected {width} {kind} number{'s' * (width != 1)}, got {excerpt(line)}")
+    if (matrix := parse(numbered)) is not None:
+        return matrix, np.array([number for number, _ in numbered])
+    number, line = next(row for row in numbered if parse([row]) is None)
+    expected = f"{width} {'whole' if whole else 'finite'} number{'s' * (width != 1)}"
+    raise DataError(file, number, f"expected {expected}, got {excerpt(line)}")
 
 
 def read_ids(file: File, valid: range, kind: str, width: int = 1) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from edgefuse.data.downloads import download
-from edgefuse.data.files import DataError, File, PathLike, as_file, excerpt, filled_lines, find, read_ids
+from edgefuse.data.files import DataError, File, PathLike, as_file, beside, excerpt, filled_lines, find, read_ids
 from edgefuse.data.labelled import LabelledGraphs, class_indices
 from edgefuse.data.one_hot import OneHotFeaturiser
 from edgefuse.data.packing import first_occurrences, split_up
@@ -113,7 +113,7 @@ class _Parser:
 
 def _read_folds(file: File, num_graphs: int) -> list[dict[str, Tensor]]:
     def fold_file(split: str, fold: int) -> File:
-        return file.parent / "10fold_idx" / f"{split}_idx-{fold}.txt"
+        return beside(file, f"10fold_idx/{split}_idx-{fold}.txt")
 
     def ids(split: str, fold: int) -> Tensor:
         return torch.from_numpy(read_ids(fold_file(split, fold), range(num_graphs), "graph")[0][:, 0])

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.packed import PackedGraphs
+from edgefuse.topology import TARGET
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,7 @@ class OneHotFeaturiser:
     @classmethod
     def fit(cls, graphs: PackedGraphs) -> OneHotFeaturiser:
         """A column for each value in these graphs. Degrees stand in where the nodes' labels don't differ."""
-        nodes, edges = (
-            frame["label"].unique().tolist() if "label" in frame else [] for frame in (graphs.ndata, graphs.edata)
-        )
+        nodes, edges = _labels(graphs.ndata), _labels(graphs.edata)
         return cls(nodes, [], edges) if len(nodes) > 1 else cls([], _degrees(graphs).unique().tolist(), edges)
 
     def write(self, graphs: PackedGraphs) -> None:
@@ -43,8 +43,12 @@ class OneHotFeaturiser:
                 frame["feat"] = _one_hot(frame["label"], labels)
 
 
+def _labels(frame: Frame) -> list[int]:
+    return frame["label"].unique().tolist() if "label" in frame else []
+
+
 def _degrees(graphs: PackedGraphs) -> Tensor:
-    return graphs.batch().in_degrees().long()
+    return graphs.batch().topology.degrees(TARGET).long()
 
 
 def _one_hot(values: Tensor, columns: Sequence[int]) -> Tensor:

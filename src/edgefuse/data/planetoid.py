@@ -1,7 +1,5 @@
 """Cora, CiteSeer and PubMed with the split of Yang, Cohen and Salakhutdinov (2016)."""
 
-import collections
-import pickle
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +10,7 @@ from edgefuse.data.downloads import locate
 from edgefuse.data.files import DataError, PathLike, read_ids
 from edgefuse.data.labelled import LabelledGraph
 from edgefuse.data.names import known_name
+from edgefuse.data.pickles import read_pickle
 from edgefuse.graphs.construction import graph
 from edgefuse.nn.sparse import SparseFeatures
 from edgefuse.topology import Topology
@@ -32,7 +31,7 @@ def load_planetoid(name: str, folder: PathLike | None = None) -> LabelledGraph:
     num_nodes, citations = _read_citations(files["graph"])
     known_words, known_classes = _read_papers(files["allx"], files["ally"])
     test_words, test_classes = _read_papers(files["tx"], files["ty"])
-    num_known, num_train = len(known_classes), len(_unpickle(files["y"], np.ndarray))
+    num_known, num_train = len(known_classes), len(_read_classes(files["y"]))
 
     test = read_ids(files["test.index"], range(num_nodes), "node")[0][:, 0]
     node_of_row = np.concatenate([np.arange(num_known), test])
@@ -59,32 +58,35 @@ def load_planetoid(name: str, folder: PathLike | None = None) -> LabelledGraph:
 
 
 def _read_citations(file: Path) -> tuple[int, torch.Tensor]:
-    cited = _unpickle(file, dict)
-    pairs = np.array([(paper, other) for paper in cited for other in cited[paper] if other != paper], np.int64)
+    cited = read_pickle(file)
+    try:
+        pairs = np.array([(paper, other) for paper, others in cited.items() for other in others], np.int64)
+    except (AttributeError, OverflowError, TypeError, ValueError):
+        raise DataError(file, None, "expected a dict from each paper's id to a list of ids") from None
     if ((pairs < 0) | (pairs >= len(cited))).any():
         raise DataError(file, None, f"a citation names a paper outside 0 to {len(cited) - 1}")
     one, other = pairs.reshape(-1, 2).T
-    edges = np.union1d(one * len(cited) + other, other * len(cited) + one)
+    edges = np.unique(np.stack([one * len(cited) + other, other * len(cited) + one])[:, one != other])
     return len(cited), torch.from_numpy(np.stack(np.divmod(edges, len(cited))))
 
 
 def _read_papers(words_file: Path, classes_file: Path) -> tuple[Any, np.ndarray]:
     """Papers' words as a SciPy matrix, and their classes, one-hot."""
-    from scipy.sparse import csr_matrix  # slow to import
-
-    stored, classes = _unpickle(words_file, _StoredMatrix), _unpickle(classes_file, np.ndarray)
-    try:
-        words = csr_matrix((stored.data, stored.indices, stored.indptr), stored._shape)
-        words.check_format()
-    except (AttributeError, ValueError) as error:
-        raise DataError(words_file, None, f"the matrix is damaged ({error})") from None
-    if classes.ndim != 2 or len(classes) != words.shape[0]:
-        raise DataError(classes_file, None, f"expected a row for each of {words.shape[0]} papers, got {classes.shape}")
+    words, classes = read_pickle(words_file), _read_classes(classes_file)
+    if getattr(words, "format", None) != "csr" or words.shape[0] != len(classes):
+        raise DataError(words_file, None, f"expected a sparse matrix with the {len(classes)} rows of {classes_file}")
     return words, classes
 
 
+def _read_classes(file: Path) -> np.ndarray:
+    classes = read_pickle(file)
+    if not isinstance(classes, np.ndarray) or classes.ndim != 2:
+        raise DataError(file, None, "expected a matrix of one-hot classes")
+    return classes
+
+
 def _scaled_features(matrices: list[Any], node_of_row: np.ndarray, num_nodes: int) -> SparseFeatures:
-    from scipy.sparse import vstack
+    from scipy.sparse import vstack  # slow to import
 
     entries = vstack(matrices).tocoo()
     entries.eliminate_zeros()
@@ -92,37 +94,3 @@ def _scaled_features(matrices: list[Any], node_of_row: np.ndarray, num_nodes: in
     words, papers = torch.from_numpy(entries.col).long(), torch.from_numpy(node_of_row[entries.row])
     values = torch.from_numpy(entries.data / totals[entries.row]).float()
     return SparseFeatures(Topology(words, papers, entries.shape[1], num_nodes), values)
-
-
-class _StoredMatrix:
-    """Takes the fields of a pickled SciPy matrix, so that they are checked before SciPy works on them."""
-
-
-class _Unpickler(pickle.Unpickler):
-    """Builds only what the published files hold. Any other name in a pickle could run code."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        allowed = {
-            ("builtins", "list"): list,
-            ("collections", "defaultdict"): collections.defaultdict,
-            ("numpy", "dtype"): np.dtype,
-            ("numpy", "ndarray"): np.ndarray,
-            ("numpy", "_reconstruct"): np.empty(0).__reduce__()[0],
-            ("scipy", "csr_matrix"): _StoredMatrix,
-        }
-        # These names have moved within their packages, and a file holds the place that they had when it was written.
-        package = module.partition(".")[0].replace("__builtin__", "builtins")
-        if (package, name) not in allowed:
-            raise pickle.UnpicklingError(f"it asks for {module}.{name}, which is not allowed")
-        return allowed[package, name]
-
-
-def _unpickle(file: Path, expected: type) -> Any:
-    with file.open("rb") as stream:
-        try:
-            contents = _Unpickler(stream, encoding="latin1").load()
-        except Exception as error:  # a damaged pickle can raise anything
-            raise DataError(file, None, f"not a Planetoid file: {error}") from None
-    if not isinstance(contents, expected):
-        raise DataError(file, None, f"not the Planetoid file of this name: it holds a {type(contents).__name__}")
-    return contents

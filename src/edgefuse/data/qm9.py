@@ -12,7 +12,7 @@ from edgefuse.data.chem.labelled import LabelledMolecules, label_molecules
 from edgefuse.data.chem.parsing import BadMolecule, SdfRecord, Source, parse, quiet, read_sdf
 from edgefuse.data.downloads import download, locate
 from edgefuse.data.extras import require
-from edgefuse.data.files import DataError, File, PathLike, as_file, filled_lines, find, suffix_of
+from edgefuse.data.files import DataError, File, PathLike, as_file, beside, filled_lines, find, suffix_of
 from edgefuse.data.tables import Table, read_table
 
 HARTREE = 27.211386246  # eV
@@ -60,15 +60,14 @@ def read_qm9(
     """A table of SMILES and targets, or an SDF file `X.sdf` with its targets in `X.sdf.csv`; either may be gzipped.
 
     The targets are those of `QM9_ACCURACY`. Energies are in eV, and u0, u298, h298 and g298 have those of the lone
-    atoms subtracted. `without` holds the ids, such as "gdb_58", of molecules to pass over.
+    atoms subtracted. `without` holds the ids, such as "gdb_58", of molecules to treat as absent from the file.
     """
     file = as_file(path)
     sources: Sequence[Source]
     if suffix_of(file) == ".sdf":
         sources = [replace(record, all_hydrogens=True) for record in read_sdf(file) if record.title not in without]
-        table = read_table(
-            file.parent / re.sub(r"(?i)\.sdf(?=(\.gz)?$)", r"\g<0>.csv", file.name), ["mol_id", *QM9_ACCURACY]
-        )
+        table_name = re.sub(r"(?i)\.sdf(?=(\.gz)?$)", r"\g<0>.csv", file.name)
+        table = read_table(beside(file, table_name), ["mol_id", *QM9_ACCURACY])
         rows, lines = _rows_of(sources, file, table), [record.line for record in sources]
     else:
         table = read_table(file, ["mol_id", "smiles", *QM9_ACCURACY])

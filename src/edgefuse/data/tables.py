@@ -15,7 +15,7 @@ DELIMITERS = ",;\t|"
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
 HEADER_WITHIN = 20  # lines, which leaves room for a title above it
 
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from edgefuse.data.extras import require
@@ -52,7 +52,8 @@ Source = str | SdfRecord | Molecule
 
 def read_sdf(file: File) -> list[SdfRecord]:
     """An SDF file's records, unparsed, so that a bad one keeps its place and line."""
-    records, start, lines = [], 1, []
+    records, start = [], 1
+    lines: list[str] = []
     for number, line in read_lines(file):
         if line.startswith("$$$$"):
             records.append(SdfRecord(start, "".join(lines)))
@@ -81,7 +82,8 @@ def parse(source: Source) -> Molecule:
 
 
 def _from_record(record: SdfRecord) -> Molecule:
-    molecule = _checked(lambda sanitize: chem().MolFromMolBlock(record.text, sanitize, removeHs=False), "the record")
+    read = partial(chem().MolFromMolBlock, record.text, removeHs=False)
+    molecule = _checked(read, "the record", most_atoms=record.text.count("\n"))
     if record.all_hydrogens and molecule.GetNumAtoms(onlyExplicit=False) != molecule.GetNumAtoms():
         raise BadMolecule("its bonds and charges call for hydrogens that it doesn't have")
     return molecule
@@ -95,7 +97,11 @@ def _from_smiles(smiles: str) -> Molecule:
     # RDKit stops at such a character, and returns the molecule up to there.
     if not (smiles.isascii() and smiles.isprintable()):
         raise BadMolecule(f"{excerpt(smiles)} holds a character that SMILES doesn't use")
-    return _checked(lambda sanitize: chem().MolFromSmiles(smiles, _smiles_options(sanitize)), excerpt(smiles))
+    return _checked(
+        lambda sanitize: chem().MolFromSmiles(smiles, _smiles_options(sanitize)),
+        excerpt(smiles),
+        most_atoms=len(smiles),
+    )
 
 
 @cache
@@ -106,7 +112,11 @@ def _smiles_options(sanitize: bool) -> Any:
     return options
 
 
-def _checked(read: Callable[[bool], Molecule | None], what: str) -> Molecule:
+def _checked(read: Callable[[bool], Molecule | None], what: str, most_atoms: int) -> Molecule:
+    """`read(sanitize=True)`, or the reason why it fails."""
+    # Sanitising a huge molecule takes long, so its atoms are counted first.
+    if most_atoms > MAX_ATOMS and (unchecked := read(False)) is not None and unchecked.GetNumAtoms() > MAX_ATOMS:
+        raise BadMolecule(f"it has {unchecked.GetNumAtoms():,} atoms, and the limit is {MAX_ATOMS:,}")
     if (molecule := read(True)) is not None:
         return molecule
     if (unchecked := read(False)) is None:

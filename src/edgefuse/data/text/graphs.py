@@ -70,7 +70,8 @@ class TextFeaturiser:
             raise ValueError("the featuriser has no vocabulary; use the one that `fit(training_texts)` returns")
         texts = _checked(texts)
         node_of_token: list[int] = []  # counted within its graph
-        token_counts, node_counts, passage_counts, words = [], [], [], []
+        words: list[list[str]] = []
+        token_counts, node_counts, passage_counts = [], [], []
         for text in texts:
             passages = self._passages(normalise(text))
             passage_counts.append(len(passages))
@@ -93,7 +94,8 @@ class TextFeaturiser:
 
     def _passages(self, text: str) -> list[list[str]]:
         """The words of each of a text's graphs."""
-        ends, passages = iter(sentence_ends(text) if self.sentences else ()), [[]]
+        passages: list[list[str]] = [[]]
+        ends = iter(sentence_ends(text) if self.sentences else ())
         end = next(ends, len(text))
         for start, stop in word_spans(text):
             while start >= end:

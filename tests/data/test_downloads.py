@@ -1,0 +1,106 @@
+"""Every source is pointed at a server on this machine."""
+
+import hashlib
+import io
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from edgefuse.data import QM9_ACCURACY, DownloadError, downloads, load_gin, load_qm9, load_texts, load_tu
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        if (body := self.server.files.get(self.path)) is None:
+            return self.send_error(404)
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body) + self.server.withheld))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture(autouse=True)
+def server(tmp_path, monkeypatch):
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.requests, server.withheld = {}, [], 0
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        for collection in downloads.SOURCES:
+            monkeypatch.setitem(
+                downloads.SOURCES, collection, f"http://127.0.0.1:{server.server_port}/{collection}/{{}}"
+            )
+        monkeypatch.setenv("EDGEFUSE_CACHE", str(tmp_path))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield server
+        server.shutdown()
+
+
+def zipped(members):
+    with zipfile.ZipFile(contents := io.BytesIO(), "w") as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+    return contents.getvalue()
+
+
+TOY = zipped({"T/T_A.txt": "1, 2", "T/T_graph_indicator.txt": "1\n1", "T/T_graph_labels.txt": "yes"})
+
+
+def cached_files(folder):
+    return [file for file in folder.rglob("*") if file.is_file()]
+
+
+def test_a_file_is_fetched_once_and_again_if_damaged(server, tmp_path, capsys):
+    server.files["/tu/T.zip"] = TOY
+    assert load_tu("T").classes == load_tu("T").classes == ["yes"]
+    assert (len(server.requests), "100%" in capsys.readouterr().err) == (1, True)
+    (tmp_path / "data" / "tu" / "T.zip").write_bytes(TOY[:-9])
+    assert (load_tu("T").classes, len(server.requests)) == (["yes"], 2)
+
+
+def test_a_pinned_file_must_match(server, tmp_path, monkeypatch):
+    server.files["/mpad/mpqa.txt"] = contents = b"1\tgood\n"
+    with pytest.raises(DownloadError, match=r"mpqa\.txt.*SHA256"):
+        load_texts("mpqa")
+    assert cached_files(tmp_path) == []
+    monkeypatch.setattr(downloads, "_pinned_checksums", lambda: {"mpad/mpqa.txt": hashlib.sha256(contents).hexdigest()})
+    assert load_texts("mpqa").texts == ["good"]
+
+
+def test_failed_downloads_leave_nothing(server, tmp_path):
+    with pytest.raises(DownloadError, match=r"/tu/T\.zip: 404"):
+        load_tu("T")
+    server.files["/tu/T.zip"], server.withheld = TOY, 5
+    with pytest.raises(DownloadError):
+        load_tu("T")
+    with pytest.raises(ValueError, match="expected the name of a data set"):
+        load_tu("../T")
+    assert cached_files(tmp_path) == []
+
+
+def test_gins_archive(server):
+    folds = {f"dataset/T/10fold_idx/{split}_idx-1.txt": ids for split, ids in (("train", "1"), ("test", "0"))}
+    server.files["/gin/dataset.zip"] = zipped({"dataset/T/T.txt": "2\n1 0\n0 0\n1 1\n0 0", **folds})
+    assert [(fold["train"].tolist(), fold["test"].tolist()) for fold in load_gin("T").folds] == [([1], [0])]
+
+
+def test_qm9s_archive(server):
+    chem = pytest.importorskip("rdkit.Chem")
+    molecules = [chem.AddHs(chem.MolFromSmiles(smiles)) for smiles in "CNO"] + [chem.MolFromSmiles("F")]
+    sdf = "".join(f"gdb_{index}{chem.MolToMolBlock(one)}$$$$\n" for index, one in enumerate(molecules, 1))
+    table = [",".join(["mol_id", *QM9_ACCURACY])] + [f"gdb_{index}" + f",{index}" * 12 for index in (4, 3, 2, 1)]
+    server.files["/qm9/qm9.zip"] = zipped({"gdb9.sdf": sdf, "gdb9.sdf.csv": "\n".join(table)})
+    server.files["/qm9-uncharacterized/uncharacterized.txt"] = b"A list of 1 molecule\n===\n# Index\n   2   N\n===\n"
+    with pytest.warns(UserWarning, match="call for hydrogens"):
+        data = load_qm9()
+    assert data.targets[:, 0].tolist() == [1, 3]
+    assert data.targets[:, 2].tolist() == pytest.approx([27.211386, 81.634159])
+
+
+def test_the_pinned_checksums_are_those_of_the_published_files(data_dir):
+    for name, checksum in downloads._pinned_checksums().items():
+        assert hashlib.sha256((data_dir / name).read_bytes()).hexdigest() == checksum
