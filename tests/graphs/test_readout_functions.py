@@ -36,9 +36,15 @@ def test_values_and_gradients_agree_with_dgl(dgl, with_gradients, kind, readout)
         leaves = inputs(g)
         return with_gradients(readout(functions(library, kind), g), leaves)
 
+    assert_close(outcome(ef), outcome(dgl))
+
+
+@kinds
+@pytest.mark.parametrize("readout", REDUCTIONS.values(), ids=REDUCTIONS)
+def test_a_reduction_is_one_kernel(kind, readout):
     with ef.explain() as report:
-        assert_close(outcome(ef), outcome(dgl))
-    assert report.fused
+        readout(functions(ef, kind), ef.batch(small_graphs()))
+    assert (report.fused, report.kernels()) == (True, 1)
 
 
 @kinds
