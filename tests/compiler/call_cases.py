@@ -104,7 +104,7 @@ FUSED = {
     ],
     # Tables
     "__getitem__": ["f(T, k)", "f(c, k) * x[:, 0]"],
-    "index_select": ["f(W, 0, k)"],
+    "index_select": ["f(W, 0, k)", "f(W, 0, 3 - k)"],
     "F.embedding": ["f(k, W)", "f(k, W, padding_idx=-3)"],
     "one_hot": ["f(k, 5)", "f(k, num_classes=4)"],
 }
@@ -136,7 +136,6 @@ STORED = [
     "torch.einsum('ei,ej->ij', x, y)",
     "torch.einsum('ei,ei', x, y)",
     "torch.einsum('ei,ei->e', x, y[:, :1])",
-    "W[k - 1]",
     "F.one_hot(k)",
     "F.pad(x, (-1, 1))",
     "F.batch_norm(x, None, None, training=True)",
@@ -207,6 +206,9 @@ INVALID = [
     "torch.einsum('eij,ei->e', x, y)",
     "torch.einsum('ei,ei->e', x, y.double())",
     "W[:3][k]",
+    "W[k - 5]",
+    "F.embedding(k - 1, W)",
+    "F.one_hot(k - 1, 4)",
     "s[k]",
     "W[x[:, 0]]",
     "F.embedding(k, T)",

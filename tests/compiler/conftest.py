@@ -1,7 +1,7 @@
 import pytest
 
 from edgefuse.backends import cpu
-from edgefuse.deferred import execution
+from edgefuse.deferred import execution, macros, templates
 
 
 @pytest.fixture(params=["in kernels", "in BLAS"])
@@ -9,6 +9,8 @@ def either_product(request, monkeypatch):
     """Run a test with its weights applied in kernels, and again as if they were too large for that."""
     if request.param == "in BLAS":
         monkeypatch.setattr(cpu, "KERNEL_PRODUCT_LIMIT", 64)
+    monkeypatch.setattr(macros, "_formulas", {})
+    monkeypatch.setattr(templates, "_known", {})
     execution._program.cache_clear()
     yield
     execution._program.cache_clear()

@@ -5,11 +5,13 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 
 import edgefuse as ef
 from edgefuse.backends import reference, runner
-from edgefuse.deferred.calls import RECORDERS
+from edgefuse.deferred import templates
+from edgefuse.deferred.calls import RECORDERS, autocast
 from tests.compiler.call_cases import ARBITRARY_UNLESS_FINITE, FUSED, INVALID, STORED
 from tests.support.oracle import TOLERANCE, as_list, gradients
 
@@ -121,6 +123,42 @@ def test_half_precision_gives_pytorchs_dtypes(precision, without_kernels):
     with ef.eager():
         expected = {case.id: dtypes(*case.values) for case in FUSED_CALLS}
     assert [case.id for case in FUSED_CALLS if dtypes(*case.values) != expected[case.id]] == []
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_cuda_autocast_gives_pytorchs_dtypes(dtype, without_kernels, monkeypatch):
+    """Tensors without data show what PyTorch does on a GPU. Ours follow the same rules here on the CPU."""
+    monkeypatch.setitem(autocast.IN_FLOAT32, "cpu", autocast.IN_FLOAT32["cuda"])
+    monkeypatch.setattr(autocast, "WHOLE_EINSUM", ("cpu",))
+    monkeypatch.setattr(templates, "_known", {})
+    on_nodes, ordinary = tensors = operands(dtype)
+
+    def on_a_gpu(function, call):
+        with FakeTensorMode():
+            names = {
+                name: torch.empty(x.shape, dtype=x.dtype, device="cuda") for name, x in (on_nodes | ordinary).items()
+            }
+            torch.set_autocast_enabled("cuda", True)
+            try:
+                return as_list(eval(call, {"f": function, "torch": torch, "F": F, "inf": math.inf, **names}))
+            except RuntimeError:  # some calls, such as indexing, need a real device
+                return None
+            finally:
+                torch.set_autocast_enabled("cuda", False)
+
+    same = {}
+    for case in FUSED_CALLS:
+        functions, call = case.values
+        for function in functions:
+            with torch.no_grad(), torch.autocast("cpu", torch.float16), ef.explain() as report:
+                expected, (actual, _) = on_a_gpu(function, call), run(call, function, tensors, lambda value: value)
+            if expected and not report.fallbacks:
+                same[case.id, function] = [x.dtype for x in actual] == [x.dtype for x in expected]
+    assert len(same) > 300 and [name for name, agrees in same.items() if not agrees] == []
+
+
+def test_a_negative_index_counts_from_the_end():
+    compare("W[k - 4] + W[1 - k]", torch.Tensor.__getitem__, torch.float64)
 
 
 @pytest.mark.parametrize("call", STORED)

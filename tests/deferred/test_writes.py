@@ -48,6 +48,70 @@ def test_write_is_seen_by_later_values_only(message_as_plain, write):
     message_as_plain(message)
 
 
+FUSED_WRITES = {name: WRITES[name] for name in ("+=", "relu_", "inplace=True")} | {
+    "module": lambda m, e: torch.nn.SiLU(inplace=True)(m),
+    "masked_fill_": lambda m, e: m.masked_fill_(e > 0, 3),
+    "several": lambda m, e: torch.relu_(m.sub_(e).mul_(2).clamp_(max=1)),
+    "from itself": lambda m, e: m.add_(m.sigmoid() * e),
+}
+
+
+@pytest.mark.parametrize("write", FUSED_WRITES.values(), ids=FUSED_WRITES)
+@pytest.mark.parametrize("needs_gradient", ["x", "w", "xw"])
+def test_write_to_a_whole_value_fuses(same_as_plain, write, needs_gradient):
+    def message(u, v, e):
+        m = u + v
+        before = m + 1
+        assert write(m, e) is m
+        return before.sin() * m * e
+
+    def scenario(step, x, w):
+        out = step(message, x.requires_grad_("x" in needs_gradient), w.requires_grad_("w" in needs_gradient))
+        out.sin().sum().backward()
+        return out
+
+    with ef.explain() as report:
+        same_as_plain(scenario)
+    assert report.fused, str(report)
+
+
+@pytest.mark.parametrize("asked", [0, 1, 2], ids=["operand", "earlier result", "written"])
+def test_gradients_around_a_fused_write(same_as_plain, asked):
+    def scenario(step, x, w):
+        kept = []
+
+        def message(u, v, e):
+            m = u * v
+            kept.extend([u, m + e, m])
+            m += kept[1].sin()
+            return kept[1] * m
+
+        energy = step(message, x, w).square().sum()
+        (force,) = torch.autograd.grad(energy, kept[asked], create_graph=True)
+        force.sin().sum().backward()
+        return force
+
+    same_as_plain(scenario)
+
+
+def test_write_without_gradients_passes_the_gradient_on_unchanged(message_as_plain):
+    def message(u, v, e):
+        m = u + v
+        with torch.no_grad():
+            m *= 3
+        return m * e
+
+    message_as_plain(message)
+
+
+def test_write_keeps_the_dtype_and_the_shape(g):
+    m = ef.source(g, torch.ones(12, 1))
+    m += torch.ones(43, 1, dtype=torch.float64)
+    assert m.dtype == torch.float32 and m.eq(2).all()
+    with pytest.raises(RuntimeError, match="broadcast shape"):
+        ef.source(g, torch.ones(12, 1)).add_(torch.ones(4))
+
+
 def test_out_argument(same_as_plain):
     def message(u, v, e):
         torch.mul(v, e, out=u)

@@ -83,6 +83,7 @@ FUSED = {
     "GRUCell": lambda m, h, w: w.cell(m.sum(1), h),
     "no messages read": lambda m, h, w: h * w.scale,
     "no_grad": without_gradient,
+    "in place": lambda m, h, w: F.relu(m.mul_(2), inplace=True).sum(1).add_(h.mul_(3)) + m.amax(1) + h,
 }
 BY_DEGREE = {
     "LSTM": lambda m, h, w: w.lstm(m)[0][:, -1],
@@ -98,7 +99,8 @@ BY_DEGREE = {
     "own row among the messages": lambda m, h, w: torch.cat([m, h[:, None]], 1).mean(1),
     "pairs of messages": lambda m, h, w: (m @ m.transpose(1, 2)).sum((1, 2)),
     "across nodes": lambda m, h, w: m.sum(1) - m.mean((0, 1)),
-    "in place": lambda m, h, w: m.mul_(2).sum(1),
+    "in place, in a view": lambda m, h, w: m[..., :2].mul_(2).sum((1, 2))[:, None] + m.sum(1),
+    "in place, in the base of a view": lambda m, h, w: (m[..., :1] * m.mul_(2)).sum(1),
     "changing constant": with_changing_constant,
     "custom identity": lambda m, h, w: Reversed.apply(m).sum(1),
     "custom function": lambda m, h, w: StraightThrough.apply(m.sum(1)),

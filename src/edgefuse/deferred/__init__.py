@@ -5,6 +5,6 @@ from edgefuse.deferred.fusing import fused
 from edgefuse.deferred.loans import borrowing
 from edgefuse.deferred.modes import eager
 from edgefuse.deferred.report import Report, explain
-from edgefuse.deferred.scatters import sorted_by, topology_of
+from edgefuse.deferred.targets import sorted_by
 
-__all__ = ["Report", "borrowing", "eager", "explain", "fused", "sorted_by", "topology_of"]
+__all__ = ["Report", "borrowing", "eager", "explain", "fused", "sorted_by"]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from edgefuse.deferred.edge_data import EdgeData
-from edgefuse.deferred.recording import Recorded
+from edgefuse.deferred.scope import Recorded
 
 _OPERATOR = torch.ops.aten._has_compatible_shallow_copy_type.default
 _SUBCLASSES_ONLY = torch._C.DispatchKey.PythonTLSSnapshot

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ from edgefuse.backends import reference
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.program import Program
-from edgefuse.deferred import loans, report
+from edgefuse.deferred import loans, macros, report
 from edgefuse.deferred.compiling import never_compiled
 from edgefuse.deferred.execution import Formula, run
 from edgefuse.deferred.modes import why_eager, why_no_kernel_reads
@@ -30,28 +30,35 @@ Bindings = Mapping[Node, Any]
 
 def evaluate(roots: Sequence[Node], bindings: Bindings, topology: Topology, ancestors: Ancestors) -> Sequence[Tensor]:
     """Compute now. The results are ordinary tensors with a fused backward."""
-    formula = Formula(roots)
-    loans.check_unchanged(formula.leaves, bindings)
-    return compute(formula, [bindings[leaf] for leaf in formula.leaves], topology, ancestors)
+    formula, leaves = macros.formula_of(roots)
+    values = [bindings[leaf] for leaf in leaves]
+    loans.check_unchanged(leaves, values)
+    return _compute(formula, values, _Step(roots, leaves, topology, tuple(ancestors)), ancestors.values())
 
 
-def compute(formula: Formula, values: Sequence[Any], topology: Topology, ancestors: Ancestors) -> Sequence[Tensor]:
-    """The same, given a tensor or a number for each of the formula's leaves."""
-    tracking = torch.is_grad_enabled()
-    wanted = tuple([tracking and isinstance(value, Tensor) and value.requires_grad for value in values])
-    program = formula.program(wanted, topology)
-    if not any(program.differentiable):
-        return _forward(program, values, topology)
-    step = _Step(formula.roots, formula.leaves, topology, tuple(ancestors), program)
-    return _compute(step, *values, *ancestors.values())
+def compute(formula: Formula, values: Sequence[Any], topology: Topology) -> Sequence[Tensor]:
+    """The same, given a tensor or a number for each of a formula's leaves."""
+    return _compute(formula, values, _Step(formula.roots, formula.leaves, topology, ()), ())
 
 
 def defer(
-    root: Node, bindings: Bindings, topology: Topology, ancestors: Ancestors, wrap: Callable[[], Tensor]
-) -> Tensor:
-    """Give a deferred value a real place in autograd's graph. It costs nothing more unless a gradient arrives."""
-    step = _Step([root], list(bindings), topology, tuple(ancestors), None)
-    return _defer(step, wrap, *bindings.values(), *ancestors.values())
+    root: Node, bindings: Bindings, topology: Topology, ancestors: Ancestors, value: Tensor, is_new: bool
+) -> None:
+    """Give a deferred value a real place in autograd's graph. It costs nothing more unless a gradient arrives.
+
+    A value that is not new is being overwritten, which autograd allows only for one of a step's inputs.
+    """
+    step = _Step([root], list(bindings), topology, tuple(ancestors))
+    _apply_defer(step, [value] if is_new else value, *bindings.values(), *ancestors.values())
+
+
+def _compute(formula: Formula, values: Sequence[Any], step: _Step, ancestors: Iterable[Tensor]) -> Sequence[Tensor]:
+    tracking = torch.is_grad_enabled()
+    wanted = tuple([tracking and isinstance(value, Tensor) and value.requires_grad for value in values])
+    step.program = program = formula.program(wanted, step.topology)
+    if True in program.differentiable:
+        return _apply_compute(step, *values, *ancestors)
+    return _forward(program, values, step.topology)
 
 
 def _forward(program: Program, values: Sequence[Any], topology: Topology) -> list[Tensor]:
@@ -64,15 +71,13 @@ class _Step:
     The step of a deferred value has no program, as nothing has been computed.
     """
 
+    __slots__ = ("leaves", "numbers", "program", "roots", "saved", "topology", "watches")
+
     def __init__(
-        self,
-        roots: Sequence[Node],
-        leaves: Sequence[Node],
-        topology: Topology,
-        watches: Sequence[Watch],
-        program: Program | None,
+        self, roots: Sequence[Node], leaves: Sequence[Node], topology: Topology, watches: Sequence[Watch]
     ) -> None:
-        self.roots, self.leaves, self.topology, self.watches, self.program = roots, leaves, topology, watches, program
+        self.roots, self.leaves, self.topology, self.watches = roots, leaves, topology, watches
+        self.program: Program | None = None
         self.numbers: dict[Node, float] = {}
         self.saved: list[Node] = []
 
@@ -120,8 +125,8 @@ class _Step:
         """The program, and our leaves in its order."""
         if self.program:
             return self.program, self.leaves
-        formula = Formula(self.roots)
-        return formula.program(tuple([leaf in variables for leaf in formula.leaves]), self.topology), formula.leaves
+        formula, leaves = macros.formula_of(self.roots)
+        return formula.program(tuple([leaf in variables for leaf in leaves]), self.topology), leaves
 
     def _fused(
         self,
@@ -153,11 +158,19 @@ class _Step:
             with torch.autocast(self.topology.device.type, enabled=False):  # the expression has its own casts
                 return reference.evaluate(nodes, bindings, self.topology)
 
-        roots = self.roots
-        if not self._is_watched():  # rewriting would lose the watched nodes
+        stand_ins = {watch.node: watch.stand_in for watch in self.watches if watch.stand_in is not None}
+        if stand_ins:  # rewriting would lose the watched nodes
+            expanded = macros.expand(self.roots, marked=stand_ins)
+            roots = [expanded[root] for root in self.roots]
+        else:
             program, leaves = self._compiled(variables)
-            roots = ir.transform(program.rewritten, known=dict(zip(program.leaves, leaves, strict=True)))
-        return gradients_as_expressions(roots, cotangents, variables, self.watches, bindings, values_of)
+            expanded, roots = {}, ir.transform(program.rewritten, known=dict(zip(program.leaves, leaves, strict=True)))
+        if torch.is_grad_enabled():
+            for watch in self.watches:
+                watch.passed_over |= watch.stand_in is None
+        watched = {expanded[node]: stand_in for node, stand_in in stand_ins.items() if node in expanded}
+        found = gradients_as_expressions(roots, cotangents, variables, watched, bindings, values_of)
+        return found | {node: found[expanded[node]] for node in stand_ins if expanded.get(node) in found}
 
 
 def _why_no_kernel_takes(gradient: Tensor) -> str | None:
@@ -188,15 +201,20 @@ class _Compute(torch.autograd.Function):
 
 class _Defer(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, step: _Step, wrap: Callable[[], Tensor], *values: Any) -> Tensor:
+    def forward(ctx: Any, step: _Step, value: Any, *values: Any) -> Tensor:
         step.save(ctx, values, range(len(step.leaves)), ())
-        return wrap()
+        if isinstance(value, list):
+            return value[0]
+        ctx.mark_dirty(value)
+        return value
 
     @staticmethod
     @never_compiled
     def backward(ctx: Any, cotangent: Tensor | None) -> tuple[Tensor | None, ...]:
+        if cotangent is None:  # as it is for every value that was fused
+            return (None,) * len(ctx.needs_input_grad)
         return None, None, *ctx.step.backward(ctx, [cotangent], ctx.needs_input_grad[2:])
 
 
 # `Function.apply` only adds support for `torch.func`, under which neither is called.
-_compute, _defer = (super(torch.autograd.Function, function).apply for function in (_Compute, _Defer))  # type: ignore[misc]
+_apply_compute, _apply_defer = (super(torch.autograd.Function, step).apply for step in (_Compute, _Defer))  # type: ignore[misc]

@@ -10,7 +10,7 @@ from torch.autograd.function import BackwardCFunction
 
 from edgefuse.deferred.interception import Arguments, Keywords, OnEdges
 from edgefuse.deferred.modes import KERNEL_TYPES, no_overrides
-from edgefuse.deferred.recording import Recording
+from edgefuse.deferred.scope import Scope
 from edgefuse.deferred.tensor import Deferred
 from edgefuse.topology import Topology
 
@@ -35,7 +35,7 @@ class EdgeData(OnEdges):
                 return self.as_subclass(Tensor)
         return self._original
 
-    def enter(self, recording: Recording) -> Tensor:
+    def enter(self, scope: Scope) -> Tensor:
         return self.original
 
     def viewed(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
@@ -48,7 +48,7 @@ class EdgeData(OnEdges):
     def for_pytorch(self) -> Tensor:
         return self.original
 
-    def data_for(self, reason: str) -> Tensor:
+    def data_for(self, reason: str | None) -> Tensor:
         return self.original
 
     as_plain = data_for

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,12 +16,10 @@ from edgefuse.deferred import loans, views
 from edgefuse.deferred.calls import record
 from edgefuse.deferred.compiling import never_compiled
 from edgefuse.deferred.modes import Unsupported, no_overrides, state, why_eager
-from edgefuse.deferred.recording import Recorded, Recording
 from edgefuse.deferred.scatters import SCATTERS, scatter
+from edgefuse.deferred.scope import Recorded, Scope
+from edgefuse.deferred.templates import Arguments, Keywords
 from edgefuse.deferred.watching import stand_in
-
-Arguments = Sequence[Any]
-Keywords = dict[str, Any]
 
 
 def _getters(names: str) -> set[Any]:
@@ -47,7 +45,7 @@ class OnEdges(Recorded):
     """A tensor with one row per edge. Call its own methods with overrides off."""
 
     @staticmethod
-    def deferring(node: Node, recording: Recording) -> Tensor:
+    def deferring(node: Node, scope: Scope) -> Tensor:
         """The result of a recorded call."""
         raise NotImplementedError
 
@@ -57,10 +55,6 @@ class OnEdges(Recorded):
 
     def for_pytorch(self) -> Tensor:
         """What PyTorch gets in its place, in a call that isn't recorded."""
-        raise NotImplementedError
-
-    def data_for(self, reason: str) -> Tensor:
-        """An ordinary tensor that holds its values."""
         raise NotImplementedError
 
     def as_plain(self, reason: str) -> Tensor:
@@ -79,10 +73,9 @@ class OnEdges(Recorded):
                 return function(*args, **kwargs)
         if function in _STARTS_BACKWARD:
             return _start_backward(function, args, kwargs)
-        if strangers := [kind for kind in types if kind is not Tensor and not issubclass(kind, OnEdges)]:
-            if issubclass(strangers[0], Recorded):
-                return NotImplemented
-            return _call_on(lambda value: value.as_plain(f"it meets a {strangers[0].__name__}"), function, args, kwargs)
+        for kind in types:
+            if kind is not Tensor and not issubclass(kind, OnEdges):
+                return NotImplemented if issubclass(kind, Recorded) else _call_with(kind, function, args, kwargs)
         with no_overrides():
             return _intercept(function, args, kwargs)
 
@@ -124,22 +117,24 @@ def _intercept(function: Any, args: Arguments, kwargs: Keywords) -> Any:
 
 def recorded(function: Any, args: Arguments, kwargs: Keywords) -> Any:
     """Whether a call can be recorded never depends on what has been stored, as a checkpoint must repeat the choice."""
-    first = next((item for item in views.operands(args, kwargs) if isinstance(item, OnEdges)), None)
+    first = views.first_of(OnEdges, args, kwargs)
     if first is None:
         raise Unsupported("it is not in the table of operations")
     if reason := why_eager(first.topology):
         raise Unsupported(reason)
     if function in SCATTERS:
         return scatter(function, *args, **kwargs)
-    recording = Recording(first.topology)
-    recording.builds_value = True
-    return record(recording, function, args, kwargs, lambda node: first.deferring(node, recording))
+    return record(Scope(first.topology, builds_value=True), function, args, kwargs, first.deferring)
 
 
 def writes_in_place(function: Any, kwargs: Keywords) -> bool:
     name = getattr(function, "__name__", "")
     in_place = name.endswith("_") and not name.endswith("__")
     return in_place or name == "__setitem__" or bool(kwargs.get("inplace")) or kwargs.get("out") is not None
+
+
+def _call_with(stranger: type, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+    return _call_on(lambda value: value.as_plain(f"it meets a {stranger.__name__}"), function, args, kwargs)
 
 
 def _start_backward(function: Any, args: Arguments, kwargs: Keywords) -> Any:

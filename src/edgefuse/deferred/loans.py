@@ -7,7 +7,7 @@ large to copy lightly, is only borrowed.
 
 import contextlib
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -81,10 +81,9 @@ def before_write() -> None:
         state.loans.settle(state.loans.borrowers)
 
 
-def check_unchanged(leaves: Sequence[Node], bindings: Mapping[Node, Any]) -> None:
+def check_unchanged(leaves: Sequence[Node], values: Sequence[Any]) -> None:
     lent = state.loans.lent if state.loans else {}
-    for leaf in leaves:
-        value = bindings[leaf]
+    for leaf, value in zip(leaves, values, strict=True):
         if value is None or (leaf in lent and value._version != lent[leaf][1]):
             raise RuntimeError(
                 f"an edge tensor with rows of shape {leaf.shape} was changed in place after a message was computed "
@@ -96,6 +95,6 @@ def _copy(tensor: Tensor) -> Tensor:
     if tensor.requires_grad and not torch.is_grad_enabled():
         with torch.inference_mode(False), torch.enable_grad():
             return _copy(tensor)
-    if tensor.nbytes >= cpu.LARGE and type(tensor) in PLAIN_TYPES:
+    if tensor.nbytes >= cpu.LARGE and tensor.is_cpu and type(tensor) in PLAIN_TYPES:
         return cpu.empty(tensor.shape, tensor.dtype).copy_(tensor)  # its memory is much quicker to fill
     return tensor.clone(memory_format=torch.contiguous_format)

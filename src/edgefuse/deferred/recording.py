@@ -5,33 +5,33 @@ from __future__ import annotations
 import functools
 import math
 import numbers
-import weakref
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
-from edgefuse.deferred import autograd, loans
-from edgefuse.deferred.modes import KERNEL_DTYPES, Unsupported, why_no_kernel_reads
-from edgefuse.deferred.watching import Watch
+from edgefuse.deferred.modes import KERNEL_DTYPES, Unsupported
+from edgefuse.deferred.scope import Recorded, check_readable
 from edgefuse.topology import EDGE, SHARED, TARGET, Place, Topology
 
+# The parameters of inputs that no user holds, and that therefore need no copy.
+SEEDS, DERIVED = ("seeds",), ("derived",)
 
-class Recorded(Tensor):
-    """A tensor that stands for rows of a graph, and whose operations are recorded where they can be."""
 
-    topology: Topology
+class Derived(NamedTuple):
+    """An input that each call makes anew from one of its tensors."""
 
-    def enter(self, recording: Recording) -> Node | Tensor:
-        """Its node in that recording, or else a tensor whose values a kernel can read."""
-        raise NotImplementedError
+    tensor: Tensor
+    derive: Callable[[Tensor], Tensor]
 
 
 class Recording:
-    """The tensors and numbers behind the nodes recorded so far. Use it with tensor subclasses' overrides off.
+    """One call, worked out for the kind of its arguments. Use it with tensor subclasses' overrides off.
+
+    Each operand becomes a leaf, whatever it may stand for, and nothing here may depend on a tensor's values.
 
     In a `mailbox` a value on the edges stands for [nodes, degree, ...]. Its node has a first feature axis of length 1
     in the degree's stead, so it broadcasts against a target's [nodes, 1, ...] by the usual rule.
@@ -39,37 +39,20 @@ class Recording:
 
     def __init__(self, topology: Topology, mailbox: bool = False) -> None:
         self.topology, self.mailbox = topology, mailbox
-        self.bindings: dict[Node, Any] = {}
-        self.fresh: list[Node] = []  # inputs whose tensors still belong to the user
-        self.ancestors: dict[Watch, Any] = {}  # the deferred values that were inlined and need gradients
-        self.history: set[Any] = set()  # the expressions of all that were inlined
-        self.draws: list[Node] = []  # inputs that hold random seeds
-        self.tracks_gradients = False
-        self.builds_value = False  # as opposed to reducing one that was built before
-        self.symbols: list[weakref.ref[Tensor]] = []
-        self.is_over = False
-
-    def secure_inputs(self) -> None:
-        """Make what has been recorded immune to later changes of the user's tensors."""
-        for leaf in self.fresh:
-            self.bindings[leaf] = loans.secure(leaf, self.bindings[leaf])
-        self.fresh.clear()
-
-    def evaluate(self, roots: Sequence[Node]) -> Sequence[Tensor]:
-        for expression in self.history:
-            expression.note_computed()
-        return autograd.evaluate(roots, self.bindings, self.topology, self.ancestors)
+        self.sources: dict[Node, Any] = {}  # of each leaf's value
 
     # Operands
 
     def rows(self, value: Tensor, place: Place) -> Node:
         """A tensor that is known to have one row for each node or edge of a place."""
-        entered = self._enter(value)
-        if isinstance(entered, Node):
-            if entered.place is place:
-                return entered
-            (entered,) = self.evaluate([entered])
-        return self._bind(entered, tuple(entered.shape[1:]), place)
+        return self._bind(value, tuple(value.shape[1:]), place)
+
+    def derived(self, value: Tensor, derive: Callable[[Tensor], Tensor]) -> Node:
+        """A new tensor like that one on the edges, which `derive` makes from it on every call."""
+        like = self.own(value)
+        leaf = Node("input", (), like.shape, like.dtype, like.place, DERIVED)
+        self.sources[leaf] = Derived(value, derive)
+        return leaf
 
     def own(self, value: Any) -> Node:
         """An operand that has to be a recorded tensor."""
@@ -83,6 +66,11 @@ class Recording:
             raise Unsupported("its weight is not an ordinary tensor")
         return self._bind(value, tuple(value.shape), SHARED)
 
+    def shape_of(self, value: Tensor) -> ir.Shape:
+        """With its number of rows, so that the call is worked out again when that changes."""
+        self.sources[ir.input_(tuple(value.shape), value.dtype, SHARED)] = value
+        return tuple(value.shape)
+
     def number(self, value: Any, dtype: torch.dtype) -> Node:
         """Python's numbers are arguments of a kernel, so that changing one compiles nothing."""
         if not isinstance(value, numbers.Real):
@@ -93,7 +81,7 @@ class Recording:
             _check_fits(value, dtype)
         node = ir.number(dtype)
         kind: type = float if dtype.is_floating_point else bool if dtype == torch.bool else int
-        self.bindings[node] = kind(value)
+        self.sources[node] = kind(value)
         return node
 
     def element(self, value: Any, dtype: torch.dtype) -> Node:
@@ -104,27 +92,29 @@ class Recording:
 
     def seeds(self) -> Node:
         """Two int32 from PyTorch's generator."""
-        self.draws.append(self.shared(draw_seeds(self.topology.device)))
-        return self.draws[-1]
+        leaf = Node("input", (), (2,), torch.int32, SHARED, SEEDS)
+        self.sources[leaf] = None
+        return leaf
 
     def aligned(self, tensors: Sequence[Tensor]) -> list[Node]:
         """Operands that broadcast together. Those with rows must all have them on the first axis of the result."""
-        entered = [self._enter(tensor) for tensor in tensors]
-        places = {item.place for item in entered if isinstance(item, Node)}
+        places = {tensor.place for tensor in tensors if isinstance(tensor, Recorded) and tensor.place is not None}
         if len(places) > 1 and not self.mailbox:
             raise Unsupported("it mixes rows of edges with rows of nodes")
         place = TARGET if self.mailbox else places.pop() if places else EDGE
         rank = max(tensor.dim() for tensor in tensors)
         nodes = []
-        for tensor, item in zip(tensors, entered, strict=True):
-            if isinstance(item, Node) and tensor.dim() == rank:
-                nodes.append(item)
-            elif isinstance(tensor, Recorded) and tensor.dim() != rank:
+        for tensor in tensors:
+            if isinstance(tensor, Recorded) and tensor.dim() != rank:
                 raise Unsupported("it broadcasts the rows along another axis")
+            if isinstance(tensor, Recorded) and tensor.place is not None:
+                has_degree = self.mailbox and tensor.place is EDGE
+                shape = (1, *tensor.shape[2:]) if has_degree else tuple(tensor.shape[1:])
+                nodes.append(self._bind(tensor, shape, tensor.place))
             elif tensor.dim() < rank:
                 nodes.append(self.shared(tensor))
             elif tensor.shape[0] == self.topology.count(place) and not self.mailbox:
-                nodes.append(self._bind(item, tuple(tensor.shape[1:]), place))  # type: ignore[arg-type]
+                nodes.append(self.rows(tensor, place))
             elif tensor.shape[0] == 1:
                 nodes.append(ir.reshape(self.shared(tensor), tuple(tensor.shape[1:])))
             else:
@@ -147,16 +137,13 @@ class Recording:
             raise Unsupported("its condition is not a mask")
         return [*nodes[:conditions], *(cast(node, dtype) for node in nodes[conditions:])]
 
-    def _enter(self, tensor: Tensor) -> Node | Tensor:
-        return tensor.enter(self) if isinstance(tensor, Recorded) else tensor
-
     def _bind(self, tensor: Tensor, shape: ir.Shape, place: Place) -> Node:
-        if reason := why_no_kernel_reads(tensor) or (0 in shape and "an operand is empty"):
-            raise Unsupported(reason)
+        if not (isinstance(tensor, Recorded) and tensor.place is not None):
+            check_readable(tensor, self.topology)
+        if 0 in shape:
+            raise Unsupported("an operand is empty")
         node = ir.input_(shape, tensor.dtype, place)
-        self.bindings[node] = tensor
-        self.fresh.append(node)
-        self.tracks_gradients |= tensor.requires_grad
+        self.sources[node] = tensor
         return node
 
     # Axes
@@ -198,19 +185,7 @@ class Recording:
             raise Unsupported("its result is not one that a kernel writes")
         if self.mailbox and node.place is EDGE and node.shape[:1] != (1,):
             raise Unsupported("it depends on the number of messages")
-        if self.mailbox and _inside_custom_function():
-            raise Unsupported("it is part of an autograd Function, whose backward a kernel would pass over")
         return node if torch.is_grad_enabled() else ir.detach(node)
-
-
-def draw_seeds(device: torch.device) -> Tensor:
-    """A tensor, not a number, so that the draw can be captured and replayed on a device."""
-    return torch.randint(-(2**31), 2**31, (2,), dtype=torch.int32, device=device)
-
-
-def _inside_custom_function() -> bool:
-    """Unlike `no_grad`, its forward turns forward-mode differentiation off as well."""
-    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
 def _check_fits(value: Any, dtype: torch.dtype) -> None:

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from edgefuse.compiler import formulas, ir
 from edgefuse.deferred.modes import Unsupported
-from edgefuse.deferred.recording import Recorded, Recording
-from edgefuse.topology import EDGE, TARGET, Topology
+from edgefuse.deferred.scope import Scope
+from edgefuse.deferred.targets import sorted_by
+from edgefuse.topology import EDGE, TARGET
 
 SCATTERS = {
     getattr(namespace, spelling): name
@@ -17,22 +18,6 @@ SCATTERS = {
 }
 _KINDS = {"sum": "sum", "mean": "mean", "amax": "max", "amin": "min", "prod": "prod"}
 _ACCUMULATIONS = {"sum": "add", "prod": "mul"}
-
-
-def topology_of(tensor: Tensor) -> Topology | None:
-    """The graph on whose edges a tensor is deferred, if it is."""
-    return tensor.topology if isinstance(tensor, Recorded) else None
-
-
-def sorted_by(tensor: Tensor, index: Tensor, count: int | None) -> Topology | None:
-    """That graph, if reducing the tensor by `index` into `count` rows is reducing it onto the targets."""
-    topology = topology_of(tensor)
-    if topology is None or count not in (None, topology.num_targets) or index.device != topology.device:
-        return None
-    if index.dtype not in (torch.int32, torch.int64):
-        return None
-    targets = topology.targets if index.dtype == topology.targets.dtype else topology.ids(TARGET)
-    return topology if torch.equal(index, targets) else None
 
 
 def scatter(function: Any, *args: Any, **kwargs: Any) -> Tensor:
@@ -59,14 +44,14 @@ def _scatter(
     accumulates = include_self and reduce in _ACCUMULATIONS
     if topology is None or reduce not in _KINDS or not src.is_floating_point() or include_self != accumulates:
         raise Unsupported("it is not a plain reduction onto the targets")
-    recording = Recording(topology)
-    messages = recording.rows(src, EDGE)
+    scope = Scope(topology)
+    messages = scope.rows(src, EDGE)
     in_place = function.__name__.endswith("_")
     if accumulates:
-        (total,) = recording.evaluate([ir.reduce(reduce, messages, TARGET)])
+        (total,) = scope.evaluate([ir.reduce(reduce, messages, TARGET)])
         return getattr(start, _ACCUMULATIONS[reduce] + "_" * in_place)(total)
     reduced = formulas.aggregate(messages, _KINDS[reduce])
-    (result,) = recording.evaluate([ir.where(ir.degree(TARGET) > 0, reduced, recording.rows(start, TARGET))])
+    (result,) = scope.evaluate([ir.where(ir.degree(TARGET) > 0, reduced, scope.rows(start, TARGET))])
     return start.copy_(result) if in_place else result
 
 

@@ -17,8 +17,9 @@ from edgefuse.compiler.ir import Node
 from edgefuse.deferred import views
 from edgefuse.deferred.calls import record
 from edgefuse.deferred.modes import Unsupported, no_overrides
-from edgefuse.deferred.recording import Recorded, Recording
-from edgefuse.topology import EDGE, TARGET
+from edgefuse.deferred.recording import Recording
+from edgefuse.deferred.scope import Recorded, Scope
+from edgefuse.topology import EDGE, TARGET, Topology
 
 ANY_DEGREE = 1_000_003  # a mailbox's length as PyTorch's view operators see it; prime, so no reshape hides it
 _SHAPE = Tensor.shape.__get__  # type: ignore[attr-defined]
@@ -28,30 +29,55 @@ class Abandon(BaseException):
     """Ends an attempt. It is no Exception, so that a handler in the user's reducer doesn't swallow it."""
 
 
+class Attempt(Scope):
+    """The scope of all the symbols of one function."""
+
+    def __init__(self, topology: Topology, mailbox: bool = False) -> None:
+        super().__init__(topology)
+        self.mailbox = mailbox
+        self.symbols: list[weakref.ref[Symbol]] = []
+        self.is_over = False
+
+
 class Symbol(Recorded):
     node: Node
-    recording: Recording
+    attempt: Attempt
+    is_aliased = False  # another tensor would have to see a write to it
 
     @staticmethod
-    def of(node: Node, recording: Recording) -> Symbol:
-        topology = recording.topology
-        if recording.mailbox and node.place is EDGE:
+    def of(node: Node, attempt: Attempt) -> Symbol:
+        topology = attempt.topology
+        if attempt.mailbox and _inside_custom_function():
+            raise Unsupported("it is part of an autograd Function, whose backward a kernel would pass over")
+        if attempt.mailbox and node.place is EDGE:
             shape = (topology.num_targets, ANY_DEGREE, *node.shape[1:])
         else:
             shape = (topology.count(node.place), *node.shape)
         symbol = Tensor._make_wrapper_subclass(Symbol, shape, dtype=node.dtype, device=topology.device)
         torch._C._set_throw_on_mutable_data_ptr(symbol)
-        symbol.node, symbol.recording, symbol.topology = node, recording, topology
-        recording.symbols.append(weakref.ref(symbol))
+        symbol.node, symbol.place, symbol.attempt, symbol.topology = node, node.place, attempt, topology
+        attempt.symbols.append(weakref.ref(symbol))
         return symbol
 
-    def enter(self, recording: Recording) -> Node | Tensor:
-        if recording is not self.recording:
+    def enter(self, scope: Scope) -> Node | Tensor:
+        if scope is not self.attempt:
             raise Unsupported("a mailbox is used outside its reducer")
         return self.node
 
+    def can_be_overwritten(self, scope: Scope) -> bool:
+        return not self.is_aliased and (torch.is_grad_enabled() or not scope.tracks_gradients)
+
+    def overwrite(self, node: Node, scope: Scope) -> Tensor:
+        if (node.dtype, node.shape, node.place) != (self.node.dtype, self.node.shape, self.place):
+            raise Unsupported("its result doesn't fit the tensor that it writes to")
+        self.node = node
+        return self
+
+    def _has_degree(self) -> bool:
+        return self.attempt.mailbox and self.place is EDGE
+
     def _stop(self, reason: str) -> BaseException:
-        if self.recording.is_over:
+        if self.attempt.is_over:
             return RuntimeError(
                 "this value was kept from inside a reducer, and holds no data; return it from the reducer instead"
             )
@@ -63,41 +89,52 @@ class Symbol(Recorded):
         with no_overrides():
             if function in views.METADATA:
                 return function(*args, **kwargs)
-            symbol = next(item for item in views.operands(args, kwargs) if isinstance(item, Symbol))
-            recording = symbol.recording
+            symbol = views.first_of(Symbol, args, kwargs)
+            assert symbol is not None
             if function == _SHAPE or function is Tensor.size:
-                shape = _HiddenDegree(symbol.shape) if recording.is_degree(symbol.node, 0) else symbol.shape
+                shape = _HiddenDegree(symbol.shape) if symbol._has_degree() else symbol.shape
                 return shape[dim[0]] if (dim := [*args[1:], *kwargs.values()]) else shape
             try:
-                if recording.is_over:
+                if symbol.attempt.is_over:
                     raise Unsupported("its recording is over")
                 if function is Tensor.__len__ or views.is_view_call(function, args):
                     return function(*args, **kwargs)
-                return record(recording, function, args, kwargs, lambda node: Symbol.of(node, recording))
+                return record(symbol.attempt, function, args, kwargs, Symbol.of)
             except Unsupported as reason:
                 raise symbol._stop(f"{getattr(function, '__name__', function)} doesn't fuse: {reason}") from None
 
     @classmethod
     def __torch_dispatch__(cls, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         kwargs = kwargs or {}
-        symbol = next(item for item in views.operands(args, kwargs) if isinstance(item, Symbol))
-        recording, node = symbol.recording, symbol.node
+        symbol = views.first_of(Symbol, args, kwargs)
+        assert symbol is not None
         if not operator.is_view:
             raise symbol._stop(f"{operator} doesn't fuse: it is not in the table of operations")
         if (result := operator.decompose(*args, **kwargs)) is not NotImplemented:  # as inference mode leaves it
             return result
         with no_overrides():
             results = views.layouts(operator, args, kwargs)
-            layouts = results if isinstance(results, list) else [results]
-            expands_as_mailbox = recording.mailbox and layouts[0].shape[1:2] == (ANY_DEGREE,)
-            if expands_as_mailbox and node.place is TARGET and node.shape[:1] == (1,):
-                return Symbol.of(ir.expand(ir.gather(node), (1, *layouts[0].shape[2:])), recording)
             try:
-                nodes = views.record_view(operator, node, args, layouts, 2 if recording.is_degree(node, 0) else 1)
-                symbols = [Symbol.of(recording.finished(view), recording) for view in nodes]
+                nodes = symbol._viewed(operator, args, results if isinstance(results, list) else [results])
+                symbols = [Symbol.of(node, symbol.attempt) for node in nodes]
             except Unsupported as reason:
                 raise symbol._stop(f"{operator} doesn't fuse: {reason}") from None
+        for each in (symbol, *symbols):
+            each.is_aliased = True
         return symbols if isinstance(results, list) else symbols[0]
+
+    def _viewed(self, operator: Any, args: Sequence[Any], layouts: Sequence[Tensor]) -> list[Node]:
+        node, mailbox = self.node, self.attempt.mailbox
+        expands_as_mailbox = mailbox and layouts[0].shape[1:2] == (ANY_DEGREE,)
+        if expands_as_mailbox and node.place is TARGET and node.shape[:1] == (1,):
+            return [ir.expand(ir.gather(node), (1, *layouts[0].shape[2:]))]
+        nodes = views.record_view(operator, node, args, layouts, 2 if self._has_degree() else 1)
+        return list(map(Recording(self.topology, mailbox).finished, nodes))
+
+
+def _inside_custom_function() -> bool:
+    """Unlike `no_grad`, its forward turns forward-mode differentiation off as well."""
+    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
 class _HiddenDegree(Sequence[int]):

@@ -12,11 +12,13 @@ from torch.utils._pytree import tree_map_only
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
 from edgefuse.deferred import autograd, loans, report, views
+from edgefuse.deferred.capture import is_capturing
 from edgefuse.deferred.compiling import never_compiled
 from edgefuse.deferred.expression import Expression
-from edgefuse.deferred.interception import Arguments, Keywords, OnEdges, recorded
+from edgefuse.deferred.interception import OnEdges, recorded
 from edgefuse.deferred.modes import KERNEL_TYPES, Unsupported, no_overrides, state, why_eager, why_no_kernel_reads
-from edgefuse.deferred.recording import Recording
+from edgefuse.deferred.scope import Scope
+from edgefuse.deferred.templates import Arguments, Keywords
 from edgefuse.deferred.watching import Watch, stand_in
 from edgefuse.topology import Topology
 
@@ -36,29 +38,45 @@ class Deferred(OnEdges):
     _expression: Expression | None = None  # until it is filled
     _buffer: Tensor | None = None
     _base_value: Deferred | None = None  # of a view
+    _is_viewed = False
     _watch: Watch | None = None
     # How autograd saw it when it was made. Anything else means that it has a gradient which we know nothing of.
     _autograd_state: tuple[Any, bool] | None = None
 
     @staticmethod
-    def of(node: Node, recording: Recording) -> Deferred:
-        recording.secure_inputs()
-        expression, topology = Expression(node, recording), recording.topology
-
-        def wrap() -> Deferred:
-            return _without_data(topology, node.dtype, (topology.num_edges, *node.shape))
-
-        value: Any
-        if recording.tracks_gradients and node.dtype.is_floating_point and torch.is_grad_enabled():
-            value = autograd.defer(expression.node, expression.bindings, topology, expression.ancestors, wrap)
-        else:
-            value = wrap()
-        value._expression = expression
-        value._vouch()
-        loans.register(value, expression, value.grad_fn)
-        return value
+    def of(node: Node, scope: Scope) -> Deferred:
+        topology = scope.topology
+        return _without_data(topology, node.dtype, (topology.num_edges, *node.shape))._stand_for(node, scope, True)
 
     deferring = of
+
+    def _stand_for(self, node: Node, scope: Scope, is_new: bool) -> Deferred:
+        scope.secure_inputs()
+        expression = Expression(node, scope)
+        if scope.tracks_gradients and node.dtype.is_floating_point and torch.is_grad_enabled():
+            autograd.defer(node, scope.bindings, scope.topology, scope.ancestors, self, is_new)
+        elif not is_new:
+            torch.autograd.graph.increment_version(self)
+        self._expression = expression
+        self._vouch()
+        loans.register(self, expression, self.grad_fn)
+        return self
+
+    # Writing to all of it
+
+    def can_be_overwritten(self, scope: Scope) -> bool:
+        if self._base_value is not None or self._is_viewed or self._why_not_inlined(scope):
+            return False
+        if self.is_inference() != torch.is_inference_mode_enabled():
+            return False
+        return torch.is_grad_enabled() or not self.requires_grad
+
+    def overwrite(self, node: Node, scope: Scope) -> Tensor:
+        if (node.dtype, node.shape) != (self.dtype, self.shape[1:]):
+            raise Unsupported("its result doesn't fit the tensor that it writes to")
+        if self._watch:
+            del scope.ancestors[self._watch]  # nobody can ask for the gradient at what it was
+        return self._stand_for(node, scope, False)
 
     # Its gradient
 
@@ -85,34 +103,34 @@ class Deferred(OnEdges):
 
     # Inlining
 
-    def enter(self, recording: Recording) -> Node | Tensor:
+    def enter(self, scope: Scope) -> Node | Tensor:
         expression = self._expression  # read first, as another thread may store the value
-        if reason := self._why_not_inlined(recording):
+        if reason := self._why_not_inlined(scope):
             self.data_for(reason)
             return self
         assert expression is not None
-        recording.bindings |= expression.bindings
-        recording.history |= expression.history
-        recording.history.add(expression)
+        scope.bindings |= expression.bindings
+        scope.history |= expression.history
+        scope.history.add(expression)
         if self._watch:
             for watch, ancestor in expression.ancestors.items():
-                if ancestor._is_as_made():
-                    recording.ancestors[watch] = ancestor
-            recording.ancestors[self._watch] = self
-            recording.tracks_gradients = True
+                if ancestor._watch is watch and ancestor._is_as_made():
+                    scope.ancestors[watch] = ancestor
+            scope.ancestors[self._watch] = self
+            scope.tracks_gradients = True
         return expression.node
 
-    def _why_not_inlined(self, recording: Recording) -> str | None:
+    def _why_not_inlined(self, scope: Scope) -> str | None:
         base = self._base_value
         if self._expression is None or (base is not None and base._expression is None):
             return "its base is stored"
-        if not self.topology.has_edges_of(recording.topology):
+        if self.topology is not scope.topology and not _has_same_edges(self.topology, scope.topology):
             return "it is used on another graph"
         if not self._is_as_made() or (base is not None and not base._is_as_made()):
             return "its gradient is defined elsewhere"
         if self._watch and self._watch.stand_in is not None:
             return "its gradient is watched"
-        return self._expression.why_not_inlined(recording)
+        return self._expression.why_not_inlined(scope)
 
     # Storing
 
@@ -123,7 +141,6 @@ class Deferred(OnEdges):
                 self.data_for(None)
 
     def data_for(self, reason: str | None) -> Tensor:
-        """`reason` says what failed to fuse, if anything did."""
         if (expression := self._expression) is not None:
             with torch.inference_mode(self.is_inference()), torch.no_grad(), _disable_current_modes():
                 if self._base_value is not None:
@@ -190,8 +207,8 @@ class Deferred(OnEdges):
         return tree_map_only(Tensor, self._around, result) if state.viewing else result
 
     def _recorded_view(self, operator: Any, args: Arguments, kwargs: Keywords) -> Any:
-        recording, expression = Recording(self.topology), self._expression
-        reason = self._why_not_inlined(recording)
+        scope, expression = Scope(self.topology), self._expression
+        reason = self._why_not_inlined(scope)
         if reason and (state.viewing or expression is None):
             raise Unsupported(reason)
         assert expression is not None
@@ -200,10 +217,11 @@ class Deferred(OnEdges):
         nodes = views.record_view(operator, expression.node, args, layouts, 1)
         # PyTorch itself aliases tensors, as when it saves them. No such alias is vouched for, so none is inlined.
         if not reason:
-            self.enter(recording)
+            self.enter(scope)
+        self._is_viewed = True
         wrapped = [self._laid_out_as(layout) for layout in layouts]
         for view, node in zip(wrapped, nodes, strict=True):
-            view._expression = Expression(node, recording)
+            view._expression = Expression(ir.alias(node), scope)
             view._base_value = self if self._base_value is None else self._base_value
             loans.register(view, view._expression)
         return wrapped if isinstance(results, list) else wrapped[0]
@@ -222,6 +240,10 @@ class Deferred(OnEdges):
 
 
 KERNEL_TYPES.add(Deferred)
+
+
+def _has_same_edges(first: Topology, second: Topology) -> bool:
+    return not is_capturing(first.device) and first.has_edges_of(second)
 
 
 def _without_data(topology: Topology, dtype: torch.dtype, *layout: Any) -> Deferred:

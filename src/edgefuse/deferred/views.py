@@ -1,7 +1,7 @@
 """Record views at the level of ATen, where their many Python spellings have become a few operators."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -9,6 +9,8 @@ from torch import Tensor
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
 from edgefuse.deferred.modes import Unsupported
+
+T = TypeVar("T")
 
 aten = torch.ops.aten
 
@@ -77,9 +79,14 @@ def record_view(operator: Any, x: Node, args: Sequence[Any], results: Sequence[T
     raise Unsupported("this view is not in the table of operations")
 
 
-def operands(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-    """A call's arguments, with lists of them flattened."""
-    return [item for arg in (*args, *kwargs.values()) for item in (arg if isinstance(arg, list | tuple) else [arg])]
+def first_of(kind: type[T], args: Sequence[Any], kwargs: dict[str, Any]) -> T | None:
+    """The first of a call's arguments, or of the lists among them, that is of that kind."""
+    for arg in (*args, *kwargs.values()):
+        if isinstance(arg, kind):
+            return arg
+        if isinstance(arg, list | tuple) and (found := first_of(kind, arg, {})) is not None:
+            return found
+    return None
 
 
 def is_view_call(function: Any, args: Sequence[Any]) -> bool:

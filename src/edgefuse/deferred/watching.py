@@ -47,20 +47,17 @@ def gradients_as_expressions(
     roots: Sequence[Node],
     cotangents: Sequence[Tensor | None],
     variables: Sequence[Node],
-    watches: Sequence[Watch],
+    watched: Mapping[Node, Tensor],
     bindings: dict[Node, Any],
     evaluate: Callable[[Sequence[Node], dict[Node, Any]], Sequence[Tensor]],
 ) -> dict[Node, Tensor]:
-    """Gradients that stop at watched values, and that can be differentiated again as any other expression can."""
-    watched = {watch.node: watch.stand_in for watch in watches if watch.stand_in is not None}
+    """Gradients that stop at the `watched` nodes, given with their stand-ins, and that can be differentiated again."""
     seeds = [None if given is None else ir.input_like(root) for root, given in zip(roots, cotangents, strict=True)]
     bindings = bindings | {seed: given for seed, given in zip(seeds, cotangents, strict=True) if seed}
     targets = [*variables, *watched]
     found = {target: node for target, node in zip(targets, differentiate(roots, seeds, targets), strict=True) if node}
     gradients = list(found.values())
     if torch.is_grad_enabled():
-        for watch in watches:
-            watch.passed_over |= watch.stand_in is None
         # The next derivative must reach a watched value too, so it enters as a tensor of its own.
         entering = {node: ir.input_like(node) for node in ir.walk(gradients, stop=watched) if node in watched}
         for node, entry in entering.items():

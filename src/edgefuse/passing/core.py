@@ -1,6 +1,7 @@
 """The four functions that all message passing is made of."""
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -10,37 +11,50 @@ from edgefuse.compiler.ir import Node
 from edgefuse.deferred import report
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.deferred.edge_data import EdgeData
+from edgefuse.deferred.fusing import results_of
 from edgefuse.deferred.modes import Unsupported, no_overrides, state, why_eager, why_no_kernel_reads
-from edgefuse.deferred.recording import Recorded, Recording
+from edgefuse.deferred.recording import Recording
+from edgefuse.deferred.scope import Recorded
 from edgefuse.deferred.symbol import Abandon, Symbol
-from edgefuse.deferred.tensor import Deferred
+from edgefuse.deferred.templates import Arguments, Keywords, template_for
 from edgefuse.topology import EDGE, SOURCE, TARGET, HasTopology, Place, Topology
 
 REDUCERS = ("sum", "mean", "max", "min", "prod")
 _ROWS = {SOURCE: "source node", TARGET: "target node", EDGE: "edge"}
 
 
+class _Step(NamedTuple):
+    """A function of the rows of one place and of options: how it is recorded, and how PyTorch runs it."""
+
+    place: Place
+    build: Callable[..., Node]
+    run: Callable[..., Tensor]
+    floating: bool = False
+
+
+_SOURCE = _Step(SOURCE, ir.gather, lambda topology, rows: plain.gather(topology, SOURCE, rows))
+_TARGET = _Step(TARGET, ir.gather, lambda topology, rows: plain.gather(topology, TARGET, rows))
+_SOFTMAX = _Step(EDGE, formulas.edge_softmax, plain.edge_softmax, floating=True)
+_AGGREGATE = _Step(EDGE, formulas.aggregate, plain.aggregate)
+_ON_EDGES = _Step(EDGE, lambda node: node, lambda topology, rows: rows)
+
+
 @outside_compiler
 def source(graph: HasTopology, features: Tensor) -> Tensor:
     """Give each edge the row of its source: [source nodes, ...] to [edges, ...], deferred."""
-    topology = _topology_of(graph)
-    return _step(topology, features, SOURCE, ir.gather, lambda: plain.gather(topology, SOURCE, features))
+    return _apply(_SOURCE, graph, features)
 
 
 @outside_compiler
 def target(graph: HasTopology, features: Tensor) -> Tensor:
     """Give each edge the row of its target: [target nodes, ...] to [edges, ...], deferred."""
-    topology = _topology_of(graph)
-    return _step(topology, features, TARGET, ir.gather, lambda: plain.gather(topology, TARGET, features))
+    return _apply(_TARGET, graph, features)
 
 
 @outside_compiler
 def edge_softmax(graph: HasTopology, scores: Tensor) -> Tensor:
     """Softmax over the edges into each node, for each feature apart: [edges, ...] to the same, deferred."""
-    topology = _topology_of(graph)
-    if isinstance(scores, Tensor) and not scores.is_floating_point():
-        raise TypeError(f"edge_softmax expects floating-point scores, got {scores.dtype}")
-    return _step(topology, scores, EDGE, formulas.edge_softmax, lambda: plain.edge_softmax(topology, scores))
+    return _apply(_SOFTMAX, graph, scores)
 
 
 @outside_compiler
@@ -50,16 +64,9 @@ def aggregate(graph: HasTopology, messages: Tensor, reduce: str = "sum") -> Tens
     `reduce` is "sum", "mean", "max", "min" or "prod". A node without messages gets zeros. Tied maxima and minima share
     the gradient evenly.
     """
-    topology = _topology_of(graph)
     if reduce not in REDUCERS:
         raise ValueError(f"unknown reducer {reduce!r}; expected one of {', '.join(REDUCERS)}")
-    return _step(
-        topology,
-        messages,
-        EDGE,
-        lambda node: formulas.aggregate(node, reduce),
-        lambda: plain.aggregate(topology, messages, reduce),
-    )
+    return _apply(_AGGREGATE, graph, messages, reduce)
 
 
 @outside_compiler
@@ -68,39 +75,44 @@ def on_edges(graph: HasTopology, features: Tensor) -> Tensor:
     topology = _topology_of(graph)
     reason = why_eager(topology)
     if not reason and state.recording:
-        return _step(topology, features, EDGE, lambda node: node, lambda: features)
-    _check(topology, features, EDGE)
+        return _apply(_ON_EDGES, graph, features)
+    _check(_ON_EDGES, topology, features)
     if reason or isinstance(features, Recorded) or why_no_kernel_reads(features):
         return features
     return EdgeData.of(features, topology)
 
 
-def _step(
-    topology: Topology, tensor: Tensor, place: Place, build: Callable[[Node], Node], run: Callable[[], Tensor]
-) -> Tensor:
-    """Record `build` on the rows of a tensor if that is possible, and otherwise `run` it in PyTorch."""
+def _apply(step: _Step, graph: HasTopology, *args: Any) -> Tensor:
+    """Record a step if that is possible, and otherwise run it in PyTorch."""
+    topology = _topology_of(graph)
     reason = why_eager(topology)
-    if reason:
-        _check(topology, tensor, place)
-    else:
-        with no_overrides():
-            _check(topology, tensor, place)
-            try:
-                return _record(topology, tensor, place, build)
-            except Unsupported as why:
-                reason = str(why)
+    if not reason:
+        try:
+            with no_overrides():
+                return _record(step, topology, args)
+        except Unsupported as why:
+            reason = str(why)
+    _check(step, topology, args[0])
     report.note("eager", reason)
-    return run()
+    return step.run(topology, *args)
 
 
-def _record(topology: Topology, tensor: Tensor, place: Place, build: Callable[[Node], Node]) -> Tensor:
-    recording = state.recording or Recording(topology)
-    if recording.topology is not topology:
+def _record(step: _Step, topology: Topology, args: Arguments) -> Tensor:
+    template, tensors = template_for(_work_out, step, topology, args, {})
+    if (attempt := state.recording) is None:
+        return results_of(topology, template, tensors)
+    if attempt.topology is not topology:
         raise Abandon("it works on several graphs")
-    node = recording.finished(build(recording.rows(tensor, place)))
-    if state.recording:
-        return Symbol.of(node, recording)
-    return Deferred.of(node, recording) if node.place is EDGE else recording.evaluate([node])[0]
+    symbol = Symbol.of(template.nodes(attempt, template.values(tensors))[0], attempt)
+    symbol.is_aliased = step is _ON_EDGES
+    return symbol
+
+
+def _work_out(step: _Step, topology: Topology, args: Arguments, kwargs: Keywords) -> tuple[Node, dict[Node, Any]]:
+    rows, *options = args
+    _check(step, topology, rows)
+    r = Recording(topology)
+    return r.finished(step.build(r.rows(rows, step.place), *options)), r.sources
 
 
 def _topology_of(graph: HasTopology) -> Topology:
@@ -110,10 +122,12 @@ def _topology_of(graph: HasTopology) -> Topology:
         raise TypeError(f"expected a graph as the first argument, got {type(graph).__name__}") from None
 
 
-def _check(topology: Topology, tensor: Tensor, place: Place) -> None:
-    what = _ROWS[place]
+def _check(step: _Step, topology: Topology, tensor: Tensor) -> None:
+    place, what = step.place, _ROWS[step.place]
     if not isinstance(tensor, Tensor):
         raise TypeError(f"expected a tensor with one row per {what}, got {type(tensor).__name__}")
+    if step.floating and not tensor.is_floating_point():
+        raise TypeError(f"edge_softmax expects floating-point scores, got {tensor.dtype}")
     if tensor.dim() == 0 or tensor.shape[0] != topology.count(place):
         raise ValueError(f"expected {topology.count(place)} rows, one per {what}, got shape {tuple(tensor.shape)}")
     if tensor.device != topology.device:

@@ -36,4 +36,5 @@ def checked_ids(ids: Ids, count: int, kind: str, device: torch.device) -> Tensor
 
 def select_edges(topology: Topology, ids: Tensor) -> Topology:
     """Those edges, in that order, between the same nodes."""
-    return Topology(topology.sources[ids], topology.targets[ids], topology.num_sources, topology.num_targets)
+    topology.check()
+    return Topology.trusted(topology.sources[ids], topology.targets[ids], topology.num_sources, topology.num_targets)

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from edgefuse.deferred import borrowing, report
 from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.deferred.targets import handing_out_targets, note_targets
 from edgefuse.pyg.edges import (
     FLOWS,
     SIDES,
@@ -31,7 +32,7 @@ from edgefuse.pyg.edges import (
 )
 from edgefuse.pyg.groups import fusing_groups, is_first
 from edgefuse.pyg.ids import check_edge_index
-from edgefuse.topology import Place, Topology, is_tracing
+from edgefuse.topology import TARGET, Place, Topology, is_tracing
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -93,7 +94,9 @@ def _run_step(layer: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
 
     token = _running.set(step)
     try:
-        with borrowing() if reduces else nullcontext():
+        with borrowing() if reduces else nullcontext(), handing_out_targets():
+            if step:
+                note_targets(step.topology, step.ids[TARGET])
             return original(layer, *args, **{name: prepared(name, value) for name, value in kwargs.items()})
     finally:
         _running.reset(token)

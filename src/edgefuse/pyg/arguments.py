@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from edgefuse.deferred.targets import note_targets
 from edgefuse.pyg.edges import (
     FLOWS,
     SIDES,
@@ -100,7 +101,10 @@ class Arguments:
         return gather(self.topology, side, value, self.node_dim) if isinstance(value, Tensor) else value
 
     def ids(self, side: Place) -> Tensor:
-        return self.topology.ids(side).clone() if self.ends is None else self.ends[self.positions[side]]
+        ids = self.topology.ids(side).clone() if self.ends is None else self.ends[self.positions[side]]
+        if side is TARGET:
+            note_targets(self.topology, ids)
+        return ids
 
     def edge_index(self) -> Tensor | None:
         if isinstance(self.edges, Tensor):

@@ -7,6 +7,8 @@ counter's back. So an entry is recognised by nothing but its contents.
 import torch
 from torch import Tensor
 
+from edgefuse.deferred.capture import is_capturing
+from edgefuse.pyg.ids import UncheckedTopology
 from edgefuse.topology import SOURCE, TARGET, Topology, is_tracing
 
 MAX_ENTRIES = 16
@@ -20,6 +22,8 @@ def cached_topology(sources: Tensor, targets: Tensor, num_sources: int, num_targ
     global _recent
     if is_tracing() or sources.is_meta:
         return Topology(sources, targets, num_sources, num_targets)
+    if is_capturing(sources.device):  # a replay may find other ids in the same memory
+        return UncheckedTopology(sources, targets, num_sources, num_targets)
 
     recent = _recent
     for topology in recent:
@@ -32,6 +36,8 @@ def cached_topology(sources: Tensor, targets: Tensor, num_sources: int, num_targ
     else:
         topology = Topology(sources, targets, num_sources, num_targets)
 
+    if recent and recent[0] is topology:
+        return topology
     kept = [topology, *(other for other in recent if other is not topology)][:MAX_ENTRIES]
     while len(kept) > 2 and sum(entry.num_edges for entry in kept) > MAX_EDGES:
         kept.pop()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from edgefuse.deferred import report
+from edgefuse.deferred.capture import is_capturing
 from edgefuse.passing.core import on_edges, source, target
 from edgefuse.pyg.cache import cached_topology
 from edgefuse.pyg.groups import is_first
@@ -61,7 +62,8 @@ def topology_between(ends: Sequence[Tensor], counts: Sequence[int | None], flow:
         known, assumed = counts[own], counts[other]
         if known is not None or assumed is None:
             return count_nodes(ends[own], known)
-        return max(assumed, count_nodes(ends[own])) if may_grow and not is_tracing() else assumed
+        can_read_ids = may_grow and not is_tracing() and not is_capturing(ends[own].device)
+        return max(assumed, count_nodes(ends[own])) if can_read_ids else assumed
 
     return cached_topology(ends[j], ends[i], count(j, i, may_grow=True), count(i, j, may_grow=not reduces))
 

@@ -11,7 +11,7 @@ from edgefuse.backends import plain
 from edgefuse.deferred import sorted_by
 from edgefuse.passing import core
 from edgefuse.passing.options import choose
-from edgefuse.pyg.ids import check_index, count_nodes, ids_from_offsets
+from edgefuse.pyg.ids import UncheckedTopology, check_index, count_nodes, ids_from_offsets
 from edgefuse.topology import TARGET, Topology, is_tracing
 
 MIN_VARIANCE = 1e-5  # PyG's "std" is 0 up to here, which keeps its gradient finite
@@ -58,8 +58,10 @@ def fusing_groups(rows: Tensor, index: Tensor | None, count: int | None, dim: in
 def groups_of(rows: Tensor, index: Tensor, count: int | None, dim: int) -> Groups:
     check_index(index)
     count = count_nodes(index, count)
-    return fusing_groups(rows, index, count, dim) or Groups(
-        Topology(torch.zeros_like(index), index, 1, count), dim, fuse=False
+    if groups := fusing_groups(rows, index, count, dim):
+        return groups
+    return Groups(
+        (Topology if index.is_cpu else UncheckedTopology)(torch.zeros_like(index), index, 1, count), dim, False
     )
 
 
@@ -87,7 +89,7 @@ def degree(index: Tensor, num_nodes: int | None = None, dtype: torch.dtype | Non
     """How often each node occurs in `index` [edges], as `dtype`, by default the default floating-point type."""
     check_index(index)
     num_nodes = count_nodes(index, num_nodes)
-    if not (is_tracing() or index.is_meta) and len(index):
+    if index.is_cpu and not is_tracing() and len(index):  # a GPU checks them in the scatter, and the host needn't wait
         for extreme in map(int, index.aminmax()):
             if not 0 <= extreme < num_nodes:
                 raise ValueError(f"index holds {extreme}, but with {num_nodes} nodes ids must be in [0, {num_nodes})")

@@ -3,6 +3,15 @@
 import torch
 from torch import Tensor
 
+from edgefuse.topology import Topology
+
+
+class UncheckedTopology(Topology):
+    """Edges that only PyTorch's own operators read. Those check the ids on the device, without the host waiting."""
+
+    def check(self) -> bool:
+        return False
+
 
 def check_edge_index(edge_index: Tensor) -> None:
     if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from edgefuse.deferred import borrowing
 from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.deferred.targets import handing_out_targets
 from edgefuse.passing.options import choose
 from edgefuse.pyg.aggregations import Aggr, NamedAggregation, as_module, reset
 from edgefuse.pyg.arguments import Adjacency, Arguments, Parameters, is_sparse, parameters_of
@@ -78,7 +79,7 @@ class MessagePassing(nn.Module):
             reduced = self.message_and_aggregate(edge_index, **selected)
         else:
             arguments = self._arguments(edge_index, size, kwargs, self._of_message, self._of_aggregate, self._of_update)
-            with borrowing():
+            with borrowing(), handing_out_targets():
                 reduced = self._reduce(self.message(**arguments.select(self._of_message)), arguments)
         return self.update(reduced, **arguments.select(self._of_update, per_edge=False))
 
@@ -86,7 +87,8 @@ class MessagePassing(nn.Module):
     def edge_updater(self, edge_index: Adjacency, size: Size = None, **kwargs: Any) -> Any:
         """Run `edge_update`, with arguments as for `propagate`. Its result fuses into later steps."""
         arguments = self._arguments(edge_index, size, kwargs, self._of_edge_update, reduces=False)
-        return self.edge_update(**arguments.select(self._of_edge_update))
+        with handing_out_targets():
+            return self.edge_update(**arguments.select(self._of_edge_update))
 
     def message(self, x_j: Tensor) -> Any:
         """The message on each edge, [edges, ...]."""

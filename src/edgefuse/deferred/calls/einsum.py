@@ -9,10 +9,12 @@ from torch import Tensor
 
 from edgefuse.compiler import formulas, ir
 from edgefuse.compiler.ir import Node
+from edgefuse.deferred.calls import autocast
 from edgefuse.deferred.calls.products import one_precision
 from edgefuse.deferred.calls.registry import floating, records, same_dtype
 from edgefuse.deferred.modes import Unsupported
-from edgefuse.deferred.recording import Recorded, Recording
+from edgefuse.deferred.recording import Recording
+from edgefuse.deferred.scope import Recorded
 from edgefuse.topology import SHARED
 
 
@@ -47,7 +49,8 @@ def _einsum(r: Recording, equation: str, *operands: Any) -> Node:
         raise Unsupported("it works by position in the mailbox")
 
     kept = degree + output.removeprefix(degree)
-    if len(factors) == 2 and _multiplies_matrices(factors, output, degree):
+    is_product = len(factors) == 2 and _multiplies_matrices(factors, output, degree)
+    if is_product or r.topology.device.type in autocast.WHOLE_EINSUM:
         factors = [Factor(labels, x) for (labels, _), x in zip(factors, one_precision(r, nodes), strict=True)]
     else:
         same_dtype(*tensors)

@@ -222,7 +222,7 @@ def _to(r: Recording, x: Tensor, *args: Any, **kwargs: Any) -> Node | Tensor:
         device, dtype, _, memory_format = torch._C._nn._parse_to(*args, **kwargs)
     except RuntimeError as error:  # `copy` by position
         raise Unsupported("it takes options") from error
-    if (device and device.type != x.device.type) or memory_format:
+    if device not in (None, x.device, torch.device(x.device.type)) or memory_format:
         raise Unsupported("it changes the device or the layout")
     return x if dtype in (None, x.dtype) and not copies else ir.cast(r.own(x), dtype or x.dtype)
 
@@ -240,8 +240,6 @@ records("clone")(lambda r, x, memory_format=None: r.own(x))
 @records("full_like")
 def _full_like(r: Recording, input: Tensor, fill_value: float, *, dtype: torch.dtype | None = None) -> Node:
     x = r.own(input)
-    if r.builds_value:
-        r.tracks_gradients = False  # only its shape is read
     return ir.spread(ir.expand(r.element(fill_value, dtype or x.dtype), x.shape), x.place)
 
 

@@ -1,5 +1,6 @@
 """Rows of a shared table that an index on the edges picks, such as one weight matrix per edge type."""
 
+import functools
 from typing import Any
 
 import torch
@@ -10,43 +11,44 @@ from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
 from edgefuse.deferred.calls.registry import records
 from edgefuse.deferred.modes import Unsupported
-from edgefuse.deferred.recording import Recorded, Recording
-from edgefuse.topology import EDGE
+from edgefuse.deferred.recording import Recording
+from edgefuse.deferred.scope import Recorded
 
 LARGEST_TABLE = 1 << 21  # elements; a table's gradient is summed in one copy per chunk of edges
 
 
-def _checked_index(r: Recording, index: Any, entries: int) -> Node:
-    """Kernels trust an index, so they get a copy that nobody can change after it has been checked."""
-    if not isinstance(index, Recorded) or index.dim() != 1 or index.dtype not in (torch.int32, torch.int64):
+def _checked_index(r: Recording, index: Any, entries: int, wraps: bool = False) -> Node:
+    """Kernels trust an index, so they get a checked copy that nobody can change. With `wraps`, -1 is the last entry."""
+    is_on_edges = isinstance(index, Recorded) and index.place is None
+    if not is_on_edges or index.dim() != 1 or index.dtype not in (torch.int32, torch.int64):
         raise Unsupported("its index is not one integer per edge")
-    held = position = r.own(index)
-    while held.op in ("alias", "detach", "gather", "reshape"):
-        held = held.args[0]
-    if held.op != "input" or position.place is not EDGE or r.bindings[held] is None:
-        raise Unsupported("its index is computed, and can't be checked beforehand")
-    ids = r.bindings[held].clone()
-    if ids.numel() and not 0 <= int(ids.min()) <= int(ids.max()) < entries:
-        raise Unsupported("its index is negative or out of range")
-    checked = ir.input_like(held)
-    r.bindings[checked] = ids
-    return ir.transform([position], known={held: checked})[0]
+    return r.derived(index, functools.partial(_in_range, entries, wraps))
+
+
+def _in_range(entries: int, wraps: bool, index: Any) -> Tensor:
+    # Looking the ids up in their own range leaves the check to PyTorch, which on a GPU doesn't make the host wait.
+    ids = index.data_for(None)
+    valid = torch.arange(entries, dtype=ids.dtype, device=ids.device)
+    try:
+        return valid[ids] if wraps else valid.index_select(0, ids)
+    except (IndexError, RuntimeError):
+        raise Unsupported("its index is out of range") from None
 
 
 @records("__getitem__", among=(Tensor,))
-def _look_up(r: Recording, table: Tensor, index: Any) -> Node:
+def _look_up(r: Recording, table: Tensor, index: Any, wraps: bool = True) -> Node:
     if isinstance(table, Recorded):
         raise Unsupported("it indexes by a tensor or a list")
     if table.numel() > LARGEST_TABLE:
         raise Unsupported("its table is too large")
-    return ir.pick(r.shared(table), _checked_index(r, index, len(table)))
+    return ir.pick(r.shared(table), _checked_index(r, index, len(table), wraps))
 
 
 @records("index_select")
 def _index_select(r: Recording, input: Tensor, dim: int, index: Tensor) -> Node:
     if dim != 0:
         raise Unsupported("it indexes features by a tensor")
-    return _look_up(r, input, index)
+    return _look_up(r, input, index, wraps=False)
 
 
 @records("embedding", among=(F,))
@@ -55,7 +57,7 @@ def _embedding(
 ) -> Node:
     if weight.dim() != 2 or options["max_norm"] is not None or options["scale_grad_by_freq"] or options["sparse"]:
         raise Unsupported("it takes options")
-    rows = _look_up(r, weight, input)
+    rows = _look_up(r, weight, input, wraps=False)
     if padding_idx is None:
         return rows
     index = rows.args[1]

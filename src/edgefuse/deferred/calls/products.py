@@ -9,7 +9,8 @@ from edgefuse.compiler import formulas, ir
 from edgefuse.compiler.ir import Node, apply
 from edgefuse.deferred.calls.registry import floating, records, same_dtype
 from edgefuse.deferred.modes import Unsupported
-from edgefuse.deferred.recording import Recorded, Recording
+from edgefuse.deferred.recording import Recording
+from edgefuse.deferred.scope import Recorded
 from edgefuse.topology import SHARED
 
 

@@ -36,8 +36,6 @@ def _mean_of(r: Recording, x: Node, axes: Sequence[int]) -> Node:
 def _total(
     kind: str, r: Recording, input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Node:
-    if kind == "prod" and torch.is_autocast_enabled(input.device.type):
-        raise Unsupported("autocast changes its precision")
     x, axes = _operand(r, input, dim, dtype or (None if input.is_floating_point() else torch.int64))
     return _kept(r.collapse(kind, x, axes), axes, keepdim)
 

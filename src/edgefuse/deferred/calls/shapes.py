@@ -78,7 +78,7 @@ def _cross(r: Recording, input: Tensor, other: Tensor, dim: int | None = None) -
     same_dtype(input, other)
     left, right = _side_by_side(r, [input, other])
     if dim is None:  # the first axis of length 3, which in a mailbox depends on the degree
-        dim = 0 if r.mailbox else list(input.shape).index(3)
+        dim = 0 if r.mailbox else r.shape_of(input).index(3)
     axis = r.axis(floating(left), dim)
     if left.shape[axis] != 3 or right.shape[axis] != 3:
         raise Unsupported("its vectors don't have three elements")
