@@ -12,11 +12,22 @@ import torch
 SAMPLE = 10
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--gpu", action="store_true", help="test the GPU back end: on a GPU, or else in Triton's interpreter"
+    )
+
+
 def pytest_configure(config):
     # Set before any test module is imported, and inherited by the processes that tests start.
     kernel_cache = tempfile.TemporaryDirectory(prefix="edgefuse-kernels-")
     config.add_cleanup(kernel_cache.cleanup)
     os.environ["EDGEFUSE_CACHE"] = kernel_cache.name
+    if config.getoption("gpu") and not torch.cuda.is_available():
+        os.environ["TRITON_INTERPRET"] = "1"
+        from tests.support import interpreter
+
+        interpreter.install()
 
 
 def seeds(count, sample=SAMPLE):

@@ -1,5 +1,7 @@
 """Cutting a graph's edges for partial kernels. The cuts depend on the graph alone, so results repeat bit for bit."""
 
+import math
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,9 +47,7 @@ class Piece:
 def has_hub(topology: Topology) -> bool:
     """Whether one node has so many of the edges that the other threads would wait for it."""
     limit = max(HUB_DEGREE, topology.num_edges // 32)
-    return topology.num_edges > limit and topology.derived(
-        "has hub", lambda: any(int(topology.degrees(side).max()) > limit for side in (SOURCE, TARGET))
-    )
+    return topology.num_edges > limit and max(topology.degree_bound(SOURCE), topology.degree_bound(TARGET)) > limit
 
 
 def split_hubs(topology: Topology) -> Piece:
@@ -69,30 +69,55 @@ def _split(rows: Rows) -> PartialRows:
     return PartialRows(rows._replace(offsets=offsets), owners, slots, rows.edge_ids, owners[spare])
 
 
-def tiles(topology: Topology, size: int) -> list[Piece]:
+def edges_in_tile(tile_bytes: int, row_bytes: int) -> int:
+    """A power of four, so that layers of similar width share the tiles cached on a topology."""
+    return 4 ** int(math.log(max(tile_bytes // max(row_bytes, 256), 64) + 0.5, 4))
+
+
+def tiles(topology: Topology, size: int, split_rows: bool) -> list[Piece]:
     """Consecutive ranges of the edges in target order. There is always at least one.
 
-    Each ends with a target's last edge, unless the graph has a hub.
+    Each ends with a target's last edge, unless the plan lets rows be split.
     """
 
     def build() -> list[Piece]:
+        if topology.num_edges <= size:
+            return [_one_tile(topology)]
         offsets, sources, edge_ids = topology.rows(TARGET)
         cuts = torch.arange(0, topology.num_edges, size, device=topology.device)[1:]
-        if not has_hub(topology):
+        if not split_rows:
             cuts = offsets[torch.searchsorted(offsets, cuts)].unique()
         parts = (ids.tensor_split(cuts.tolist()) for ids in (sources, topology.targets[edge_ids], edge_ids))
         return [_tile(*ids) for ids in zip(*parts, strict=True)]
 
-    return topology.derived(("tiles", size), build)
+    return topology.derived(("tiles", size, split_rows), build)
+
+
+def _one_tile(topology: Topology) -> Piece:
+    """The whole graph, whose sorted forms serve as they are. The tile's buffers are in the order of the edge ids."""
+    whole = weakref.proxy(topology)  # which holds this piece
+
+    def group(side: Place) -> PartialRows:
+        if side is EDGE:
+            edge_ids = torch.arange(whole.num_edges, dtype=whole.sources.dtype, device=whole.device)
+            return _runs(whole.sources, whole.targets, edge_ids)
+        rows, nodes = whole.rows(side), torch.arange(whole.count(side), device=whole.device)
+        return PartialRows(rows, nodes, nodes, rows.edge_ids, nodes[:0])
+
+    return Piece(topology.num_edges, group)
+
+
+def _runs(sources: Tensor, targets: Tensor, edge_ids: Tensor) -> PartialRows:
+    offsets = torch.arange(0, len(sources) + RUN, RUN, device=sources.device).clamp(max=len(sources))
+    rows = Rows(offsets, with_slack(sources), with_slack(edge_ids))
+    positions = with_slack(torch.arange(len(sources), dtype=edge_ids.dtype, device=sources.device))
+    return PartialRows(rows, with_slack(targets.long()), offsets[:0], positions, offsets[:0])
 
 
 def _tile(sources: Tensor, targets: Tensor, edge_ids: Tensor) -> Piece:
     def group(side: Place) -> PartialRows:
         if side is EDGE:
-            offsets = torch.arange(0, len(sources) + RUN, RUN, device=sources.device).clamp(max=len(sources))
-            rows = Rows(offsets, with_slack(sources), with_slack(edge_ids))
-            positions = with_slack(torch.arange(len(sources), dtype=edge_ids.dtype, device=sources.device))
-            return PartialRows(rows, with_slack(targets.long()), offsets[:0], positions, offsets[:0])
+            return _runs(sources, targets, edge_ids)
         keys, neighbours = (sources, targets) if side is SOURCE else (targets, sources)
         keys, order = keys.sort(stable=True)
         owners, counts = keys.long().unique_consecutive(return_counts=True)

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from edgefuse.topology import TARGET, Place, Topology
 
+COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
+
 
 def gather(topology: Topology, side: Place, nodes: Tensor) -> Tensor:
     return nodes.index_select(0, topology.ids(side))

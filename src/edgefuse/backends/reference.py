@@ -23,7 +23,7 @@ def evaluate(roots: Sequence[Node], bindings: Bindings, topology: Topology) -> l
         if node not in bindings:
             values[node] = _run(node, [values[arg] for arg in node.args], topology)
         elif node.op == "number":
-            values[node] = torch.tensor([bindings[node]], dtype=node.dtype, device=topology.device)
+            values[node] = _scalar(bindings[node], node, topology)
         else:
             values[node] = bindings[node].unsqueeze(0) if node.place is SHARED else bindings[node]
     return [values[root].squeeze(0) if root.place is SHARED else values[root] for root in roots]
@@ -35,6 +35,12 @@ def _run(node: Node, args: list[Tensor], topology: Topology) -> Tensor:
     assert OPERATIONS[node.op].elementwise
     aligned = [_ranked(value, len(node.shape)) for value in args]
     return (_ELEMENTWISE.get(node.op) or getattr(torch, node.op))(*aligned)
+
+
+def _scalar(value: float, node: Node, topology: Topology) -> Tensor:
+    """Filled in on the device, as a copy from the host would wait for it. What overflows the dtype is infinite."""
+    wide = torch.float64 if node.dtype.is_floating_point else torch.int64
+    return torch.full((1,), value, dtype=wide, device=topology.device).to(node.dtype)
 
 
 def _ranked(value: Tensor, rank: int) -> Tensor:
@@ -64,7 +70,7 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
 }
 
 _STRUCTURAL: dict[str, Callable[..., Tensor]] = {
-    "constant": lambda node, t: torch.tensor(node.params, dtype=node.dtype, device=t.device),
+    "constant": lambda node, t: _scalar(node.params[0], node, t),
     "degree": lambda node, t: t.degrees(node.place),
     "row_id": lambda node, t: torch.arange(t.count(node.place), device=t.device),
     "iota": lambda node, t: torch.arange(node.size, dtype=node.dtype, device=t.device).view(1, *node.shape),

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from edgefuse.backends import cpu, plain, reference
-from edgefuse.backends.pieces import Piece, split_hubs, tiles
+from edgefuse.backends import plain, reference
+from edgefuse.backends.devices import backend_for
+from edgefuse.backends.pieces import Piece, has_hub, split_hubs, tiles
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.plan import Call, Pass, Plan, Sweep
 from edgefuse.topology import EDGE, SHARED, Topology
@@ -16,12 +17,14 @@ Buffers = dict[Node, Any]
 
 def run(plan: Plan, buffers: Buffers, topology: Topology) -> list[Tensor]:
     """`buffers` starts with the plan's inputs and numbers, and holds what the stages write while that is needed."""
+    device = topology.device
+    backend = backend_for(device)
     for node in plan.degrees:
         buffers[node] = topology.degrees(node.place)
     for stage, last_reads in zip(plan.stages, plan.last_reads, strict=True):
         if isinstance(stage, Pass):
-            outputs = [cpu.allocate(node, topology.count(node.place)) for node in stage.writes]
-            cpu.launch(stage.kernel, topology, None, [buffers[node] for node in stage.reads], outputs)
+            outputs = [backend.allocate(node, topology.count(node.place), device) for node in stage.writes]
+            backend.launch(stage.kernel, topology, None, [buffers[node] for node in stage.reads], outputs)
             buffers.update(zip(stage.writes, outputs, strict=True))
         elif isinstance(stage, Call):
             buffers.update(zip(stage.writes, _call(stage, buffers, topology), strict=True))
@@ -32,6 +35,11 @@ def run(plan: Plan, buffers: Buffers, topology: Topology) -> list[Tensor]:
     return [buffers[node] for node in plan.outputs]
 
 
+def splits_rows(topology: Topology) -> bool:
+    """Whether the graph needs the plans that can cut one node's edges into pieces."""
+    return backend_for(topology.device).PLANS_FOR_THE_GRAPH and has_hub(topology)
+
+
 def _call(call: Call, buffers: Buffers, topology: Topology) -> list[Tensor]:
     with torch.autocast(topology.device.type, enabled=False):  # the expression already has autocast's casts
         results = reference.evaluate(call.writes, {node: buffers[node] for node in call.reads}, topology)
@@ -39,19 +47,23 @@ def _call(call: Call, buffers: Buffers, topology: Topology) -> list[Tensor]:
 
 
 def _sweep(sweep: Sweep, buffers: Buffers, topology: Topology) -> None:
-    pieces = [split_hubs(topology)] if sweep.row_bytes is None else tiles(topology, cpu.tile_edges(sweep.row_bytes))
+    backend, device = backend_for(topology.device), topology.device
+    if sweep.row_bytes is None:
+        pieces = [split_hubs(topology)]
+    else:
+        pieces = tiles(topology, backend.tile_edges(sweep.row_bytes), splits_rows(topology))
     for node in sweep.writes:
         if node.place is EDGE:
-            buffers[node] = cpu.allocate(node, topology.num_edges)
+            buffers[node] = backend.allocate(node, topology.num_edges, device)
         else:
             spare = 0 if node.place is SHARED else len(pieces[0].rows(node.place).spare_owners)
             start = plain.identity(node.params[0], node.dtype) if node.op == "reduce" else 0
-            buffers[node] = cpu.allocate(node, topology.count(node.place) + spare).fill_(start)
+            buffers[node] = backend.allocate(node, topology.count(node.place) + spare, device).fill_(start)
     most_edges = max(piece.num_edges for piece in pieces)
     filled = [
         node for step in sweep.steps if isinstance(step, Pass) for node in step.writes if node not in sweep.writes
     ]
-    tile_buffers = {node: cpu.allocate(node, most_edges) for node in filled}
+    tile_buffers = {node: backend.allocate(node, most_edges, device) for node in filled}
     for piece in pieces:
         own = {node: buffer[: piece.num_edges] for node, buffer in tile_buffers.items()}
         _run_piece(sweep, piece, buffers | own, topology)
@@ -62,12 +74,15 @@ def _sweep(sweep: Sweep, buffers: Buffers, topology: Topology) -> None:
 
 
 def _run_piece(sweep: Sweep, piece: Piece, buffers: Buffers, topology: Topology) -> None:
+    backend, device = backend_for(topology.device), topology.device
     for step in sweep.steps:
         if isinstance(step, Call):
             results = _call(step, buffers, topology)
         else:
-            results = [cpu.allocate(node, 1) if node.place is SHARED else buffers[node] for node in step.writes]
-            cpu.launch(step.kernel, topology, piece, [buffers[node] for node in step.reads], results)
+            results = [
+                backend.allocate(node, 1, device) if node.place is SHARED else buffers[node] for node in step.writes
+            ]
+            backend.launch(step.kernel, topology, piece, [buffers[node] for node in step.reads], results)
         for node, result in zip(step.writes, results, strict=True):
             if node.place is SHARED:
                 buffers[node] += result

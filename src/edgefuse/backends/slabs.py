@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from edgefuse.backends import cpu, runner
+from edgefuse.backends import runner
+from edgefuse.backends.devices import backend_for
 from edgefuse.backends.runner import Buffers
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.plan import Plan
@@ -39,7 +40,8 @@ class Slab(NamedTuple):
 def run_in_slabs(plan_for: Callable[[Topology], Plan], buffers: Buffers, topology: Topology, size: int) -> list[Tensor]:
     """`size` is the number of targets in a slab."""
     outputs = plan_for(topology).outputs
-    results = [cpu.allocate(node, topology.count(node.place)).zero_() for node in outputs]
+    allocate = backend_for(topology.device).allocate
+    results = [allocate(node, topology.count(node.place), topology.device).zero_() for node in outputs]
     for slab in topology.derived(("slabs", size), lambda: _slabs(topology, size)):
         inputs = {node: slab.part(node, value) for node, value in buffers.items()}
         parts = runner.run(plan_for(slab.topology), inputs, slab.topology)

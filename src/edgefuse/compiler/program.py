@@ -40,8 +40,10 @@ class Program:
         self.differentiable = tuple(output in active for output in outputs)
         self.cotangents = [ir.input_like(output) for output in outputs]
         # A block of edges has no one entry of a table to work on.
-        self._in_blocks = all(node.op not in ("pick", "deposit") for node in ir.walk(outputs))
-        limit = kernel_product_limit if self._in_blocks else min(kernel_product_limit, SMALL_WEIGHT)
+        self._in_blocks = kernel_product_limit > 0 and all(
+            node.op not in ("pick", "deposit") for node in ir.walk(outputs)
+        )
+        limit = kernel_product_limit if self._in_blocks else SMALL_WEIGHT
         self.rewritten = rewrite(_without_markers(outputs, active), limit, dense)
         self.slab_row_bytes = _slab_row_bytes(self.rewritten)
         self._simplify = Simplifier(dense=dense)

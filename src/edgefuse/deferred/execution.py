@@ -1,14 +1,14 @@
 """Find the program for an expression, and run its plans."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from edgefuse.backends import cpu, runner
-from edgefuse.backends.pieces import has_hub
+from edgefuse.backends import runner
+from edgefuse.backends.devices import Backend, backend_for
 from edgefuse.backends.slabs import run_in_slabs
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
@@ -32,7 +32,7 @@ class Formula:
         self.roots = roots
         self._key, self.leaves = ir.signature(roots)
         self._hash = hash(self._key)
-        self._programs: dict[tuple[bool, ...], Program] = {}
+        self._programs: dict[Hashable, Program] = {}
 
     def __hash__(self) -> int:
         return self._hash
@@ -42,21 +42,25 @@ class Formula:
 
     def program(self, wanted: tuple[bool, ...], topology: Topology) -> Program:
         """The program that gives gradients to the `wanted` leaves. Its own leaves match ours by position."""
-        dense = topology.num_edges >= max(DENSE_EDGES, DENSE_DEGREE * max(topology.num_sources, topology.num_targets))
-        key = (*wanted, dense)
-        return self._programs.get(key) or self._programs.setdefault(key, _program(self, wanted, dense))
+        backend, nodes = backend_for(topology.device), max(topology.num_sources, topology.num_targets)
+        key = (
+            wanted,
+            backend,
+            backend.PLANS_FOR_THE_GRAPH and topology.num_edges >= max(DENSE_EDGES, DENSE_DEGREE * nodes),
+        )
+        return self._programs.get(key) or self._programs.setdefault(key, _program(self, *key))
 
 
 @functools.lru_cache(PROGRAMS)
-def _program(formula: Formula, wanted: tuple[bool, ...], dense: bool) -> Program:
-    return Program(formula.leaves, formula.roots, wanted, cpu.KERNEL_PRODUCT_LIMIT, dense)
+def _program(formula: Formula, wanted: tuple[bool, ...], backend: Backend, dense: bool) -> Program:
+    return Program(formula.leaves, formula.roots, wanted, backend.KERNEL_PRODUCT_LIMIT, dense)
 
 
 def run(
     kind: str, program: Program, plan_for: Callable[[bool], Plan], buffers: dict[Node, Any], topology: Topology
 ) -> list[Tensor]:
     """Run a program's "forward" or "backward", out of autograd's sight. Its plan depends on whether there is a hub."""
-    plan = plan_for(has_hub(topology))
+    plan = plan_for(runner.splits_rows(topology))
     if state.reports:
         report.note_plan(kind, plan)
     with torch._C.DisableTorchFunction():
@@ -64,6 +68,7 @@ def run(
             if type(value) not in PLAIN_TYPES and isinstance(value, Tensor):
                 buffers[node] = value.data_for("a kernel reads it")  # type: ignore[attr-defined]
         with torch._C._AutoDispatchBelowADInplaceOrView():
-            if program.slab_row_bytes and (size := cpu.tile_edges(program.slab_row_bytes)) < topology.num_targets:
-                return run_in_slabs(lambda slab: plan_for(has_hub(slab)), buffers, topology, size)
+            size = program.slab_row_bytes and backend_for(topology.device).tile_edges(program.slab_row_bytes)
+            if 0 < size < topology.num_targets:
+                return run_in_slabs(lambda slab: plan_for(runner.splits_rows(slab)), buffers, topology, size)
             return runner.run(plan, buffers, topology)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from edgefuse.backends.devices import why_no_backend
 from edgefuse.topology import Topology, is_tracing
 
 KERNEL_DTYPES = frozenset(
@@ -49,9 +50,16 @@ def setting(name: str, value: Any) -> Iterator[None]:
         setattr(state, name, before)
 
 
+@contextlib.contextmanager
+def setting_through_backward(name: str, value: Any) -> Iterator[None]:
+    """A GPU's backward would run on another thread, which has its own state."""
+    with setting(name, value), torch.autograd.set_multithreading_enabled(False):
+        yield
+
+
 def eager() -> contextlib.AbstractContextManager[None]:
     """Run message passing in plain PyTorch on this thread, storing every message. A context manager or decorator."""
-    return setting("eager", True)
+    return setting_through_backward("eager", True)
 
 
 def why_eager(topology: Topology) -> str | None:
@@ -61,9 +69,7 @@ def why_eager(topology: Topology) -> str | None:
         return "ef.eager() is on"
     if forward_ad._current_level >= 0:
         return "forward-mode differentiation is on"
-    if not topology.sources.is_cpu:
-        return f"there is no back end for {topology.device.type}"
-    return None
+    return why_no_backend(topology.device)
 
 
 def why_no_kernel_reads(tensor: Tensor) -> str | None:
@@ -71,8 +77,8 @@ def why_no_kernel_reads(tensor: Tensor) -> str | None:
         return f"{type(tensor).__name__} is a tensor subclass"
     if tensor.dtype not in KERNEL_DTYPES:
         return f"kernels don't compute in {tensor.dtype}"
-    if tensor.layout != torch.strided or tensor.is_nested or not tensor.is_cpu:
-        return f"a {tensor.layout} tensor on {tensor.device} is not a dense one on the CPU"
+    if tensor.layout != torch.strided or tensor.is_nested or not (tensor.is_cpu or tensor.is_cuda):
+        return f"a {tensor.layout} tensor on {tensor.device} is not a dense one on a CPU or a GPU"
     return "a feature axis is empty" if 0 in tensor.shape[1:] else None
 
 

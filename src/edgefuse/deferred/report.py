@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 
 from edgefuse.compiler.plan import Call, Pass, Plan, Stage
-from edgefuse.deferred.modes import setting, state
+from edgefuse.deferred.modes import setting_through_backward, state
 from edgefuse.topology import EDGE
 
 _LIBRARIES = (f"{Path(__file__).parents[1]}{os.sep}", f"{Path(torch.__file__).parent}{os.sep}")
@@ -62,7 +62,7 @@ def explain() -> Iterator[Report]:
     >>> print(report)
     """
     report = Report()
-    with setting("reports", (*state.reports, report)):
+    with setting_through_backward("reports", (*state.reports, report)):
         yield report
 
 

@@ -1,6 +1,21 @@
 """The CPU back end: kernels rendered to LLVM with explicit vectors, and run on PyTorch's threads."""
 
-from edgefuse.backends.cpu.launcher import KERNEL_PRODUCT_LIMIT, launch, tile_edges
-from edgefuse.backends.cpu.memory import LARGE, allocate, empty, release_memory
+import torch
 
-__all__ = ["KERNEL_PRODUCT_LIMIT", "LARGE", "allocate", "empty", "launch", "release_memory", "tile_edges"]
+from edgefuse.backends.cpu.launcher import launch
+from edgefuse.backends.cpu.memory import LARGE, allocate, empty, release_memory
+from edgefuse.backends.pieces import edges_in_tile
+
+__all__ = ["LARGE", "allocate", "empty", "launch", "release_memory"]
+
+KERNEL_PRODUCT_LIMIT = 256 * 256  # a larger weight is faster through BLAS
+PLANS_FOR_THE_GRAPH = True
+TILE_BYTES = 16 << 20
+
+
+def tile_edges(row_bytes: int) -> int:
+    return edges_in_tile(TILE_BYTES, row_bytes)
+
+
+def why_unavailable(device: torch.device) -> None:
+    return None

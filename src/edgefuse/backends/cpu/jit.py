@@ -2,14 +2,12 @@
 
 import contextlib
 import functools
-import gc
 import hashlib
 import itertools
 import os
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
 from pathlib import Path
 
 import llvmlite
@@ -21,6 +19,7 @@ from edgefuse.backends.cpu.render import ENTRY, render
 from edgefuse.backends.cpu.target import Target, host
 from edgefuse.backends.cpu.threads import Entry
 from edgefuse.compiler.plan import Kernel
+from edgefuse.compiler.recursion import room_to_recurse
 from edgefuse.topology import SLACK
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -47,7 +46,7 @@ def machine_code(kernel: Kernel, id_dtype: torch.dtype, target: Target) -> bytes
 
 
 def optimised_module(kernel: Kernel, id_dtype: torch.dtype, target: Target) -> llvm.ModuleRef:
-    with _room_to_render(len(kernel.nodes)):
+    with room_to_recurse(len(kernel.nodes)):
         module = llvm.parse_assembly(str(render(kernel, id_dtype, target)))
     module.verify()
     # The renderer has already vectorised, unrolled and hoisted, so the long standard pipelines would only cost time.
@@ -88,17 +87,3 @@ def _generator_version() -> str:
 @functools.cache
 def _linker() -> llvm.LLJIT:
     return llvm.create_lljit_compiler(host().machine(), use_jit_link=sys.platform != "win32")
-
-
-@contextlib.contextmanager
-def _room_to_render(nodes: int) -> Iterator[None]:
-    """Rendering recurses a few frames per node, and makes enough objects to set off a slow, full collection."""
-    limit, collecting = sys.getrecursionlimit(), gc.isenabled()
-    gc.disable()
-    sys.setrecursionlimit(limit + 8 * nodes)
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)
-        if collecting:
-            gc.enable()

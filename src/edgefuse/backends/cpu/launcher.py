@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import math
 import struct
 import weakref
 from collections.abc import Hashable, Sequence
@@ -15,12 +14,11 @@ from torch import Tensor
 from edgefuse.backends.cpu.header import Header
 from edgefuse.backends.cpu.memory import empty
 from edgefuse.backends.cpu.threads import run_on_threads
+from edgefuse.backends.inputs import Inputs
 from edgefuse.backends.pieces import PartialRows, Piece
 from edgefuse.compiler.plan import Kernel
-from edgefuse.topology import SHARED, Place, Rows, Topology
+from edgefuse.topology import SHARED, Rows, Topology
 
-KERNEL_PRODUCT_LIMIT = 256 * 256  # elements of a weight that is faster to apply in the kernel than through BLAS
-TILE_BYTES = 16 << 20
 LOADED_KERNELS = 1024
 MOST_CHUNKS = 256
 CHUNK_WORK = 1024  # edges and rows
@@ -28,38 +26,16 @@ PARALLEL_WORK = 60_000  # elements computed; less is over before another thread 
 PARTIAL_SUM_ELEMENTS = 4 << 20  # one copy of a shared sum is kept per chunk
 
 
-def tile_edges(row_bytes: int) -> int:
-    """A power of four, so that layers of similar width share the tiles cached on a topology."""
-    return 4 ** int(math.log(max(TILE_BYTES // max(row_bytes, 256), 64) + 0.5, 4))
-
-
 def launch(
     kernel: Kernel, topology: Topology, piece: Piece | None, inputs: Sequence[Any], outputs: Sequence[Tensor]
 ) -> None:
-    """Fill `outputs`. With a piece, the kernel is partial and sees only its edges."""
     loaded = _loaded(kernel, topology.sources.dtype)
     work = _work(kernel, topology, piece, loaded.most_chunks)
-    counts = (1, topology.num_sources, topology.num_targets, topology.num_edges, piece.num_edges if piece else 0)
-    words = list(work.header)
-    copies = []
-    for (node, size, rows_of), value in zip(loaded.inputs, inputs, strict=True):
-        if not size:
-            words.append(value)
-            continue
-        # The last line of defence: assigning to `.data` can change a saved tensor behind autograd's back.
-        if value.numel() != counts[rows_of] * size or value.dtype is not node.dtype or not value.is_cpu:
-            raise RuntimeError(
-                f"a tensor changed to {value.dtype} {tuple(value.shape)} on {value.device} after it was used; "
-                f"expected {counts[rows_of]} rows of {node.dtype} {node.shape} on the CPU"
-            )
-        if not value.is_contiguous() or value.is_neg():
-            value = empty(value.shape, node.dtype).copy_(value)
-            copies.append(value)
-        words.append(value.data_ptr())
+    words, _copies = loaded.inputs.words(inputs, topology, piece)
     per_chunk = {i: outputs[i].new_empty((work.header.chunks, *outputs[i].shape)) for i in loaded.shared_outputs}
     words += [per_chunk.get(i, output).data_ptr() for i, output in enumerate(outputs)]
     block = loaded.block()
-    loaded.layout.pack_into(block, 0, *words)
+    loaded.layout.pack_into(block, 0, *work.header, *words)
     threads = work.header.chunks if work.amount * loaded.cost > PARALLEL_WORK else 1
     run_on_threads(loaded.code.entry, ctypes.addressof(block), threads)
     for i, sums in per_chunk.items():
@@ -74,11 +50,7 @@ class _Loaded:
         from edgefuse.backends.cpu.jit import NativeCode  # LLVM is slow to import
 
         self.code = NativeCode(kernel, id_dtype)
-        # Each with its size, which is 0 for a number, and what it has rows for: a place, or else the tile.
-        self.inputs = [
-            (node, node.size * (node.op != "number"), len(Place) if node in kernel.tiled else int(node.place))
-            for node in kernel.inputs
-        ]
+        self.inputs = Inputs(kernel, 1, lambda like: empty(like.shape, like.dtype))
         self.shared_outputs = [i for i, node in enumerate(kernel.outputs) if node.place is SHARED]
         self.cost = sum(max(node.size, 8) for node in kernel.nodes if node.args)
         shared = sum(node.size for node in kernel.outputs if node.place is SHARED)

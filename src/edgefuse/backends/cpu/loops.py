@@ -7,7 +7,8 @@ from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.operations import VIEWS
 from edgefuse.compiler.plan import Kernel
-from edgefuse.topology import EDGE, SHARED
+from edgefuse.compiler.reductions import Levels, reduces_edges
+from edgefuse.topology import EDGE
 
 BUNDLE_VECTORS = 8  # of the widest value in one bundle
 MOST_BUNDLED = 8
@@ -32,8 +33,9 @@ class Loops:
         for node in kernel.nodes:
             if node.place is EDGE and (node.op == "row_id" or not self.per_edge.isdisjoint(node.args)):
                 self.per_edge.add(node)
-        self.tie_counts: dict[Node, Node] = {}  # each with the max or min that it is counted along with
-        self.loops = self._by_level()
+        levels = Levels(kernel.nodes, online=False)
+        self.tie_counts = {count: found.extreme for count, found in levels.online.items()}
+        self.loops = self._by_level(levels.after)
         self._share_narrow_values()
         self.kept = [node for loop in self.loops for node in loop.keeps]
         self.bundled = self._bundled()
@@ -41,13 +43,8 @@ class Loops:
         # wide extremes, masking costs more than repeating the last edge.
         self.repeats_last_edge = bool(self.tie_counts) or any(loop.stores for loop in self.loops)
 
-    def _by_level(self) -> list[Loop]:
-        after: dict[Node, int] = {}  # how many loops a value waits for
-        for node in self._kernel.nodes:
-            after[node] = max((after[arg] for arg in node.args), default=0) + _reduces_edges(node)
-            if (extreme := _counted_extreme(node)) and extreme not in self.tie_counts.values():
-                self.tie_counts[node], after[node] = extreme, after[extreme]
-        reductions = [node for node in self._kernel.nodes if _reduces_edges(node)]
+    def _by_level(self, after: dict[Node, int]) -> list[Loop]:
+        reductions = [node for node in self._kernel.nodes if reduces_edges(node)]
         outputs = [node for node in dict.fromkeys(self._kernel.outputs) if node not in reductions]
         at_the_end = [node for node in outputs if any(arg.place is EDGE for arg in node.args)]
         count = max([0, *(after[node] for node in reductions), *(after[node] + 1 for node in at_the_end)])
@@ -86,21 +83,3 @@ class Loops:
 
 def _is_work(node: Node) -> bool:
     return bool(node.args) and node.op not in (*VIEWS, "gather", "clone", "pick")
-
-
-def _reduces_edges(node: Node) -> bool:
-    return node.op == "reduce" and node.place is not SHARED
-
-
-def _counted_extreme(node: Node) -> Node | None:
-    """The max or min that this node counts the ties of, as their derivative does."""
-    if (
-        not _reduces_edges(node)
-        or node.params[0] != "sum"
-        or node.args[0].op != "cast"
-        or node.args[0].args[0].op != "eq"
-    ):
-        return None
-    x, read_back = node.args[0].args[0].args
-    extreme = read_back.args[0] if read_back.op == "gather" else read_back
-    return extreme if _reduces_edges(extreme) and extreme.params[0] in ("max", "min") and extreme.args[0] is x else None

@@ -31,8 +31,7 @@ if sys.platform == "linux":
     _madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
-def allocate(node: Node, rows: int) -> Tensor:
-    """An uninitialised buffer for `rows` rows of a node's value, or for the whole of a shared one."""
+def allocate(node: Node, rows: int, device: torch.device) -> Tensor:
     return empty(node.shape if node.place is SHARED else (rows, *node.shape), node.dtype)
 
 

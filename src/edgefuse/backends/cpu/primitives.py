@@ -5,8 +5,6 @@ import torch
 from edgefuse.backends.cpu.maths import FUNCTIONS, transcendental
 from edgefuse.backends.cpu.vectors import Value, Vectors, splat
 
-COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
-
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _ON_FLOATS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "neg": "fneg"}
 _FLOAT_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "round": "rint", "trunc": "trunc"}

@@ -14,8 +14,9 @@ import torch
 
 from edgefuse.backends.cpu import folds
 from edgefuse.backends.cpu.lanes import ORIGIN, Lanes, Walker, positions
-from edgefuse.backends.cpu.primitives import COMBINERS, primitive
+from edgefuse.backends.cpu.primitives import primitive
 from edgefuse.backends.cpu.vectors import I8, I64, Address, Lane, Value, Vectors
+from edgefuse.backends.plain import COMBINERS
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.operations import OPERATIONS, VIEWS

@@ -1,0 +1,49 @@
+"""From Triton source to a function that launches it. Triton keeps the binaries in its own cache on disk."""
+
+import hashlib
+import linecache
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import triton
+from triton.compiler import ASTSource
+
+from edgefuse.backends.gpu.frame import ALIGNMENT
+from edgefuse.backends.gpu.render import ENTRY, Source
+
+Launch = Callable[[tuple[int, int, int], Sequence[Any]], None]
+
+
+def function(source: Source) -> Any:
+    """`@triton.jit` reads a function's text back, as a traceback does."""
+    name = f"<edgefuse kernel {hashlib.sha256(source.text.encode()).hexdigest()[:16]}>"
+    linecache.cache[name] = (len(source.text), None, source.text.splitlines(keepends=True), name)
+    module: dict[str, Any] = {"__name__": __name__}
+    exec(compile(source.text, name, "exec"), module)
+    return module[ENTRY]
+
+
+def binary(source: Source, target: Any = None) -> Any:
+    """For the current device, or for any `GPUTarget`."""
+    signature = {parameter.name: parameter.type for parameter in source.parameters}
+    aligned = {(i,): [["tt.divisibility", ALIGNMENT]] for i, own in enumerate(source.parameters) if own.aligned}
+    # Products don't fuse with sums, because a value must round alike in every kernel.
+    options = {"num_warps": source.warps, "num_stages": 1, "enable_fp_fusion": False, "enable_reflect_ftz": False}
+    return triton.compile(ASTSource(function(source), signature, attrs=aligned), target, options)
+
+
+def load(source: Source, device: torch.device) -> Launch:
+    with torch.cuda.device(device):
+        compiled = binary(source)
+        run, index = compiled.run, device.index  # asking for it loads the binary
+    fixed = (compiled.function, compiled.packed_metadata, None, None, None)
+
+    def launch(grid: tuple[int, int, int], arguments: Sequence[Any]) -> None:
+        previous = torch.cuda._exchange_device(index)
+        try:
+            run(*grid, torch._C._cuda_getCurrentRawStream(index), *fixed, *arguments)
+        finally:
+            torch.cuda._maybe_exchange_device(previous)
+
+    return launch

@@ -1,0 +1,101 @@
+"""Launch a kernel: once for the edges and, if there are hubs, once more to merge their pieces."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from edgefuse.backends.gpu.frame import ALIGNMENT
+from edgefuse.backends.gpu.peeling import peel
+from edgefuse.backends.gpu.render import Source, render
+from edgefuse.backends.gpu.tasks import Tasks, edge_tasks, node_tasks
+from edgefuse.backends.inputs import Inputs
+from edgefuse.backends.pieces import Piece
+from edgefuse.compiler.ir import Node
+from edgefuse.compiler.plan import Kernel
+from edgefuse.topology import EDGE, SHARED, Topology
+
+LOADED_KERNELS = 1024
+MOST_PROGRAMS = 2**31 - 1
+MOST_SUMMING_PROGRAMS = 8192
+PARTIAL_SUM_ELEMENTS = 32 << 20  # one copy of a shared sum is kept per program
+
+
+def allocate(node: Node, rows: int, device: torch.device) -> Tensor:
+    return torch.empty(node.shape if node.place is SHARED else (rows, *node.shape), dtype=node.dtype, device=device)
+
+
+def launch(
+    kernel: Kernel, topology: Topology, piece: Piece | None, inputs: Sequence[Any], outputs: Sequence[Tensor]
+) -> None:
+    device = topology.device
+    checked, *earlier, last = _steps(kernel, topology.sources.dtype, device)
+    words, alive = checked.words(inputs, topology, piece)
+    for step in earlier:
+        totals = [allocate(node, topology.count(node.place), device) for node in step.kernel.outputs]
+        step.run(topology, piece, words, totals)
+        words += [total.data_ptr() for total in totals]
+        alive += totals
+    last.run(topology, piece, words, outputs)
+
+
+class _Step:
+    """A kernel with one loop over the edges, compiled."""
+
+    def __init__(self, kernel: Kernel, id_dtype: torch.dtype, device: torch.device) -> None:
+        self.kernel, self._source = kernel, render(kernel, id_dtype)
+        self._launch = _loaded(self._source, device)
+        self._shared = [i for i, node in enumerate(kernel.outputs) if node.place is SHARED]
+        self._finishes_nodes = any((n.args[0] if n.place is SHARED else n).place is not EDGE for n in kernel.outputs)
+        size = sum(kernel.outputs[i].size for i in self._shared)
+        self._most_programs = min(MOST_SUMMING_PROGRAMS, PARTIAL_SUM_ELEMENTS // size + 1) if size else MOST_PROGRAMS
+
+    def run(self, topology: Topology, piece: Piece | None, inputs: list[Any], outputs: Sequence[Tensor]) -> None:
+        source, tasks = self._source, _tasks(self.kernel, topology, piece)
+        counts, scratch = [tasks.count], None
+        if tasks.pieces > 0 and self._finishes_nodes:
+            counts.append(tasks.pieces)
+            scratch = torch.empty(tasks.pieces * source.scratch_bytes, dtype=torch.uint8, device=topology.device)
+        programs = [min(-(-count // source.rows), self._most_programs) for count in counts]
+        sums = {i: self._partial_sums(self.kernel.outputs[i], outputs[i], sum(programs)) for i in self._shared}
+        addresses = [sums.get(i, output).data_ptr() for i, output in enumerate(outputs)]
+        buffers = (0 if scratch is None else scratch.data_ptr(), *inputs, *addresses)
+        for phase, count in enumerate(counts):
+            if count:
+                arguments = (*tasks.addresses, count, tasks.pieces, phase, phase * programs[0], *buffers)
+                self._launch((programs[phase], source.tiles, 1), arguments)
+        for i, partial in sums.items():
+            torch.sum(partial, 0, out=outputs[i])
+
+    @staticmethod
+    def _partial_sums(node: Node, output: Tensor, programs: int) -> Tensor:
+        return (output.new_zeros if node.op == "deposit" else output.new_empty)((programs, *node.shape))
+
+
+@functools.lru_cache(LOADED_KERNELS)
+def _steps(kernel: Kernel, id_dtype: torch.dtype, device: torch.device) -> tuple[Any, ...]:
+    return Inputs(kernel, ALIGNMENT, lambda like: like.new_empty(like.shape)), *(
+        _Step(part, id_dtype, device) for part in peel(kernel)
+    )
+
+
+@functools.lru_cache(LOADED_KERNELS)
+def _loaded(source: Source, device: torch.device) -> Any:
+    """Kernels of different programs share their code when they have the same text."""
+    from edgefuse.backends.gpu import jit  # Triton is slow to import, and may be missing
+
+    return jit.load(source, device)
+
+
+def _tasks(kernel: Kernel, topology: Topology, piece: Piece | None) -> Tasks:
+    side = kernel.side
+    if piece is not None:
+        own = piece.rows(side)
+        if "gpu" not in own.launch_cache:
+            own.launch_cache["gpu"] = edge_tasks(own.rows, topology.degree_bound(side), own.owners, own.positions)
+        return own.launch_cache["gpu"]
+    if not kernel.has_edges:
+        return node_tasks(topology.count(side))
+    return topology.derived(("gpu tasks", side), lambda: edge_tasks(topology.rows(side), topology.degree_bound(side)))

@@ -1,0 +1,84 @@
+"""A kernel as Triton source. Its layout follows from its shapes by a few rules, and never from the graph."""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+from edgefuse.backends.gpu.body import Body, Layout
+from edgefuse.backends.gpu.frame import ALIGNMENT, Parameter, parameters
+from edgefuse.backends.gpu.primitives import PRELUDE
+from edgefuse.backends.gpu.terms import lanes_of
+from edgefuse.backends.gpu.values import WIDEST
+from edgefuse.compiler.plan import Kernel
+from edgefuse.compiler.recursion import room_to_recurse
+
+ENTRY = "kernel"
+WARP = 32
+TILE = 128  # lanes: one vector for each thread of a warp
+MOST_TILES = 65_535  # CUDA's limit on the second dimension of a grid
+WARP_LANES = 256  # of a wider row, for each warp
+MOST_WARPS = 16
+MOST_EDGES = 8
+LOADS_IN_FLIGHT = 32  # registers of a thread
+NODE_WARPS = 4
+
+
+class Source(NamedTuple):
+    text: str
+    parameters: tuple[Parameter, ...]
+    warps: int
+    rows: int  # tasks that a program takes at once
+    tiles: int  # programs for each row
+    scratch_bytes: int  # for each piece of a hub
+
+
+def render(kernel: Kernel, id_dtype: torch.dtype) -> Source:
+    with room_to_recurse(len(kernel.nodes)):
+        draft = _best_tiled(kernel)
+        warps, rows, edges = _block_sizes(draft)
+        body = Body(kernel, draft.layout._replace(rank=len(draft.terms.axes), edges=edges, rows=rows))
+        lines = body.lines()
+    signature = parameters(kernel, id_dtype)
+    head = f"@triton.jit\ndef {ENTRY}({', '.join(parameter.name for parameter in signature)}):"
+    text = "\n".join([PRELUDE, "", head, *lines, ""])
+    return Source(text, tuple(signature), warps, rows, body.tiles, body.totals.scratch_bytes * body.tiles)
+
+
+def _best_tiled(kernel: Kernel) -> Body:
+    """Rows are cut into narrow tiles, unless each tile would then repeat a fold."""
+    draft = _draft(kernel, TILE)
+    while draft.tiles > MOST_TILES or any(not at.axes >= draft.indexing.tiled for at in draft.values.folded_at):
+        wider = _draft(kernel, 2 * draft.layout.tile)
+        if wider.terms.widest() > WIDEST:
+            break
+        draft = wider
+    while draft.terms.widest() > WIDEST and draft.layout.tile > 1:
+        draft = _draft(kernel, draft.layout.tile // 2)
+    return draft
+
+
+def _draft(kernel: Kernel, tile: int) -> Body:
+    """For one edge of one task, with all the cuts that its views ask for."""
+    draft = Body(kernel, Layout(tile, {}))
+    while draft.indexing.cuts != draft.layout.cuts:
+        draft = Body(kernel, Layout(tile, draft.indexing.cuts))
+    return draft
+
+
+def _block_sizes(draft: Body) -> tuple[int, int, int]:
+    """Warps, tasks and edges. A thread holds one vector of a narrow row, and several tasks fill the warp."""
+    kernel, widest = draft.kernel, draft.terms.widest()
+    warps = min(max(widest // WARP_LANES, 1), MOST_WARPS)
+    if any(node.op == "deposit" for node in kernel.outputs):
+        return warps, 1, 1
+    looped = draft.frame.edges.loop if kernel.has_edges else draft.frame.loop
+    loads = [(lanes_of(term.axes), node) for term, node in draft.loads.items() if looped in term.loops]
+    vectors = [math.gcd(node.size, ALIGNMENT // node.dtype.itemsize, lanes) for lanes, node in loads if lanes == widest]
+    threads = widest // min(vectors, default=1)  # for one row
+    if not kernel.has_edges:
+        warps = max(warps, NODE_WARPS)
+    rows = max(WARP * warps // threads, 1)
+    registers = sum(max(lanes * rows // (WARP * warps), 1) * max(node.dtype.itemsize // 4, 1) for lanes, node in loads)
+    edges = 1 << max(LOADS_IN_FLIGHT // max(registers, 1), 1).bit_length() - 1
+    return warps, rows, min(edges, MOST_EDGES) if kernel.has_edges else 1
