@@ -49,9 +49,8 @@ def _load_with_splits(index_name: str, corpus_name: str, encoding: str, folder: 
     for number, line in filled_lines(index):
         fields = _cells(line)
         if len(fields) != 3 or fields[1].lower() not in splits:
-            raise DataError(
-                index, number, f"expected an id, train or test, and a label between tabs, got {excerpt(line)}"
-            )
+            cause = f"expected an id, train or test, and a label between tabs, got {excerpt(line)}"
+            raise DataError(index, number, cause)
         splits[fields[1].lower()].append(len(labels))
         labels.append(fields[2])
     # The publisher's cleaning left a backslash before brackets and question marks.
@@ -59,9 +58,8 @@ def _load_with_splits(index_name: str, corpus_name: str, encoding: str, folder: 
     while len(texts) > len(labels) and not texts[-1]:
         texts.pop()
     if len(texts) != len(labels):
-        raise DataError(
-            corpus, None, f"expected a line for each of the {len(labels)} rows of {index}, got {len(texts)}"
-        )
+        cause = f"expected a line for each of the {len(labels)} rows of {index}, got {len(texts)}"
+        raise DataError(corpus, None, cause)
     rows = {split: torch.tensor(members, dtype=torch.int64) for split, members in splits.items()}
     return LabelledTexts(texts, *class_indices(labels), rows)
 

@@ -49,7 +49,7 @@ class Table:
                 return "," if "," in cells[row] else "."
         for row in marked:
             if "," in cells[row] or self.decimal_marks != ".":
-                cause = f"{cells[row]!r} in column {name!r} could mean thousands or decimals; add or drop a digit"
+                cause = f"{cells[row]!r} in column {name!r} could mean thousands or decimals; for decimals, add a 0"
                 raise DataError(self.file, self.lines[row], cause)
         return "."
 
@@ -88,10 +88,8 @@ def _find_header(file: File, names: Sequence[str]) -> tuple[int, str, list[str]]
     number, delimiter, header = max(candidates, key=lambda found: sum(key in found[2] for key in wanted))
     for name, key in zip(names, wanted, strict=True):
         if header.count(key) != 1:
-            cause = (
-                f"expected one column named {name!r}, found {header.count(key)} among {excerpt(', '.join(header), 300)}"
-            )
-            raise DataError(file, number, cause)
+            found = f"{header.count(key)} among {excerpt(', '.join(header), 300)}"
+            raise DataError(file, number, f"expected one column named {name!r}, found {found}")
     while not header[-1]:
         header.pop()
     return number, delimiter, header

@@ -51,7 +51,9 @@ class DocumentDataset(Dataset[Any]):
         return GraphDataLoader(range(len(self)), collate_fn=self.batch, **options)
 
     def to(self, device: torch.device | str) -> DocumentDataset:
-        return DocumentDataset(self.sentences.to(device), *(tensor.to(device) for tensor in self._tensors))
+        """This data set on `device`. The sentence counts stay on the host, where models read them."""
+        counts, *tensors = self._tensors
+        return DocumentDataset(self.sentences.to(device), counts, *(tensor.to(device) for tensor in tensors))
 
     def _positions(self, index: Index) -> np.ndarray:
         return np.array(self._ids[index.cpu().numpy() if isinstance(index, Tensor) else index])

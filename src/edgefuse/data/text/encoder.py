@@ -1,7 +1,7 @@
 """Word features from a Hugging Face encoder."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -73,15 +73,11 @@ class TextEncoder:
     def _fingerprint(self) -> str:
         """Changes when the weights may have."""
         if (folder := Path(self.model).expanduser()).is_dir():
-            files = [
-                file for file in sorted(folder.resolve().iterdir()) if file.is_file() and ".sqlite" not in file.name
-            ]
-            version = str([(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+            files = [file for file in folder.resolve().iterdir() if file.is_file() and ".sqlite" not in file.name]
+            version = str(sorted((str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files))
         else:
-            config = require("transformers.utils", "text").cached_file(
-                self.model, "config.json", revision=self.revision
-            )
-            version = Path(config).parent.name  # the commit
+            cached_file = require("transformers.utils", "text").cached_file
+            version = Path(cached_file(self.model, "config.json", revision=self.revision)).parent.name  # the commit
         return hashlib.sha256(f"{CACHE_FORMAT} {version}".encode()).hexdigest()[:32]
 
     def _encoded(self, texts: list[str], device: Device) -> Iterator[np.ndarray]:
@@ -134,18 +130,18 @@ def _groups(texts: list[str]) -> Iterator[list[str]]:
     return (texts[start : start + TEXTS_AT_ONCE] for start in range(0, len(texts), TEXTS_AT_ONCE))
 
 
-def _occurrences(text: str) -> tuple[dict[str, int], Sequence[tuple[int, int, int]]]:
+def _occurrences(text: str) -> tuple[dict[str, int], np.ndarray]:
     """A row for each distinct word of a text, and each occurrence's row, start and stop."""
     rows: dict[str, int] = {}
-    return rows, [
-        (rows.setdefault(text[start:stop].lower(), len(rows)), start, stop) for start, stop in word_spans(text)
-    ]
+    spans = list(word_spans(text))
+    owners = [rows.setdefault(text[start:stop].lower(), len(rows)) for start, stop in spans]
+    return rows, np.column_stack([np.array(owners, np.int64), np.array(spans, np.int64).reshape(-1, 2)])
 
 
 def _word_means(text: str, token_spans: np.ndarray, states: Tensor) -> np.ndarray:
     """Each distinct word's mean over the tokens that overlap it; zeros for a word that the tokenizer drops."""
     words, occurrences = _occurrences(text)
-    rows, starts, stops = np.array(occurrences, np.int64).reshape(-1, 3).T
+    rows, starts, stops = occurrences.T
     real = np.flatnonzero(token_spans[:, 1] > token_spans[:, 0])  # special tokens span nothing
     first = np.searchsorted(token_spans[real, 1], starts, "right")
     counts = np.searchsorted(token_spans[real, 0], stops) - first
