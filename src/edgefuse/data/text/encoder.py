@@ -141,7 +141,7 @@ def _occurrences(text: str) -> tuple[dict[str, int], np.ndarray]:
 def _word_means(text: str, token_spans: np.ndarray, states: Tensor) -> np.ndarray:
     """Each distinct word's mean over the tokens that overlap it; zeros for a word that the tokenizer drops."""
     words, occurrences = _occurrences(text)
-    rows, starts, stops = occurrences.T
+    rows, starts, stops = occurrences[:, 0], occurrences[:, 1], occurrences[:, 2]
     real = np.flatnonzero(token_spans[:, 1] > token_spans[:, 0])  # special tokens span nothing
     first = np.searchsorted(token_spans[real, 1], starts, "right")
     counts = np.searchsorted(token_spans[real, 0], stops) - first
