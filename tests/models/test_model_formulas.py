@@ -37,7 +37,7 @@ def dmpnn(model, adjacency, x, e):
 
 def texting(model, adjacency, x, e):
     scale = (adjacency * e).sum(1).rsqrt().nan_to_num(posinf=0)
-    h = model.encoder[1](x).tanh()
+    h = model.encoder[0](x).tanh()
     for _ in range(2):
         h = gru(model.updates[0], h, model.messages[0].w_a(scale[:, None] * adjacency * e * scale @ h))
     gated = model.readout.gate(h).sigmoid() * model.readout.value(h).tanh()
@@ -57,7 +57,7 @@ def mpad_rounds(model, weights, h, nodes):
 def mpad_embedding(model, adjacency, x, e):
     weights = F.pad(adjacency * e, (0, 1, 0, 1), value=1)
     weights[-1, -1] = 0
-    return mpad_rounds(model, weights, F.pad(model.encoder[1](x), (0, 0, 0, 1)), len(x))
+    return mpad_rounds(model, weights, F.pad(model.encoder(x), (0, 0, 0, 1)), len(x))
 
 
 def document(model, variant, graphs):
@@ -72,15 +72,13 @@ def document(model, variant, graphs):
 
 def gilmer(model, adjacency, x, e):
     message, update = model.messages[0], model.updates[0]
-    bonds, atoms = (message.bonds, update.atoms) if model.master_feats else (message, update)
-    towers = len(bonds.weight)
-    code = model.edge_code(e if e.is_floating_point() else torch.eye(3).double()[e])
-    matrices = torch.einsum("ijk,tak->ijta", code, bonds.weight)
-    matrices = matrices if bonds.matrix_bias is None else matrices + bonds.matrix_bias
-    matrices = matrices.unflatten(3, (4 // towers, -1))
+    atoms, towers = update.atoms if model.master_feats else update, len(model.matrices.basis)
+    code = model.matrices.code(e if e.is_floating_point() else torch.eye(3).double()[e])
+    matrices = torch.einsum("ijk,tkab->ijtab", code, model.matrices.basis)
     h, master = F.pad(x, (0, 1)), x.new_zeros(model.master_feats)
     for _ in range(2):
-        m = torch.einsum("ij,jta,ijtab->itb", adjacency, h.unflatten(1, (towers, -1)), matrices).flatten(1) + bonds.bias
+        m = torch.einsum("ij,jta,ijtab->itb", adjacency, h.unflatten(1, (towers, -1)), matrices).flatten(1)
+        m = m + model.matrices.bias
         if model.master_feats:
             m, master = m + message.to_atoms(master), gru(update.master, master, message.to_master(h.sum(0)))
         if towers == 1:

@@ -1,19 +1,25 @@
 """The networks for quantum chemistry of Gilmer et al. (arXiv 1704.01212)."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from edgefuse.deferred import fused
 from edgefuse.graphs.readouts import sum_nodes
 from edgefuse.graphs.structure import Graph
-from edgefuse.models.mpnn import MPNN, State
+from edgefuse.models.mpnn import MPNN, Message, State
 from edgefuse.nn import GatedSumPooling, GRUUpdate, Set2Set
-from edgefuse.nn.inputs import check_option, edge_rows, one_hot, zero_padded
-from edgefuse.nn.nn_conv import edge_network
+from edgefuse.nn.inputs import check_option, edge_rows, zero_padded
+from edgefuse.nn.labels import LabelledEdges
 from edgefuse.nn.pooling import broadcast
 from edgefuse.nn.updates import mlp
+from edgefuse.passing.core import aggregate, on_edges, source
+from edgefuse.topology import Topology
+
+Receiver = Callable[[Tensor], Tensor]  # from the states h to the messages m
 
 
 class GilmerMPNN(MPNN):
@@ -55,11 +61,10 @@ class GilmerMPNN(MPNN):
         if towers < 1 or d % towers:
             raise ValueError(f"towers must divide hidden_feats={d} into equal slices, got {towers}")
         has_network = check_option(("edge_network", "matrix"), message, "message") == "edge_network"
-        code_widths = [edge_feats] + [edge_hidden_feats] * (edge_layers if has_network else 0)
-        bonds: nn.Module = _Bonds(d, towers, code_widths[-1], has_network)
+        receive: Message = _receive
         update: nn.Module = GRUUpdate(d, 2 * d, bias=False) if towers == 1 else _Towers(d, towers)
         if master_feats:
-            bonds, update = _MasterMessage(bonds, d, master_feats), _MasterUpdate(update, master_feats)
+            receive, update = _MasterMessage(d, master_feats), _MasterUpdate(update, master_feats)
         pooling: nn.Module
         if check_option(("set2set", "gated"), readout, "readout") == "set2set":
             pooling, head = _ProjectedSet2Set(d + in_feats, d, set2set_steps), mlp(2 * d, wide, out_feats)
@@ -67,45 +72,65 @@ class GilmerMPNN(MPNN):
             pooling, head = GatedSumPooling(*(mlp(d + in_feats, wide, wide) for _ in range(2))), mlp(wide, out_feats)
         super().__init__(
             encoder=nn.Linear(in_feats, d) if in_feats > d else None,
-            message=bonds,
+            message=receive,
             update=update,
             rounds=rounds,
             readout=pooling,
             head=head,
         )
-        self.edge_feats, self.hidden_feats, self.master_feats = edge_feats, d, master_feats
-        # All of the edge network but its last Linear, which never runs on the edges.
-        self.edge_code = mlp(*code_widths).append(nn.ReLU()) if len(code_widths) > 1 else nn.Identity()
+        self.hidden_feats, self.master_feats = d, master_feats
+        self.matrices = _EdgeMatrices([edge_feats] + [edge_hidden_feats] * (edge_layers * has_network), d, towers)
 
-    def start(self, graph: Graph, x: Tensor, e: Tensor | None) -> tuple[State, Tensor]:
-        if e is not None and e.dim() == 1 and not e.is_floating_point():
-            e = one_hot(e, self.edge_feats, x.dtype)
-        code = self.edge_code(edge_rows(graph, e, self.edge_feats))
+    def start(self, graph: Graph, x: Tensor, e: Tensor | None) -> tuple[State, Receiver]:
         h = zero_padded(self.encoder(x), self.hidden_feats)
-        return _WithMaster(h, h.new_zeros(graph.batch_size, self.master_feats)) if self.master_feats else h, code
+        state = _WithMaster(h, h.new_zeros(graph.batch_size, self.master_feats)) if self.master_feats else h
+        return state, self.matrices(graph, e)
 
     def read_nodes(self, graph: Graph, x: Tensor, states: list[State]) -> Tensor:
         return torch.cat([states[-1].atoms if self.master_feats else states[-1], x], 1)
 
 
-class _Bonds(nn.Module):
-    """m_i = Σ_{j→i} Linear(code_ji) h_j + b in each tower: from [N, d] to [N, 2d]."""
+class _EdgeMatrices(nn.Module):
+    """A(e) = Σ_k code_k(e) basis_k in each tower, which is an MLP of e with its last Linear spelt out.
 
-    def __init__(self, width: int, towers: int, code_feats: int, matrix_bias: bool) -> None:
+    So Σ_j A(e_ji) h_j = Σ_k basis_k (Σ_j code_k(e_ji) h_j): no edge holds a matrix, and each node takes one product.
+    """
+
+    def __init__(self, code_widths: list[int], width: int, towers: int) -> None:
         super().__init__()
-        part = width // towers
-        # Scaled so that a message starts no larger than a state, whatever the widths.
-        weight = torch.randn(towers, part * 2 * part, code_feats) * (part * (code_feats if matrix_bias else 1)) ** -0.5
-        self.weight = nn.Parameter(weight)
-        self.matrix_bias = nn.Parameter(torch.zeros(weight.shape[:2])) if matrix_bias else None
+        self.edge_feats, part, is_deep = code_widths[0], width // towers, len(code_widths) > 1
+        with_one = nn.ConstantPad1d((0, 1), 1.0)  # which stands for the last Linear's bias
+        self.code = nn.Sequential(*mlp(*code_widths), nn.ReLU(), with_one) if is_deep else nn.Identity()
+        terms = code_widths[-1] + is_deep
+        self.basis = nn.Parameter(torch.randn(towers, terms, part, 2 * part) / (terms * part) ** 0.5)
         self.bias = nn.Parameter(torch.zeros(2 * width))
 
-    def forward(self, graph: Graph, h: Tensor, code: Tensor) -> Tensor:
-        towers = len(self.weight)
-        biases = [None] * towers if self.matrix_bias is None else self.matrix_bias.unbind()
-        parts = zip(h.chunk(towers, 1), self.weight.unbind(), biases, strict=True)
-        received = [edge_network(graph.topology, part, code, weight, bias) for part, weight, bias in parts]
-        return torch.cat(received, 1) + self.bias
+    def forward(self, graph: Graph, e: Tensor | None) -> Receiver:
+        """All that depends on the edges alone is done here, once for all rounds."""
+        g, basis = graph.topology, self.basis
+        sums: Callable[[Tensor], Tensor]  # from [N, d] to [N, terms, d]
+        if e is not None and not e.is_floating_point():
+            labels = torch.eye(self.edge_feats, dtype=basis.dtype, device=basis.device)
+            basis = torch.einsum("lk,tkab->tlab", self.code(labels), basis)
+            sums = LabelledEdges(g, e, self.edge_feats).sums
+        else:
+            sums = partial(_sums_by_code, g, self.code(edge_rows(graph, e, self.edge_feats)))
+        weights = basis.flatten(1, 2)
+
+        def receive(h: Tensor) -> Tensor:
+            by_tower = sums(h).unflatten(2, (len(weights), -1)).permute(2, 0, 1, 3).flatten(2)
+            return torch.bmm(by_tower, weights).transpose(0, 1).flatten(1) + self.bias
+
+        return receive
+
+
+@fused
+def _sums_by_code(g: Topology, code: Tensor, h: Tensor) -> Tensor:
+    return aggregate(g, on_edges(g, code).unsqueeze(2) * source(g, h).unsqueeze(1))
+
+
+def _receive(graph: Graph, h: Tensor, receive: Receiver) -> Tensor:
+    return receive(h)
 
 
 class _Towers(nn.Module):
@@ -127,13 +152,12 @@ class _WithMaster(NamedTuple):
 class _MasterMessage(nn.Module):
     """The master's edges are of one type, so its matrix moves out of the sum over the atoms."""
 
-    def __init__(self, bonds: nn.Module, width: int, master_feats: int) -> None:
+    def __init__(self, width: int, master_feats: int) -> None:
         super().__init__()
-        self.bonds = bonds
         self.to_atoms, self.to_master = nn.Linear(master_feats, 2 * width, bias=False), nn.Linear(width, master_feats)
 
-    def forward(self, graph: Graph, h: _WithMaster, code: Tensor) -> _WithMaster:
-        atoms = self.bonds(graph, h.atoms, code) + broadcast(graph, self.to_atoms(h.master))
+    def forward(self, graph: Graph, h: _WithMaster, receive: Receiver) -> _WithMaster:
+        atoms = receive(h.atoms) + broadcast(graph, self.to_atoms(h.master))
         return _WithMaster(atoms, self.to_master(sum_nodes(graph, h.atoms)))
 
 

@@ -14,6 +14,7 @@ from edgefuse.graphs.readouts import mean_nodes, membership, sum_nodes
 from edgefuse.graphs.structure import Graph
 from edgefuse.models.mpnn import MPNN
 from edgefuse.nn import GRUUpdate, SelfAttentionPooling
+from edgefuse.nn.dropout import NodeDropout
 from edgefuse.nn.inputs import check_option, edge_weights
 from edgefuse.nn.pooling import broadcast
 from edgefuse.nn.updates import BatchNorm, mlp
@@ -40,22 +41,24 @@ class MPAD(MPNN):
             raise ValueError(f"rounds must be at least 1, got {rounds}")
         d = hidden_feats
         super().__init__(
-            encoder=nn.Sequential(nn.Dropout(dropout), nn.Linear(in_feats, d)),
+            encoder=nn.Linear(in_feats, d),
             message=_mean_with_master,
             update=[_Update(d) for _ in range(rounds)],
             rounds=rounds,
             readout=_ReadEveryRound(d, rounds, extra_feats=rounds * d),
             head=nn.Sequential(nn.Dropout(dropout), nn.Linear(d, out_feats)),
         )
+        self.dropout = NodeDropout(dropout)
 
     def start(self, graph: Graph, x: Tensor, e: Tensor | None) -> tuple[Tensor, Tensor]:
-        return F.pad(self.encoder(x), (0, 0, 0, graph.batch_size)), edge_weights(graph, e, x)
+        words = self.encoder(self.dropout(graph, x))
+        return F.pad(words, (0, 0, 0, graph.batch_size)), edge_weights(graph, e, x)
 
     def read_nodes(self, graph: Graph, x: Tensor, states: list[Tensor]) -> Tensor:
         return _words_and_masters(graph, states[-1])[0]
 
     def read_graphs(self, graph: Graph, x: Tensor, states: list[Tensor]) -> Tensor:
-        return self.readout(graph, *_words_and_masters(graph, torch.stack(states[1:], 1)))
+        return self.readout(graph, *_words_and_masters(graph, _stack_rounds(states)))
 
 
 class HierarchicalMPAD(nn.Module):

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from edgefuse.graphs.structure import Graph
+from edgefuse.passing.fields import check_rows
 
 State = Any  # a tensor with a row for each node, unless a subclass starts from something else
 Message = Callable[..., State]  # of the graph, the state and, if there is one, e
@@ -64,6 +65,7 @@ class MPNN(nn.Module):
 
     def states(self, graph: Graph, x: Tensor, e: Tensor | None = None) -> list[State]:
         """h⁰ … hᵀ."""
+        check_rows("x", x, graph.num_nodes(), "node")
         h, edges = self.start(graph, x, e)
         states, extra = [h], () if edges is None else (edges,)
         for message, update in islice(zip(cycle(self.messages), cycle(self.updates), strict=False), self.rounds):

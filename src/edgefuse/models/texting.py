@@ -7,6 +7,7 @@ from edgefuse.deferred import fused
 from edgefuse.graphs.structure import Graph
 from edgefuse.models.mpnn import MPNN
 from edgefuse.nn import GatedMeanMaxPooling, GRUUpdate
+from edgefuse.nn.dropout import NodeDropout
 from edgefuse.nn.inputs import edge_weights
 from edgefuse.passing.core import aggregate, on_edges, source, target
 from edgefuse.topology import Topology
@@ -34,13 +35,14 @@ class TextING(MPNN):
     ) -> None:
         d = hidden_feats
         super().__init__(
-            encoder=nn.Sequential(nn.Dropout(dropout), nn.Linear(in_feats, d), nn.Tanh()),
+            encoder=nn.Sequential(nn.Linear(in_feats, d), nn.Tanh()),
             message=_Neighbours(d, dropout if edge_dropout is None else edge_dropout),
             update=GRUUpdate(d, d),
             rounds=rounds,
             readout=GatedMeanMaxPooling(d),
             head=nn.Sequential(nn.Dropout(dropout), nn.Linear(d, out_feats)),
         )
+        self.dropout = NodeDropout(dropout)
         for linear in self.modules():
             if isinstance(linear, nn.Linear):
                 nn.init.xavier_uniform_(linear.weight)
@@ -49,7 +51,7 @@ class TextING(MPNN):
 
     def start(self, graph: Graph, x: Tensor, e: Tensor | None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         weights = edge_weights(graph, e, x)
-        return self.encoder(x), (weights, _inverse_root_degrees(graph.topology, weights))
+        return self.encoder(self.dropout(graph, x)), (weights, _inverse_root_degrees(graph.topology, weights))
 
 
 class _Neighbours(nn.Module):

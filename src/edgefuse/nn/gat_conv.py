@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
-from edgefuse.nn.inputs import side_widths, weighted
+from edgefuse.nn.inputs import side_widths
+from edgefuse.nn.messages import weighted
 from edgefuse.nn.sparse import Features, dense
 from edgefuse.passing.core import aggregate, edge_softmax, source, target
 from edgefuse.topology import Topology

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
-from edgefuse.nn.inputs import edge_labels, one_hot, zero_padded
-from edgefuse.nn.nn_conv import edge_network
+from edgefuse.nn.inputs import zero_padded
+from edgefuse.nn.labels import LabelledEdges, checked_labels
 from edgefuse.passing.core import aggregate, on_edges, source
-from edgefuse.topology import Topology
+from edgefuse.topology import TARGET, Topology
 
 FEW_TYPES = 32  # up to here, a product on the nodes for every type beats looking each edge's matrix up
 
@@ -63,11 +63,11 @@ class GatedGraphConv(nn.Module):
             return lambda h: _linear_sum(g, h, *self._maps()[0])
         weights, biases = map(torch.stack, zip(*self._maps(), strict=True))
         if self.n_etypes > FEW_TYPES:
-            types = on_edges(g, edge_labels(etypes, self.n_etypes))
+            types = on_edges(g, checked_labels(g, etypes, self.n_etypes))
             return lambda h: aggregate(g, (weights[types] @ source(g, h).unsqueeze(2)).squeeze(2) + biases[types])
-        code, basis = one_hot(etypes, self.n_etypes, weights.dtype), weights.permute(2, 1, 0).flatten(0, 1)
-        shift = aggregate(g, code) @ biases
-        return lambda h: edge_network(g, h, code, basis, None) + shift
+        edges, joined = LabelledEdges(g, etypes, self.n_etypes), weights.transpose(1, 2).flatten(0, 1)
+        shift = edges.topology.degrees(TARGET).view(edges.shape).to(biases.dtype) @ biases
+        return lambda h: torch.addmm(shift, edges.sums(h).flatten(1), joined)
 
 
 @fused

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from edgefuse.deferred import fused
 from edgefuse.graphs.structure import Graph
-from edgefuse.nn.inputs import Sides, both_sides, check_option, weighted
+from edgefuse.nn.inputs import Sides, both_sides, check_option
+from edgefuse.nn.messages import reduce_sources
 from edgefuse.passing.core import aggregate, on_edges, source
 from edgefuse.topology import Topology
 
@@ -15,7 +16,7 @@ AGGREGATORS = ("sum", "mean", "max")
 
 
 class _Isomorphism(nn.Module):
-    """ε, and the function that follows the sum."""
+    """What follows the sum: apply_func((1 + ε) h + sum)."""
 
     eps: Tensor
 
@@ -26,6 +27,10 @@ class _Isomorphism(nn.Module):
         self.apply_func = apply_func
         eps = torch.tensor([float(init_eps)])
         self.eps = nn.Parameter(eps) if learn_eps else nn.Buffer(eps)
+
+    def _combine(self, h: Tensor, received: Tensor) -> Tensor:
+        out = torch.addcmul(received, 1 + self.eps, h)  # in the kernel, this would cost backward a second pass
+        return out if self.apply_func is None else self.apply_func(out)
 
 
 class GINConv(_Isomorphism):
@@ -48,8 +53,8 @@ class GINConv(_Isomorphism):
 
     def forward(self, graph: Graph, feat: Sides, edge_weight: Tensor | None = None) -> Tensor:
         """`feat` is h, or a pair (sources, targets); `edge_weight` is e, [E]."""
-        out = _gin(graph.topology, *both_sides(graph, feat), self.eps, edge_weight, self.aggregator_type)
-        out = out if self.apply_func is None else self.apply_func(out)
+        h_src, h_dst = both_sides(graph, feat)
+        out = self._combine(h_dst, reduce_sources(graph.topology, h_src, edge_weight, self.aggregator_type))
         return out if self.activation is None else self.activation(out)
 
 
@@ -57,19 +62,10 @@ class GINEConv(_Isomorphism):
     """h'_i = apply_func((1 + ε) h_i + Σ_{j→i} ReLU(h_j + e_ji)), from nodes [N, d] and edges [E, d]."""
 
     def forward(self, graph: Graph, node_feat: Sides, edge_feat: Tensor) -> Tensor:
-        out = _gine(graph.topology, *both_sides(graph, node_feat), self.eps, edge_feat)
-        return out if self.apply_func is None else self.apply_func(out)
+        h_src, h_dst = both_sides(graph, node_feat)
+        return self._combine(h_dst, _sum_of_relu(graph.topology, h_src, edge_feat))
 
 
 @fused
-def _gin(g: Topology, h_src: Tensor, h_dst: Tensor, eps: Tensor, edge_weight: Tensor | None, reduce: str) -> Tensor:
-    return _plus_own(aggregate(g, weighted(g, source(g, h_src), edge_weight), reduce), h_dst, eps)
-
-
-@fused
-def _gine(g: Topology, h_src: Tensor, h_dst: Tensor, eps: Tensor, e: Tensor) -> Tensor:
-    return _plus_own(aggregate(g, (source(g, h_src) + on_edges(g, e)).relu()), h_dst, eps)
-
-
-def _plus_own(received: Tensor, h: Tensor, eps: Tensor) -> Tensor:
-    return torch.addcmul(received + h, eps, h)
+def _sum_of_relu(g: Topology, h: Tensor, e: Tensor) -> Tensor:
+    return aggregate(g, (source(g, h) + on_edges(g, e)).relu())

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
-from edgefuse.nn.inputs import weighted
+from edgefuse.nn.messages import weighted
 from edgefuse.nn.sparse import Features, SparseFeatures, dense
 from edgefuse.passing.core import aggregate, source
 from edgefuse.passing.options import choose

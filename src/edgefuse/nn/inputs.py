@@ -2,16 +2,11 @@
 
 from collections.abc import Collection
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from edgefuse.graphs.structure import Graph
-from edgefuse.passing.core import on_edges
-from edgefuse.passing.operators import combine
 from edgefuse.passing.options import choose
-from edgefuse.passing.subsets import as_ids, checked_ids
-from edgefuse.topology import Topology, is_tracing
 
 Sides = Tensor | tuple[Tensor, Tensor]
 
@@ -31,10 +26,6 @@ def side_widths(in_feats: int | tuple[int, int]) -> tuple[int, int]:
     return in_feats if isinstance(in_feats, tuple) else (in_feats, in_feats)
 
 
-def weighted(g: Topology, messages: Tensor, edge_weight: Tensor | None) -> Tensor:
-    return messages if edge_weight is None else combine("mul", messages, on_edges(g, edge_weight))
-
-
 def zero_padded(rows: Tensor, width: int) -> Tensor:
     if rows.shape[-1] > width:
         raise ValueError(f"expected at most {width} features, got shape {tuple(rows.shape)}")
@@ -47,18 +38,6 @@ def edge_rows(graph: Graph, e: Tensor | None, *shape: int) -> Tensor:
     if e is None or e.shape != expected:
         raise ValueError(f"expected edge features of shape {expected}, got {e if e is None else tuple(e.shape)}")
     return e
-
-
-def edge_labels(labels: Tensor, count: int) -> Tensor:
-    """Labels [E] in [0, count), as int64. On a device PyTorch's own check stands in for ours, which would wait."""
-    if labels.is_cpu and not is_tracing():
-        return checked_ids(labels, count, "edge type", labels.device)
-    return as_ids(labels, "edge type").long()
-
-
-def one_hot(labels: Tensor, count: int, dtype: torch.dtype) -> Tensor:
-    """Edge labels [E] as rows [E, count]."""
-    return F.one_hot(edge_labels(labels, count), count).to(dtype)
 
 
 def edge_weights(graph: Graph, e: Tensor | None, like: Tensor) -> Tensor:

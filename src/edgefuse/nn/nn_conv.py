@@ -3,10 +3,8 @@
 from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.gin_conv import AGGREGATORS
@@ -67,18 +65,7 @@ class NNConv(nn.Module):
             raise ValueError(
                 f"edge_func must give {self.in_feats} × {self.out_feats} values per edge, got shape {tuple(e.shape)}"
             )
-        return _products(g, h, e.reshape(g.num_edges, self.in_feats, self.out_feats), self.aggregator_type)
-
-
-@fused
-def edge_network(g: Topology, h: Tensor, code: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Σ_{j→i} h_j Linear(code_ji), for h [sources, d], code [E, k] and a Linear from k to a d × m matrix.
-
-    With one-hot codes this is one matrix per label.
-    """
-    return _products(g, h, F.linear(on_edges(g, code), weight, bias).unflatten(1, (h.shape[1], -1)), "sum")
-
-
-def _products(g: Topology, h: Tensor, matrices: Tensor, reduce: str) -> Tensor:
-    terms = source(g, h).unsqueeze(2) * matrices
-    return aggregate(g, terms, reduce).sum(1) if reduce == "max" else aggregate(g, terms.sum(1), reduce)
+        terms = source(g, h).unsqueeze(2) * e.reshape(g.num_edges, self.in_feats, self.out_feats)
+        if self.aggregator_type == "max":
+            return aggregate(g, terms, "max").sum(1)
+        return aggregate(g, terms.sum(1), self.aggregator_type)

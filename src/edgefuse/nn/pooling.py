@@ -11,14 +11,15 @@ from torch import Tensor, nn
 from edgefuse.deferred import fused
 from edgefuse.graphs.readouts import max_nodes, mean_nodes, membership, sum_nodes
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.messages import reduce_sources
 from edgefuse.passing.core import aggregate, edge_softmax, on_edges, target
-from edgefuse.passing.operators import gspmm
+from edgefuse.passing.fields import check_rows
 from edgefuse.topology import Topology
 
 
 def broadcast(graph: Graph, rows: Tensor) -> Tensor:
     """Give each node the row of its graph. Unlike `broadcast_nodes` it is computed at once, which costs less."""
-    return gspmm(membership(graph).reversed(), "copy_lhs", "sum", rows, None)
+    return reduce_sources(membership(graph).reversed(), rows)
 
 
 class SumPooling(nn.Module):
@@ -62,7 +63,7 @@ class GatedSumPooling(nn.Module):
         self.gate_nn, self.feat_nn = gate_nn, feat_nn
 
     def forward(self, graph: Graph, feat: Tensor) -> Tensor:
-        return _gated_sum(membership(graph), self.gate_nn(feat), self.feat_nn(feat))
+        return _gated_sum(_members(graph, feat), self.gate_nn(feat), self.feat_nn(feat))
 
 
 class GatedMeanMaxPooling(nn.Module):
@@ -73,7 +74,7 @@ class GatedMeanMaxPooling(nn.Module):
         self.gate, self.value = nn.Linear(in_feats, 1), nn.Linear(in_feats, in_feats)
 
     def forward(self, graph: Graph, feat: Tensor) -> Tensor:
-        return _gated_mean_and_max(membership(graph), self.gate(feat), self.value(feat))
+        return _gated_mean_and_max(_members(graph, feat), self.gate(feat), self.value(feat))
 
 
 class GlobalAttentionPooling(nn.Module):
@@ -85,7 +86,7 @@ class GlobalAttentionPooling(nn.Module):
 
     def forward(self, graph: Graph, feat: Tensor, get_attention: bool = False) -> Tensor | tuple[Tensor, Tensor]:
         """With `get_attention`, also returns α, [N, 1]."""
-        members, scores = membership(graph), self.gate_nn(feat)
+        members, scores = _members(graph, feat), self.gate_nn(feat)
         if scores.dim() < 2 or scores.shape[-1] != 1:
             raise ValueError(f"gate_nn must give one score per node, [N, 1], got shape {tuple(scores.shape)}")
         out = _attention_sum(members, scores, feat if self.feat_nn is None else self.feat_nn(feat))
@@ -116,12 +117,17 @@ class Set2Set(nn.Module):
         self.lstm.reset_parameters()
 
     def forward(self, graph: Graph, feat: Tensor) -> Tensor:
-        members = membership(graph)
+        members = _members(graph, feat)
         r, state = feat.new_zeros(members.num_targets, self.output_dim), None
         for _ in range(self.n_iters):
             (q,), state = self.lstm(r.unsqueeze(0), state)
             r = _query(members, feat, q)
         return r
+
+
+def _members(graph: Graph, feat: Tensor) -> Topology:
+    check_rows("feat", feat, graph.num_nodes(), "node")
+    return membership(graph)
 
 
 @fused

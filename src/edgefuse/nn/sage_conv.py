@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
-from edgefuse.nn.inputs import Sides, both_sides, check_option, side_widths, weighted
+from edgefuse.nn.inputs import Sides, both_sides, check_option, side_widths
+from edgefuse.nn.messages import reduce_sources, weighted
 from edgefuse.passing.batches import NodeBatch
 from edgefuse.passing.buckets import reduce_by_degree
 from edgefuse.passing.core import aggregate, source
@@ -87,7 +88,7 @@ class SAGEConv(nn.Module):
         # W_neigh commutes with these means, so the narrower side crosses the edges.
         narrows = self.fc_neigh.in_features > self.fc_neigh.out_features
         if self.aggregator_type == "mean":
-            m = _mean(g, self.fc_neigh(h_src) if narrows else h_src, e)
+            m = reduce_sources(g, self.fc_neigh(h_src) if narrows else h_src, e, "mean")
         else:
             if narrows:
                 h = (self.fc_neigh(h[0]), self.fc_neigh(h[1])) if isinstance(h, tuple) else self.fc_neigh(h)
@@ -101,11 +102,6 @@ class SAGEConv(nn.Module):
             return {"m": self.lstm(nodes.mailbox["m"])[0][:, -1]}
 
         return reduce_by_degree(g, last_state, {"m": weighted(g, source(g, h), e)}, {})["m"]
-
-
-@fused
-def _mean(g: Topology, h: Tensor, e: Tensor | None) -> Tensor:
-    return aggregate(g, weighted(g, source(g, h), e), "mean")
 
 
 @fused
