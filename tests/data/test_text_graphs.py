@@ -81,7 +81,9 @@ def documents():
 
 def test_whole_documents_are_batched(documents, edge_list):
     order = [[2, 0], [1]]
-    for loader in (documents.loader(batch_sampler=order), GraphDataLoader(documents, batch_sampler=order)):
+    for loader in (
+        GraphDataLoader(items, batch_sampler=order) for items in (documents, [documents[i] for i in range(3)])
+    ):
         (graphs, counts, labels), (empty, _, _) = loader
         assert (counts.tolist(), labels.tolist()) == ([2, 3], [2, 0])
         assert (graphs.batch_num_nodes().tolist(), empty.batch_num_nodes().tolist()) == ([3, 1, 2, 4, 1], [0])

@@ -68,6 +68,19 @@ def test_a_subclass_and_a_collate_function_are_obeyed(dataset):
     assert list(GraphDataLoader(dataset, batch_size=8, collate_fn=len)) == [8, 3]
 
 
+def test_any_data_set_can_make_its_own_batches():
+    class Batching(list):
+        def batch(self, ids):
+            return sum(self[i] for i in ids)
+
+    class Unrelated(list):
+        def batch(self, size):
+            raise AssertionError
+
+    assert list(GraphDataLoader(Subset(Batching([1, 2, 4, 8]), [3, 0, 1]), batch_size=2)) == [9, 2]
+    assert [ids.tolist() for ids in GraphDataLoader(Unrelated([1, 2, 4]), batch_size=2)] == [[1, 2], [4]]
+
+
 def test_a_generator_decides_the_order(dataset):
     def order(seed):
         generator = torch.Generator().manual_seed(seed)

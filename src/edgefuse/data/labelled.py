@@ -1,5 +1,7 @@
 """What the loaders return: nodes, graphs or texts with their classes."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,6 +22,13 @@ class LabelledGraph:
     labels: Tensor  # [N], indices into `classes`, or -1 for a node without one
     classes: list[str]
     splits: dict[str, Tensor]  # the node ids of "train", "validation" and "test"
+
+    def to(self, device: torch.device | str) -> LabelledGraph:
+        """The graph, features, labels and splits on `device`."""
+        splits = {name: nodes.to(device) for name, nodes in self.splits.items()}
+        return LabelledGraph(
+            self.graph.to(device), self.features.to(device), self.labels.to(device), self.classes, splits
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """Mini-batches of whole graphs."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,9 +9,7 @@ from torch.utils.data import DataLoader, Subset
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from edgefuse.dataloading.dataset import GraphDataset
 from edgefuse.graphs.batching import batch
-from edgefuse.graphs.packed import PackedGraphs
 from edgefuse.graphs.structure import Graph
 
 Batcher = Callable[[Any], Any]  # from ids to a batch
@@ -19,8 +18,8 @@ Batcher = Callable[[Any], Any]  # from ids to a batch
 class GraphDataLoader(DataLoader[Any]):
     """PyTorch's `DataLoader`, with all its arguments, for items that are graphs or hold some, as `(graph, label)` does.
 
-    Packed graphs are batched straight from their storage. That takes less time than receiving a batch from a worker, so
-    none is started for them.
+    A data set with a method `batch(ids)`, as packed graphs have, makes its batches itself. That takes less time than
+    receiving a batch from a worker, so none is started for it.
     """
 
     def __init__(self, dataset: Any, collate_fn: Callable[[list[Any]], Any] | None = None, **options: Any) -> None:
@@ -46,10 +45,11 @@ def collate_graphs(items: list[Any]) -> Any:
 
 def _packed_batcher(dataset: Any) -> Batcher | None:
     """What makes a batch from ids without making its items. A subclass with items of its own has no such short cut."""
-    get_item = getattr(type(dataset), "__getitem__", None)
-    if get_item in (PackedGraphs.__getitem__, GraphDataset.__getitem__):
-        return dataset.batch
-    if get_item is Subset.__getitem__ and (batcher := _packed_batcher(dataset.dataset)):
+    owner = next((kind for kind in type(dataset).__mro__ if vars(kind).keys() & {"batch", "__getitem__"}), object)
+    if owner is Subset and (batcher := _packed_batcher(dataset.dataset)):
         indices = torch.as_tensor(dataset.indices, device="cpu").numpy()
         return lambda ids: batcher(indices[ids])
+    # Other libraries' data sets have a `batch` that takes a size.
+    if inspect.isfunction(vars(owner).get("batch")) and list(inspect.signature(dataset.batch).parameters) == ["ids"]:
+        return dataset.batch
     return None

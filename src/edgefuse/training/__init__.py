@@ -1,7 +1,21 @@
-"""One training loop, the tasks that it runs, and the published settings for each model."""
+"""One training loop, the tasks that it runs, and the settings for each model."""
 
 from edgefuse.training.loop import Metrics, Schedule, Task, evaluate, fit
+from edgefuse.training.rates import Halving, WarmCosine
 from edgefuse.training.recipes import RECIPES, Recipe
-from edgefuse.training.tasks import NodeClassification
+from edgefuse.training.tasks import GraphClassification, GraphRegression, NodeClassification
 
-__all__ = ["RECIPES", "Metrics", "NodeClassification", "Recipe", "Schedule", "Task", "evaluate", "fit"]
+__all__ = [
+    "RECIPES",
+    "GraphClassification",
+    "GraphRegression",
+    "Halving",
+    "Metrics",
+    "NodeClassification",
+    "Recipe",
+    "Schedule",
+    "Task",
+    "WarmCosine",
+    "evaluate",
+    "fit",
+]

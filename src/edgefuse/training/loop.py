@@ -1,12 +1,14 @@
 """Training with early stopping, for any model and task."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from dataclasses import dataclass
 from typing import Protocol
 
 import torch
 from torch import Tensor, nn
+
+from edgefuse.training.rates import Rate
 
 Metrics = dict[str, float]
 
@@ -14,7 +16,7 @@ HIGHER_IS_BETTER = {"accuracy"}
 
 
 class Task(Protocol):
-    """Data, and how a model is scored on it."""
+    """Data, and how a model is scored on it. A task with a length has that many batches in an epoch."""
 
     def losses(self, model: nn.Module) -> Iterator[Tensor]:
         """The loss of each training batch in one epoch."""
@@ -25,18 +27,20 @@ class Task(Protocol):
 
 @dataclass(frozen=True)
 class Schedule:
-    """When training stops, and which weights it keeps.
+    """How large the steps are, when training stops, and which weights it keeps.
 
     It stops after `epochs`, or after `patience` epochs in a row in which no `watched` validation metric matched its
     best. It keeps the weights of the last epoch in which they all did.
     """
 
     epochs: int
-    patience: int
+    patience: int | None = None
     watched: tuple[str, ...] = ("loss",)
+    rate: Rate | None = None  # scales the optimizer's learning rates
+    max_gradient_norm: float | None = None
 
     def __post_init__(self) -> None:
-        if self.epochs < 1 or self.patience < 1:
+        if self.epochs < 1 or (self.patience is not None and self.patience < 1):
             raise ValueError(f"epochs and patience must be at least 1, got {self.epochs} and {self.patience}")
 
 
@@ -51,12 +55,7 @@ def fit(
     best = dict.fromkeys(schedule.watched, math.inf)
     best_weights, last_progress = None, 0
     for epoch in range(1, schedule.epochs + 1):
-        model.train()
-        for loss in task.losses(model):
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-
+        _train_epoch(model, task, optimizer, schedule, epoch)
         validation = evaluate(model, task, "validation")
         on_epoch(validation)
         costs = {name: -validation[name] if name in HIGHER_IS_BETTER else validation[name] for name in best}
@@ -66,7 +65,7 @@ def fit(
             best_weights = {name: weight.clone() for name, weight in model.state_dict().items()}
         if matched:
             last_progress = epoch
-        elif epoch - last_progress >= schedule.patience:
+        elif schedule.patience and epoch - last_progress >= schedule.patience:
             break
     if best_weights is None:
         raise FloatingPointError(f"training diverged: expected finite validation metrics, got {validation}")
@@ -79,3 +78,20 @@ def evaluate(model: nn.Module, task: Task, split: str) -> Metrics:
     model.eval()
     with torch.no_grad():
         return task.metrics(model, split)
+
+
+def _train_epoch(
+    model: nn.Module, task: Task, optimizer: torch.optim.Optimizer, schedule: Schedule, epoch: int
+) -> None:
+    model.train()
+    batches = len(task) if isinstance(task, Sized) else math.inf
+    for batch, loss in enumerate(task.losses(model)):
+        optimizer.zero_grad()
+        loss.backward()
+        if schedule.max_gradient_norm is not None:
+            nn.utils.clip_grad_norm_(model.parameters(), schedule.max_gradient_norm, foreach=True)
+        if schedule.rate is not None:
+            factor = schedule.rate((epoch - 1 + batch / batches) / schedule.epochs)
+            for group in optimizer.param_groups:
+                group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
+        optimizer.step()

@@ -1,5 +1,6 @@
 """The settings with which each model's paper trained it."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,17 +13,18 @@ from edgefuse.training.loop import Schedule
 
 @dataclass(frozen=True)
 class Recipe:
-    model: Callable[[int, int], nn.Module]  # from the numbers of features and classes
+    model: Callable[..., nn.Module]  # from the widths of its inputs and its output
     schedule: Schedule
     learning_rate: float
-    l2: float  # adds l2/2 Σ w² to the loss
+    l2: float = 0.0  # adds l2/2 Σ w² to the loss
     l2_prefix: str = ""  # for the parameters whose names start with this
+    batch_size: int = 1  # graphs
 
     def optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
-        groups = [
-            {"params": [parameter], "weight_decay": self.l2 if name.startswith(self.l2_prefix) else 0.0}
-            for name, parameter in model.named_parameters()
-        ]
+        by_decay = defaultdict(list)  # a step costs time for each group
+        for name, parameter in model.named_parameters():
+            by_decay[self.l2 if name.startswith(self.l2_prefix) else 0.0].append(parameter)
+        groups = [{"params": parameters, "weight_decay": decay} for decay, parameters in by_decay.items()]
         return torch.optim.Adam(groups, lr=self.learning_rate, fused=True)
 
 

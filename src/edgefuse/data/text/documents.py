@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from edgefuse.data.packing import ranges, starts
-from edgefuse.dataloading import GraphDataLoader
 from edgefuse.graphs.packed import Index, PackedGraphs
+from edgefuse.topology import send
 
 
 class DocumentDataset(Dataset[Any]):
@@ -22,7 +22,7 @@ class DocumentDataset(Dataset[Any]):
 
     def __init__(self, sentences: PackedGraphs, sentence_counts: Tensor, *tensors: Tensor) -> None:
         self.sentences, self._counts = sentences, sentence_counts.cpu().numpy()
-        self._tensors = (sentence_counts, *tensors)
+        self.tensors = (sentence_counts, *tensors)
         self._firsts, self._ids = starts(self._counts), np.arange(len(self))
         if any(tensor.shape[:1] != (len(self),) for tensor in tensors):
             raise ValueError(f"expected {len(self)} rows, one per document, got {[len(tensor) for tensor in tensors]}")
@@ -46,13 +46,9 @@ class DocumentDataset(Dataset[Any]):
         ids = self._positions(ids).reshape(-1)
         return [self.sentences.batch(self._sentence_ids(ids)), *self._take(ids)]
 
-    def loader(self, **options: Any) -> GraphDataLoader:
-        """The batches of `GraphDataLoader(self, **options)`, taken straight from the packed sentences."""
-        return GraphDataLoader(range(len(self)), collate_fn=self.batch, **options)
-
     def to(self, device: torch.device | str) -> DocumentDataset:
         """This data set on `device`. The sentence counts stay on the host, where models read them."""
-        counts, *tensors = self._tensors
+        counts, *tensors = self.tensors
         return DocumentDataset(self.sentences.to(device), counts, *(tensor.to(device) for tensor in tensors))
 
     def _positions(self, index: Index) -> np.ndarray:
@@ -62,4 +58,4 @@ class DocumentDataset(Dataset[Any]):
         return ranges(self._firsts[ids], np.atleast_1d(self._counts[ids]))
 
     def _take(self, ids: np.ndarray) -> list[Tensor]:
-        return [tensor[torch.from_numpy(ids)] for tensor in self._tensors]
+        return [tensor[send(torch.from_numpy(ids), tensor.device)] for tensor in self.tensors]
