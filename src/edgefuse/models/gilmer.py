@@ -79,7 +79,8 @@ class GilmerMPNN(MPNN):
             head=head,
         )
         self.hidden_feats, self.master_feats = d, master_feats
-        self.matrices = _EdgeMatrices([edge_feats] + [edge_hidden_feats] * (edge_layers * has_network), d, towers)
+        hidden_widths = [edge_hidden_feats] * edge_layers if has_network else []
+        self.matrices = _EdgeMatrices([edge_feats, *hidden_widths], d, towers)
 
     def start(self, graph: Graph, x: Tensor, e: Tensor | None) -> tuple[State, Receiver]:
         h = zero_padded(self.encoder(x), self.hidden_feats)
@@ -107,7 +108,8 @@ class _EdgeMatrices(nn.Module):
 
     def forward(self, graph: Graph, e: Tensor | None) -> Receiver:
         """All that depends on the edges alone is done here, once for all rounds."""
-        g, basis = graph.topology, self.basis
+        g = graph.topology
+        basis: Tensor = self.basis
         sums: Callable[[Tensor], Tensor]  # from [N, d] to [N, terms, d]
         if e is not None and not e.is_floating_point():
             labels = torch.eye(self.edge_feats, dtype=basis.dtype, device=basis.device)

@@ -1,20 +1,21 @@
 """The gated graph network of Li et al. (arXiv 1511.05493)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.inputs import zero_padded
 from edgefuse.nn.labels import LabelledEdges, checked_labels
-from edgefuse.passing.core import aggregate, on_edges, source
-from edgefuse.topology import TARGET, Topology
+from edgefuse.nn.messages import reduce_sources
+from edgefuse.passing.core import aggregate
+from edgefuse.passing.segments import gather_mm
+from edgefuse.topology import SOURCE, TARGET, Topology
 
-FEW_TYPES = 32  # up to here, a product on the nodes for every type beats looking each edge's matrix up
+FEW_TYPES = 32  # up to here each node gets a sum for every type; beyond, each edge gets its own product
 
 
 class GatedGraphConv(nn.Module):
@@ -53,23 +54,19 @@ class GatedGraphConv(nn.Module):
         return h
 
     def _maps(self) -> list[tuple[Tensor, Tensor]]:
-        return [(linear.get_parameter("weight"), linear.get_parameter("bias")) for linear in self.linears]
+        return [(linear.weight, linear.bias) for linear in cast(Iterable[nn.Linear], self.linears)]
 
     def _receiver(self, g: Topology, etypes: Tensor | None) -> Callable[[Tensor], Tensor]:
         """The sum of the messages as a function of h, with all that the steps share done once."""
         if etypes is None:
             if self.n_etypes > 1:
                 raise ValueError(f"this layer has {self.n_etypes} edge types, so it needs etypes, one for each edge")
-            return lambda h: _linear_sum(g, h, *self._maps()[0])
+            return lambda h: reduce_sources(g, self.linears[0](h))
         weights, biases = map(torch.stack, zip(*self._maps(), strict=True))
         if self.n_etypes > FEW_TYPES:
-            types = on_edges(g, checked_labels(g, etypes, self.n_etypes))
-            return lambda h: aggregate(g, (weights[types] @ source(g, h).unsqueeze(2)).squeeze(2) + biases[types])
-        edges, joined = LabelledEdges(g, etypes, self.n_etypes), weights.transpose(1, 2).flatten(0, 1)
+            types = checked_labels(g, etypes, self.n_etypes)
+            shift = aggregate(g, biases.index_select(0, types))
+            return lambda h: shift + aggregate(g, gather_mm(h.index_select(0, g.ids(SOURCE)), weights.mT, idx_b=types))
+        edges, joined = LabelledEdges(g, etypes, self.n_etypes), weights.mT.flatten(0, 1)
         shift = edges.topology.degrees(TARGET).view(edges.shape).to(biases.dtype) @ biases
         return lambda h: torch.addmm(shift, edges.sums(h).flatten(1), joined)
-
-
-@fused
-def _linear_sum(g: Topology, h: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return aggregate(g, F.linear(source(g, h), weight, bias))

@@ -26,9 +26,9 @@ class LabelledEdges:
     def __init__(self, g: Topology, labels: Tensor, count: int) -> None:
         self.shape = g.num_targets, count
         slots = g.ids(TARGET) * count + checked_labels(g, labels, count)
-        self.topology = Topology.trusted(
-            g.ids(SOURCE), slots, g.num_sources, g.num_targets * count, degree_bounds=g.known_degree_bounds()
-        )
+        # The graph's bounds hold here too, and it keeps them: finding our own would wait for the device on every call.
+        bounds = {} if is_tracing() else {side: g.degree_bound(side) for side in (SOURCE, TARGET)}
+        self.topology = Topology.trusted(g.ids(SOURCE), slots, g.num_sources, g.num_targets * count, None, bounds)
 
     def sums(self, h: Tensor) -> Tensor:
         """Σ h_j over the edges j→i of each label: from [sources, ...] to [targets, labels, ...]."""

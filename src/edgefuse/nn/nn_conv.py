@@ -16,9 +16,9 @@ from edgefuse.topology import Topology
 class NNConv(nn.Module):
     """h'_i = b + residual(h_i) + Σ_{j→i} h_j edge_func(e_ji), from [sources, in_feats] to [targets, out_feats].
 
-    `edge_func` maps [E, ...] to [E, in_feats * out_feats], a matrix for each edge, which is never stored.
-    `aggregator_type` is "sum", "mean" or "max". The last acts on each term h_jk edge_func(e_ji)_kl, before the sum
-    over k.
+    `edge_func` maps [E, ...] to [E, in_feats * out_feats], a matrix for each edge, which is never stored as long
+    as the work on it fuses. `aggregator_type` is "sum", "mean" or "max". The last acts on each term
+    h_jk edge_func(e_ji)_kl, before the sum over k.
     """
 
     def __init__(

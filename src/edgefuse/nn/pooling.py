@@ -103,9 +103,9 @@ class SelfAttentionPooling(GlobalAttentionPooling):
 
 
 class Set2Set(nn.Module):
-    """The readout of Vinyals et al. (arXiv 1511.06391), to [graphs, 2 * input_dim]. From r = 0, `n_iters` times
+    """The readout of Vinyals et al. (arXiv 1511.06391), to [graphs, 2 * input_dim].
 
-    q = LSTM(r), α = softmax_i(q·h_i), r = q ‖ Σ_i α_i h_i
+    From r = 0, `n_iters` times: q = LSTM(r), α = softmax_i(q·h_i), r = q ‖ Σ_i α_i h_i.
     """
 
     def __init__(self, input_dim: int, n_iters: int, n_layers: int) -> None:
