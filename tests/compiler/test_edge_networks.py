@@ -10,9 +10,11 @@ from torch import nn
 
 import edgefuse as ef
 from edgefuse.backends import cpu
+from edgefuse.deferred import distinct
+from edgefuse.passing.core import on_edges
 from tests.support.allocations import largest_allocation
 from tests.support.graphs import random_graph
-from tests.support.oracle import check
+from tests.support.oracle import assert_agree, check, outcome
 
 WIDTH = 40  # its square is too large a weight to apply edge by edge, so a product left there shows in the plan
 
@@ -70,13 +72,15 @@ MOVABLE = {
     "vector by einsum": lambda s: torch.einsum("ei,eoi->eo", s.u, s.matrices(7, WIDTH)),
     "multiply and sum rows": lambda s: (s.u.unsqueeze(-1) * s.matrices(WIDTH, 7)).sum(1),
     "multiply and sum columns": lambda s: (s.matrices(7, WIDTH) * s.u.unsqueeze(1)).sum(-1) * s.w,
+    "matrix per edge, summed later": lambda s: s.u.unsqueeze(-1) * s.matrices(WIDTH, 7),
+    "weighted matrix per edge": lambda s: s.w[:, None] * (s.matrices(7, WIDTH) * s.v[:, None]),
 }
 STAYING = {
     "MLP": lambda s: s.first(F.silu(s.third(torch.cat([s.u, s.v, s.e], 1)))).tanh(),
     "difference": lambda s: s.second(torch.cat([s.v, s.u - s.v], 1)).relu(),
     "LayerNorm": lambda s: s.norm(s.first(s.e)) * s.u,
     "filter": lambda s: s.first(F.softplus(s.first(s.e))) * s.u,
-    "matrix per edge, summed later": lambda s: s.u.unsqueeze(-1) * s.matrices(WIDTH, 7),
+    "matrix per edge, bent": lambda s: s.u.unsqueeze(-1) * s.matrices(WIDTH, 7).tanh(),
 }
 WITHOUT_BLAS = {
     "weight by type": lambda s: torch.bmm(s.u.unsqueeze(1), s.relations[s.kind]).squeeze(1),
@@ -160,6 +164,81 @@ def test_an_edge_network_holds_no_matrix_for_every_node(monkeypatch):
     nodes, width = 2000, 24
     run, _ = edge_network(ef.graph(tuple(torch.randint(nodes, (2, 2 * nodes))), num_nodes=nodes), width, width)
     assert largest_allocation(lambda: run().sum().backward()) < nodes * width * width * 8 / 10
+
+
+@pytest.mark.parametrize("reduce", [lambda m: m.sum(1).sum(1), lambda m: m.sum(2).mean(1), lambda m: m.sum((1, 2))])
+def test_an_edge_network_whose_terms_a_reducer_sums(reduce):
+    assert not has_product_on_edges(
+        Layer(random_graph("sparse")).check(MOVABLE["matrix per edge, summed later"], reduce)
+    )
+
+
+def test_an_edge_network_as_a_field_and_a_built_in():
+    layer = Layer(graph := random_graph("sparse"))
+
+    def run():
+        graph.srcdata["h"], graph.edata["z"] = layer.x.unsqueeze(-1), layer.z[:, :5]
+        graph.apply_edges(lambda edges: {"w": layer.generate(edges.data["z"]).view(-1, WIDTH, 7)})
+        graph.update_all(ef.function.u_mul_e("h", "w", "m"), ef.function.mean("m", "out"))
+        return graph.dstdata["out"].sum(1)
+
+    assert not has_product_on_edges(check(run, list(layer.parameters())))
+
+
+class Bonds(nn.Module):
+    """An edge network on a few types of edge, which counts the tables that are made of them."""
+
+    def __init__(self, monkeypatch, kinds=3, embeds=False):
+        super().__init__()
+        self.graph, self.tables = random_graph("dense"), []
+        self.x = nn.Parameter(torch.randn(self.graph.num_src_nodes(), 6))
+        self.first = nn.Embedding(kinds + 1, 20) if embeds else nn.Linear(2, 20)
+        self.rest = nn.Sequential(nn.LayerNorm(20), nn.ReLU(), nn.Linear(20, 36))
+        self.double()
+        types = torch.randint(kinds, (self.graph.num_edges(),))
+        self.e = types if embeds else torch.randn(kinds, 2, dtype=torch.float64)[types]
+        tabulated = distinct._tabulated
+        monkeypatch.setattr(distinct, "LEAST_WORK", 1)
+        monkeypatch.setattr(distinct, "_tabulated", lambda *args: self.tables.append(args[1]) or tabulated(*args))
+
+    def forward(self, reduce="sum"):
+        self.hidden = self.first(on_edges(self.graph, self.e))
+        messages = ef.source(self.graph, self.x)[:, None] @ self.rest(self.hidden).view(-1, 6, 6)
+        return ef.aggregate(self.graph, messages, reduce)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "max"])
+@pytest.mark.parametrize("embeds", [False, True])
+@pytest.mark.parametrize(("kinds", "tables"), [(1, [4]), (5, [8]), (11, [])])
+def test_few_distinct_rows_take_one_product_each(kinds, tables, embeds, reduce, monkeypatch):
+    layer = Bonds(monkeypatch, kinds, embeds)
+    if embeds:
+        layer.first.weight.data[-1] = math.nan  # no edge reads it
+    check(lambda: layer(reduce), list(layer.parameters()))
+    assert layer.tables == tables
+
+
+@pytest.mark.parametrize(
+    "change", [torch.Tensor.requires_grad_, lambda e: e[-1].fill_(math.nan)], ids=["learnt", "NaN"]
+)
+def test_rows_that_a_table_would_get_wrong_stay_on_the_edges(change, monkeypatch):
+    layer = Bonds(monkeypatch)
+    change(layer.e)
+    check(layer, [layer.e])
+    assert layer.tables == []
+
+
+def test_further_gradients_pass_through_a_table(monkeypatch):
+    layer = Bonds(monkeypatch)
+
+    def slopes():
+        (at_nodes,) = torch.autograd.grad(layer().sin().sum(), layer.x, create_graph=True)
+        return at_nodes, *torch.autograd.grad(layer().sin().sum(), layer.hidden, create_graph=True)
+
+    with ef.eager():
+        expected = outcome(slopes, list(layer.parameters()))
+    assert_agree(outcome(slopes, list(layer.parameters())), expected)
+    assert layer.tables
 
 
 def test_a_product_that_the_edges_need_anyway_is_not_repeated_on_the_nodes():

@@ -67,6 +67,7 @@ class Stack(nn.ModuleList):
 STEPS = {
     "core": lambda: with_core_functions,
     "fields": lambda: with_fields,
+    "mailbox": lambda: with_a_mailbox,
     "new graph": lambda: with_a_new_graph,
     "PyG": Attention,
     "GCN": lambda: ef.models.GCN(4, 3).eval(),
@@ -75,7 +76,7 @@ STEPS = {
     "loop": lambda: Stack([ef.nn.GraphConv(4, 8), ef.nn.GATConv(8, 2, 2)]),
     "built-in": lambda: ef.ops.copy_u_sum,
 }
-ONLY_WITH_BREAKS = {"mailbox": lambda: with_a_mailbox, "derived graphs": lambda: with_derived_graphs}
+ONLY_WITH_BREAKS = {"derived graphs": lambda: with_derived_graphs}
 
 
 @pytest.fixture
@@ -121,6 +122,16 @@ def test_sparse_features(g, fullgraph):
 def test_fullgraph_of_attention_on_sparse_features(g):
     model, words = STEPS["GAT"](), ef.nn.SparseFeatures.from_tensor(torch.randn(12, 4).relu())
     torch.testing.assert_close(torch.compile(model, backend="aot_eager", fullgraph=True)(g, words), model(g, words))
+
+
+def test_fullgraph_of_a_reducer_follows_the_degrees_of_each_graph(g, endpoints):
+    def on_both(first, second, x):
+        return with_a_mailbox(first, x) + 2 * with_a_mailbox(second, x)
+
+    compiled, x = torch.compile(on_both, backend="aot_eager", fullgraph=True), torch.randn(12, 4)
+    others = [ef.graph((endpoints[0], endpoints[1] // divisor), num_nodes=12) for divisor in (2, 3)]
+    for graphs in ((g, others[0]), (others[1], g)):
+        torch.testing.assert_close(compiled(*graphs, x), on_both(*graphs, x))
 
 
 def test_fullgraph_of_a_core_function(g):

@@ -11,9 +11,6 @@ import edgefuse as ef
 
 pyg = pytest.importorskip("torch_geometric")
 
-# It passes aggr_kwargs, which edgefuse refuses.
-NAMES = [name for name in LAYERS if not name.startswith("GENConv")]
-
 
 class Rebased:
     """A namespace like torch_geometric.nn."""
@@ -31,7 +28,7 @@ class Rebased:
         return getattr(module, name)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", LAYERS)
 def test_layer_gives_the_same_values_and_gradients(name, with_gradients):
     (theirs, arguments), (ours, _) = build(name, pyg.nn), build(name, Rebased())
     assert any(isinstance(module, ef.MessagePassing) for module in ours.modules())

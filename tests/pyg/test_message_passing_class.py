@@ -52,6 +52,29 @@ def test_aggregations(aggr, flow, x, edges, with_gradients):
     assert_close(with_gradients(ours, [x, weight]), with_gradients(theirs, [x, weight]))
 
 
+@pytest.mark.parametrize(
+    ("aggr", "options"),
+    [
+        ("softmax", {"t": 0.3, "semi_grad": True}),
+        ("softmax", {"t": 2.0, "learn": True, "channels": 5}),
+        ("powermean", {}),
+        ("powermean", {"p": 2.5, "learn": True, "clamp_max": 0.8}),
+        (["mean", "softmax"], {"aggrs_kwargs": [{}, {"learn": True}], "mode": "max"}),
+        (["sum", "min"], {"mode": "mean"}),
+        (["sum", "min"], {"mode": "proj", "mode_kwargs": {"in_channels": 5, "out_channels": 3}}),
+    ],
+)
+def test_aggr_kwargs(aggr, options, x, edges, with_gradients):
+    ours, theirs = (layer.double() for layer in both(Difference, aggr, aggr_kwargs=options))
+    ours.reset_parameters()
+    if options.get("mode") == "proj":
+        ours.load_state_dict(theirs.state_dict())
+    assert_close(ours.state_dict(), theirs.state_dict())
+    with ef.explain() as report:
+        assert_close(*(with_gradients(each.propagate(edges, x=x), [x, *each.parameters()]) for each in (ours, theirs)))
+    assert report.fused
+
+
 def test_aggregation_modules_are_registered_and_reset(x, edges):
     ours, theirs = both(Difference, ["mean", pyg.nn.aggr.SoftmaxAggregation(t=2.0, learn=True)])
     assert list(ours.state_dict()) == list(theirs.state_dict()) == ["aggr_module.aggrs.1.t"]

@@ -59,6 +59,10 @@ class _Sum(NamedTuple):
             total = self._replace(scale=self.scale * factor if self.scale else factor).moved(rest)
         elif contraction := _matrix_times_vector(x):
             total = self._edge_network(*contraction)
+        elif x.op == "fold" and x.params[0] == "sum":
+            total = (inner := self.moved(x.args[0])) and ir.fold("sum", inner, x.params[2])
+        elif x.op == "mul":
+            total = self._terms_of_edge_network(*sorted(x.args, key=lambda arg: -arg.size))
         return total and ir.reshape(total, x.shape)
 
     def _edge_network(self, matrix: Node, vector: Node, axis: int) -> Node | None:
@@ -72,6 +76,16 @@ class _Sum(NamedTuple):
         weight = ir.permute(basis, [*(other for other in range(1, len(basis.shape)) if other != summed), 0, summed])
         weight = ir.reshape(weight, (weight.size // pairs.size, pairs.size))
         return ir.linear(ir.reshape(self.of(pairs), (pairs.size,)), weight)
+
+    def _terms_of_edge_network(self, matrix: Node, vector: Node) -> Node | None:
+        """Σ Linear(z).view(d, m) ∘ h = Σₖ Wₖ ∘ Σ (z ‖ 1)ₖ h, for when the sum over d comes after the aggregation."""
+        is_repeated = 4 * vector.size <= matrix.size and ir.broadcast(matrix.shape, vector.shape) == matrix.shape
+        generated = self._generated(matrix) if is_repeated and vector.place is EDGE else None
+        if generated is None:
+            return None
+        code, basis = generated
+        pairs = self.of(ir.reshape(code, (code.size, 1)) * ir.reshape(vector, (1, vector.size)))
+        return ir.fold("sum", basis * ir.reshape(pairs, (code.size, *ir.padded(vector.shape, len(matrix.shape)))), 0)
 
     def _generated(self, x: Node) -> tuple[Node, Node] | None:
         """A code [k] on the edges and a shared basis [k, *x.shape] such that x = Σ codeᵢ basisᵢ."""

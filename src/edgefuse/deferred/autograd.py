@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ from edgefuse.backends import reference
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.program import Program
-from edgefuse.deferred import loans, macros, report
+from edgefuse.deferred import distinct, loans, macros, report
 from edgefuse.deferred.compiling import never_compiled
 from edgefuse.deferred.execution import Formula, run
 from edgefuse.deferred.modes import why_eager, why_no_kernel_reads
@@ -33,12 +33,12 @@ def evaluate(roots: Sequence[Node], bindings: Bindings, topology: Topology, ance
     formula, leaves = macros.formula_of(roots)
     values = [bindings[leaf] for leaf in leaves]
     loans.check_unchanged(leaves, values)
-    return _compute(formula, values, _Step(roots, leaves, topology, tuple(ancestors)), ancestors.values())
+    return _compute(formula, roots, leaves, values, topology, ancestors)
 
 
 def compute(formula: Formula, values: Sequence[Any], topology: Topology) -> Sequence[Tensor]:
     """The same, given a tensor or a number for each of a formula's leaves."""
-    return _compute(formula, values, _Step(formula.roots, formula.leaves, topology, ()), ())
+    return _compute(formula, formula.roots, formula.leaves, values, topology, {})
 
 
 def defer(
@@ -48,17 +48,25 @@ def defer(
 
     A value that is not new is being overwritten, which autograd allows only for one of a step's inputs.
     """
-    step = _Step([root], list(bindings), topology, tuple(ancestors))
+    step = _Step([root], list(bindings), topology, tuple(ancestors), None)
     _apply_defer(step, [value] if is_new else value, *bindings.values(), *ancestors.values())
 
 
-def _compute(formula: Formula, values: Sequence[Any], step: _Step, ancestors: Iterable[Tensor]) -> Sequence[Tensor]:
+def _compute(
+    formula: Formula,
+    roots: Sequence[Node],
+    leaves: Sequence[Node],
+    values: Sequence[Any],
+    topology: Topology,
+    ancestors: Ancestors,
+) -> Sequence[Tensor]:
+    formula, leaves, values = distinct.with_table(formula, leaves, values, topology)
     tracking = torch.is_grad_enabled()
-    wanted = tuple([tracking and isinstance(value, Tensor) and value.requires_grad for value in values])
-    step.program = program = formula.program(wanted, step.topology)
-    if True in program.differentiable:
-        return _apply_compute(step, *values, *ancestors)
-    return _forward(program, values, step.topology)
+    wanted = [tracking and isinstance(value, Tensor) and value.requires_grad for value in values]
+    program = formula.program(tuple(wanted[: len(formula.leaves)]), topology)
+    if True not in program.differentiable:
+        return _forward(program, values, topology)
+    return _apply_compute(_Step(roots, leaves, topology, tuple(ancestors), program), *values, *ancestors.values())
 
 
 def _forward(program: Program, values: Sequence[Any], topology: Topology) -> list[Tensor]:
@@ -68,16 +76,21 @@ def _forward(program: Program, values: Sequence[Any], topology: Topology) -> lis
 class _Step:
     """What backward needs besides tensors, which must go through `save_for_backward` for checkpoints to free them.
 
-    The step of a deferred value has no program, as nothing has been computed.
+    The step of a deferred value has no program, as nothing has been computed. After the leaves of a program come
+    any that only `roots` read.
     """
 
     __slots__ = ("leaves", "numbers", "program", "roots", "saved", "topology", "watches")
 
     def __init__(
-        self, roots: Sequence[Node], leaves: Sequence[Node], topology: Topology, watches: Sequence[Watch]
+        self,
+        roots: Sequence[Node],
+        leaves: Sequence[Node],
+        topology: Topology,
+        watches: Sequence[Watch],
+        program: Program | None,
     ) -> None:
-        self.roots, self.leaves, self.topology, self.watches = roots, leaves, topology, watches
-        self.program: Program | None = None
+        self.roots, self.leaves, self.topology, self.watches, self.program = roots, leaves, topology, watches, program
         self.numbers: dict[Node, float] = {}
         self.saved: list[Node] = []
 
@@ -124,7 +137,7 @@ class _Step:
     def _compiled(self, variables: Sequence[Node]) -> tuple[Program, Sequence[Node]]:
         """The program, and our leaves in its order."""
         if self.program:
-            return self.program, self.leaves
+            return self.program, self.leaves[: len(self.program.leaves)]
         formula, leaves = macros.formula_of(self.roots)
         return formula.program(tuple([leaf in variables for leaf in leaves]), self.topology), leaves
 
@@ -186,7 +199,8 @@ class _Compute(torch.autograd.Function):
         assert program is not None
         results = _forward(program, values, step.topology)
         outputs, residuals = results[: len(program.outputs)], results[len(program.outputs) :]
-        step.save(ctx, values, program.needed, residuals)
+        is_tabulated = len(step.leaves) > len(program.leaves)  # then the program doesn't know what the roots need
+        step.save(ctx, values, range(len(step.leaves)) if is_tabulated else program.needed, residuals)
         if not all(program.differentiable):
             ctx.mark_non_differentiable(
                 *(out for out, is_so in zip(outputs, program.differentiable, strict=True) if not is_so)

@@ -25,6 +25,12 @@ def never_compiled(function: Callable[P, T]) -> Callable[P, T]:
     return function
 
 
+def constant_when_compiled(function: Callable[P, T]) -> Callable[P, T]:
+    """Have `torch.compile` run a function, not trace it, and compile again for other objects as its arguments."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
 def outside_compiler(function: Callable[P, T]) -> Callable[P, T]:
     """Run a step of message passing uncompiled, and so fused, unless the compiler must capture all of it."""
 
@@ -43,12 +49,10 @@ def _uncompiled(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     return function(*args, **kwargs)
 
 
+@constant_when_compiled
 def _needs_whole_graph() -> bool:
     from torch._dynamo.symbolic_convert import InstructionTranslator
     from torch._dynamo.utils import _get_error_on_graph_break
 
     tracer = InstructionTranslator.current_tx()
     return bool(tracer.one_graph or tracer.export or _get_error_on_graph_break())
-
-
-_needs_whole_graph._dynamo_marked_constant = True  # type: ignore[attr-defined]  # so it is run, not traced

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from edgefuse.deferred.interception import Arguments, Keywords, OnEdges
+from edgefuse.deferred.arguments import Arguments, Keywords
+from edgefuse.deferred.interception import OnEdges
 from edgefuse.deferred.modes import KERNEL_TYPES, no_overrides
 from edgefuse.deferred.scope import Scope
 from edgefuse.deferred.tensor import Deferred

@@ -11,16 +11,16 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from edgefuse.compiler.ir import Node
 from edgefuse.deferred import autograd
+from edgefuse.deferred.arguments import Arguments, Keywords, replaced
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.deferred.modes import Unsupported, no_overrides, setting, state, why_eager
 from edgefuse.deferred.randomness import RandomState
 from edgefuse.deferred.scope import Recorded, Scope, check_readable
 from edgefuse.deferred.symbol import Abandon, Attempt, Symbol
-from edgefuse.deferred.templates import Arguments, Keywords, Template, template_for
+from edgefuse.deferred.templates import Template, template_for
 from edgefuse.deferred.tensor import Deferred
 from edgefuse.topology import EDGE, Topology
 
@@ -75,7 +75,7 @@ def _run_on_symbols(
         originals[id(blanks.setdefault(id(tensor), zeros))] = tensor
         return blanks[id(tensor)]
 
-    args, kwargs = tree_map_only(Tensor, blank, (args, kwargs))
+    args, kwargs = replaced(Tensor, blank, (args, kwargs))
     attempt, random_state = Attempt(topology), RandomState(topology.device)
     try:
         with setting("recording", attempt), torch._C._EnableTorchFunction():

@@ -9,16 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
-from torch.utils._pytree import tree_map_only
 
 from edgefuse.compiler.ir import Node
 from edgefuse.deferred import loans, views
+from edgefuse.deferred.arguments import Arguments, Keywords, first_of, replaced
 from edgefuse.deferred.calls import record
 from edgefuse.deferred.compiling import never_compiled
 from edgefuse.deferred.modes import Unsupported, no_overrides, state, why_eager
 from edgefuse.deferred.scatters import SCATTERS, scatter
 from edgefuse.deferred.scope import Recorded, Scope
-from edgefuse.deferred.templates import Arguments, Keywords
 from edgefuse.deferred.watching import stand_in
 
 
@@ -30,7 +29,7 @@ def _methods(names: str) -> set[Any]:
     return {getattr(Tensor, name) for name in names.split()}
 
 
-_METADATA = views.METADATA | _getters("shape requires_grad") | _methods("size __len__ numel")
+_METADATA = views.METADATA | _getters("shape requires_grad") | _methods("size __len__ numel new_zeros new_ones")
 _STARTS_BACKWARD = {torch.autograd.grad, torch.autograd.backward, Tensor.backward}
 _ASKS_FOR_GRADIENT = _methods("retain_grad register_hook")
 _READS_MEMORY = {torch.tensor_split} | _methods(
@@ -117,7 +116,7 @@ def _intercept(function: Any, args: Arguments, kwargs: Keywords) -> Any:
 
 def recorded(function: Any, args: Arguments, kwargs: Keywords) -> Any:
     """Whether a call can be recorded never depends on what has been stored, as a checkpoint must repeat the choice."""
-    first = views.first_of(OnEdges, args, kwargs)
+    first = first_of(OnEdges, args, kwargs)
     if first is None:
         raise Unsupported("it is not in the table of operations")
     if reason := why_eager(first.topology):
@@ -149,7 +148,7 @@ def _start_backward(function: Any, args: Arguments, kwargs: Keywords) -> Any:
         return get_gradient_edge(value.for_pytorch())
 
     with no_overrides():
-        outputs, inputs = _each_on_edges(stand_in, args[0]), _each_on_edges(edge_of, asked)
+        outputs, inputs = replaced(OnEdges, stand_in, args[0]), replaced(OnEdges, edge_of, asked)
     if not is_grad:
         return function(outputs, inputs=inputs, **kwargs)
     wants_zeros = kwargs.pop("materialize_grads", False)  # PyTorch can't make them for an edge
@@ -159,13 +158,9 @@ def _start_backward(function: Any, args: Arguments, kwargs: Keywords) -> Any:
     )
 
 
-def _each_on_edges(convert: Callable[[OnEdges], Any], tree: Any) -> Any:
-    return tree_map_only(OnEdges, convert, tree)
-
-
 def _call_on(substitute: Callable[[OnEdges], Tensor], function: Any, args: Arguments, kwargs: Keywords) -> Any:
     """Call with a substitute for each of our tensors. A call that returns its first argument still does."""
     with no_overrides():
-        new_args, new_kwargs = _each_on_edges(substitute, (args, kwargs))
+        new_args, new_kwargs = replaced(OnEdges, substitute, (args, kwargs))
     result = function(*new_args, **new_kwargs)
     return args[0] if args and result is new_args[0] else result

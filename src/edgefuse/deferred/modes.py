@@ -32,6 +32,7 @@ class _State(threading.local):
         self.eager = False
         self.recording: Any = None  # while a `fused` function is being recorded
         self.loans: Any = None  # inside `borrowing`
+        self.targets: Any = None  # inside `handing_out_targets`
         self.reports: tuple[Any, ...] = ()  # inside `explain`
         self.viewing = False  # inside a call that views a deferred value
         self.fallback: str | None = None  # why the operation now running in PyTorch wasn't recorded
@@ -80,6 +81,11 @@ def why_no_kernel_reads(tensor: Tensor) -> str | None:
     if tensor.layout != torch.strided or tensor.is_nested or not (tensor.is_cpu or tensor.is_cuda):
         return f"a {tensor.layout} tensor on {tensor.device} is not a dense one on a CPU or a GPU"
     return "a feature axis is empty" if 0 in tensor.shape[1:] else None
+
+
+def is_capturing(device: torch.device) -> bool:
+    """Whether work on that device goes into a CUDA graph, so that the host can't wait for any result."""
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
 def saved_tensor_hooks() -> Any:

@@ -15,6 +15,7 @@ from torch import Tensor
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
 from edgefuse.deferred import views
+from edgefuse.deferred.arguments import Arguments, Keywords, first_of
 from edgefuse.deferred.calls import record
 from edgefuse.deferred.modes import Unsupported, no_overrides
 from edgefuse.deferred.recording import Recording
@@ -23,6 +24,7 @@ from edgefuse.topology import EDGE, TARGET, Topology
 
 ANY_DEGREE = 1_000_003  # a mailbox's length as PyTorch's view operators see it; prime, so no reshape hides it
 _SHAPE = Tensor.shape.__get__  # type: ignore[attr-defined]
+_PRODUCTS = (torch.bmm, Tensor.bmm, torch.matmul, Tensor.matmul, Tensor.__matmul__)
 
 
 class Abandon(BaseException):
@@ -84,12 +86,14 @@ class Symbol(Recorded):
         return Abandon(reason)
 
     @classmethod
-    def __torch_function__(cls, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+    def __torch_function__(cls, function: Any, types: Any, args: Arguments = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         with no_overrides():
             if function in views.METADATA:
                 return function(*args, **kwargs)
-            symbol = views.first_of(Symbol, args, kwargs)
+            if _Transposed in types:
+                return _product_over_messages(function, args, kwargs)
+            symbol = first_of(Symbol, args, kwargs)
             assert symbol is not None
             if function == _SHAPE or function is Tensor.size:
                 shape = _HiddenDegree(symbol.shape) if symbol._has_degree() else symbol.shape
@@ -104,16 +108,18 @@ class Symbol(Recorded):
                 raise symbol._stop(f"{getattr(function, '__name__', function)} doesn't fuse: {reason}") from None
 
     @classmethod
-    def __torch_dispatch__(cls, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, operator: Any, types: Any, args: Arguments = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         kwargs = kwargs or {}
-        symbol = views.first_of(Symbol, args, kwargs)
+        symbol = first_of(Symbol, args, kwargs)
         assert symbol is not None
         if not operator.is_view:
             raise symbol._stop(f"{operator} doesn't fuse: it is not in the table of operations")
-        if (result := operator.decompose(*args, **kwargs)) is not NotImplemented:  # as inference mode leaves it
-            return result
+        if views.is_composite(operator):
+            return operator.decompose(*args, **kwargs)
         with no_overrides():
             results = views.layouts(operator, args, kwargs)
+            if symbol._has_degree() and not isinstance(results, list) and _moves_degree_last(symbol, results):
+                return _Transposed.of(symbol, results.shape)
             try:
                 nodes = symbol._viewed(operator, args, results if isinstance(results, list) else [results])
                 symbols = [Symbol.of(node, symbol.attempt) for node in nodes]
@@ -123,13 +129,50 @@ class Symbol(Recorded):
             each.is_aliased = True
         return symbols if isinstance(results, list) else symbols[0]
 
-    def _viewed(self, operator: Any, args: Sequence[Any], layouts: Sequence[Tensor]) -> list[Node]:
+    def _viewed(self, operator: Any, args: Arguments, layouts: Sequence[Tensor]) -> list[Node]:
         node, mailbox = self.node, self.attempt.mailbox
         expands_as_mailbox = mailbox and layouts[0].shape[1:2] == (ANY_DEGREE,)
         if expands_as_mailbox and node.place is TARGET and node.shape[:1] == (1,):
             return [ir.expand(ir.gather(node), (1, *layouts[0].shape[2:]))]
         nodes = views.record_view(operator, node, args, layouts, 2 if self._has_degree() else 1)
         return list(map(Recording(self.topology, mailbox).finished, nodes))
+
+
+class _Transposed(Recorded):
+    """A mailbox as [nodes, k, degree]. All that it can be is the left factor of a product over the messages."""
+
+    messages: Symbol  # as [nodes, degree, k]
+
+    @staticmethod
+    def of(mailbox: Symbol, shape: torch.Size) -> _Transposed:
+        view = Tensor._make_wrapper_subclass(_Transposed, shape, dtype=mailbox.dtype, device=mailbox.device)
+        torch._C._set_throw_on_mutable_data_ptr(view)
+        node = Recording(mailbox.topology, mailbox=True).finished(ir.reshape(mailbox.node, (1, shape[1])))
+        view.messages, mailbox.is_aliased = Symbol.of(node, mailbox.attempt), True
+        return view
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Arguments = (), kwargs: Any = None) -> Any:
+        return Symbol.__torch_function__(function, types, args, kwargs)
+
+    @classmethod
+    def __torch_dispatch__(cls, operator: Any, types: Any, args: Arguments = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        return _product_over_messages(operator, args, kwargs or {})
+
+
+def _moves_degree_last(mailbox: Tensor, view: Tensor) -> bool:
+    """Whether the view is the transpose of [nodes, degree, k], where k may be 1 or left out."""
+    if view.dim() != 3 or view.shape[::2] != mailbox.shape[:2] or view.numel() != mailbox.numel():
+        return False
+    return view.shape[1] == 1 or view.stride() == (mailbox.stride(0), 1, view.shape[1])
+
+
+def _product_over_messages(function: Any, args: Arguments, kwargs: Keywords) -> Tensor:
+    if function in _PRODUCTS and len(args) == 2 and type(args[0]) is _Transposed and type(args[1]) is Symbol:
+        return Symbol.__torch_function__(torch.einsum, (Symbol,), ("ndk,ndm->nkm", args[0].messages, args[1]))
+    view = first_of(_Transposed, args, kwargs)
+    assert view is not None
+    raise view.messages._stop("it moves a mailbox's degree axis, other than for a product over the messages")
 
 
 def _inside_custom_function() -> bool:

@@ -1,32 +1,24 @@
 """Recognising an index as the targets of the graph that a value is deferred on."""
 
 import contextlib
-import threading
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from edgefuse.deferred.capture import is_capturing
+from edgefuse.deferred.modes import is_capturing, state
 from edgefuse.deferred.scope import Recorded
 from edgefuse.topology import TARGET, Topology
-
-
-class _Call(threading.local):
-    targets: Any = None
-
-
-_call = _Call()
 
 
 class _HandedOut(list[tuple[Topology, Tensor, int]]):
     """The tensors known to hold a graph's targets during one library call, with their versions."""
 
     def __enter__(self) -> None:
-        self._outer, _call.targets = _call.targets, self
+        self._outer, state.targets = state.targets, self
 
     def __exit__(self, *error: object) -> None:
-        _call.targets = self._outer
+        state.targets = self._outer
 
 
 def handing_out_targets() -> contextlib.AbstractContextManager[Any]:
@@ -36,8 +28,8 @@ def handing_out_targets() -> contextlib.AbstractContextManager[Any]:
 
 def note_targets(topology: Topology, ids: Tensor) -> None:
     """Spare `sorted_by` the comparison of these ids, for which the host would wait on a GPU."""
-    if not torch.compiler.is_compiling() and _call.targets is not None and topology.checked and not ids.is_inference():
-        _call.targets.append((topology, ids, ids._version))
+    if not torch.compiler.is_compiling() and state.targets is not None and topology.checked and not ids.is_inference():
+        state.targets.append((topology, ids, ids._version))
 
 
 def sorted_by(tensor: Tensor, index: Tensor, count: int | None) -> Topology | None:
@@ -47,7 +39,7 @@ def sorted_by(tensor: Tensor, index: Tensor, count: int | None) -> Topology | No
     topology = tensor.topology
     if count not in (None, topology.num_targets) or index.device != topology.device:
         return None
-    for owner, ids, version in _call.targets or ():
+    for owner, ids, version in state.targets or ():
         if owner is topology and type(index) is Tensor and index.is_set_to(ids) and ids._version == version:
             return topology
     if is_capturing(topology.device):

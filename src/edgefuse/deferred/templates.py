@@ -12,6 +12,7 @@ from torch import Tensor
 
 from edgefuse.compiler.ir import Node
 from edgefuse.deferred import macros
+from edgefuse.deferred.arguments import Arguments, Keywords
 from edgefuse.deferred.modes import Unsupported
 from edgefuse.deferred.randomness import draw_seeds
 from edgefuse.deferred.recording import SEEDS, Derived
@@ -21,8 +22,6 @@ from edgefuse.topology import EDGE, SHARED, Topology
 TEMPLATES = 4096
 _OPTIONS = frozenset({type(None), str, torch.dtype, torch.device, torch.memory_format})
 
-Arguments = Sequence[Any]
-Keywords = dict[str, Any]
 Getter = Callable[[Sequence[Tensor]], Any]
 
 # Works out a call: its result, in nodes, and what each of their leaves stands for.

@@ -7,18 +7,24 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_map_only
 
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
 from edgefuse.deferred import autograd, loans, report, views
-from edgefuse.deferred.capture import is_capturing
+from edgefuse.deferred.arguments import Arguments, Keywords, replaced
 from edgefuse.deferred.compiling import never_compiled
 from edgefuse.deferred.expression import Expression
 from edgefuse.deferred.interception import OnEdges, recorded
-from edgefuse.deferred.modes import KERNEL_TYPES, Unsupported, no_overrides, state, why_eager, why_no_kernel_reads
+from edgefuse.deferred.modes import (
+    KERNEL_TYPES,
+    Unsupported,
+    is_capturing,
+    no_overrides,
+    state,
+    why_eager,
+    why_no_kernel_reads,
+)
 from edgefuse.deferred.scope import Scope
-from edgefuse.deferred.templates import Arguments, Keywords
 from edgefuse.deferred.watching import Watch, stand_in
 from edgefuse.topology import Topology
 
@@ -109,16 +115,20 @@ class Deferred(OnEdges):
             self.data_for(reason)
             return self
         assert expression is not None
+        self._inline(expression, scope)
+        return expression.node
+
+    def _inline(self, expression: Expression, scope: Scope) -> None:
         scope.bindings |= expression.bindings
         scope.history |= expression.history
         scope.history.add(expression)
         if self._watch:
+            ancestors = scope.ancestors
             for watch, ancestor in expression.ancestors.items():
-                if ancestor._watch is watch and ancestor._is_as_made():
-                    scope.ancestors[watch] = ancestor
-            scope.ancestors[self._watch] = self
+                if watch not in ancestors and ancestor._watch is watch and ancestor._is_as_made():
+                    ancestors[watch] = ancestor
+            ancestors[self._watch] = self
             scope.tracks_gradients = True
-        return expression.node
 
     def _why_not_inlined(self, scope: Scope) -> str | None:
         base = self._base_value
@@ -198,13 +208,13 @@ class Deferred(OnEdges):
 
     def _view(self, operator: Any, args: Arguments, kwargs: Keywords) -> Any:
         """A view operator, which autograd has already seen."""
-        if (result := operator.decompose(*args, **kwargs)) is not NotImplemented:  # as inference mode leaves it
-            return result
+        if views.is_composite(operator):
+            return operator.decompose(*args, **kwargs)
         try:
             return self._recorded_view(operator, args, kwargs)
         except Unsupported as why:
             result = _on_buffers(operator, args, kwargs, f"{operator} runs in PyTorch: {why}")
-        return tree_map_only(Tensor, self._around, result) if state.viewing else result
+        return replaced(Tensor, self._around, result) if state.viewing else result
 
     def _recorded_view(self, operator: Any, args: Arguments, kwargs: Keywords) -> Any:
         scope, expression = Scope(self.topology), self._expression
@@ -217,7 +227,7 @@ class Deferred(OnEdges):
         nodes = views.record_view(operator, expression.node, args, layouts, 1)
         # PyTorch itself aliases tensors, as when it saves them. No such alias is vouched for, so none is inlined.
         if not reason:
-            self.enter(scope)
+            self._inline(expression, scope)
         self._is_viewed = True
         wrapped = [self._laid_out_as(layout) for layout in layouts]
         for view, node in zip(wrapped, nodes, strict=True):
@@ -235,8 +245,11 @@ class Deferred(OnEdges):
         return value
 
     def _laid_out_as(self, view: Tensor) -> Deferred:
+        layout = view.shape, view.stride(), view.storage_offset()
+        if self.is_inference() == torch.is_inference_mode_enabled():
+            return _without_data(self.topology, view.dtype, *layout)
         with torch.inference_mode(self.is_inference()):
-            return _without_data(self.topology, view.dtype, view.shape, view.stride(), view.storage_offset())
+            return _without_data(self.topology, view.dtype, *layout)
 
 
 KERNEL_TYPES.add(Deferred)
@@ -259,7 +272,7 @@ def _on_buffers(operator: Any, args: Arguments, kwargs: Keywords, reason: str) -
         raise RuntimeError(
             f"cannot change the shape of a deferred edge value in place with {name}; use the out-of-place form"
         )
-    plain_args, plain_kwargs = tree_map_only(Deferred, lambda value: value.data_for(reason), (args, kwargs))
+    plain_args, plain_kwargs = replaced(Deferred, lambda value: value.data_for(reason), (args, kwargs))
     result = operator(*plain_args, **plain_kwargs)
     for out in kwargs.values():
         if isinstance(out, Deferred) and out.data_for(reason).shape != out.shape:

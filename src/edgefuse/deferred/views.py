@@ -1,7 +1,8 @@
 """Record views at the level of ATen, where their many Python spellings have become a few operators."""
 
+import functools
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,8 +10,6 @@ from torch import Tensor
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
 from edgefuse.deferred.modes import Unsupported
-
-T = TypeVar("T")
 
 aten = torch.ops.aten
 
@@ -33,6 +32,12 @@ _RESHAPES = (aten.view.default, aten._unsafe_view.default, aten.alias.default, a
 _SPLITS = (aten.split.Tensor, aten.split_with_sizes.default, aten.unbind.int)
 
 
+@functools.cache
+def is_composite(operator: Any) -> bool:
+    """Whether it is made of other operators. Only in inference mode does one reach us whole."""
+    return operator.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
+
+
 def layouts(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Run a view operator on a tensor that has no data, for the sizes and strides of its results."""
     with torch._C._DisableTorchDispatch():
@@ -49,9 +54,12 @@ def record_view(operator: Any, x: Node, args: Sequence[Any], results: Sequence[T
             raise Unsupported("it picks out rows")
         return dim % rank - 1
 
-    if any(result.shape[:lead] != source.shape[:lead] or 0 in result.shape[lead:] for result in results):
-        raise Unsupported("it changes the rows")
-    shapes = [(1,) * (lead - 1) + tuple(result.shape[lead:]) for result in results]
+    shapes, rows = [], tuple(source.shape)[:lead]
+    for result in results:
+        shape = tuple(result.shape)
+        if shape[:lead] != rows or 0 in shape[lead:]:
+            raise Unsupported("it changes the rows")
+        shapes.append((1,) * (lead - 1) + shape[lead:])
     if operator is aten.detach.default:
         return [ir.detach(x)]
     unchanged = operator is aten.slice.Tensor and results[0].shape == source.shape
@@ -77,16 +85,6 @@ def record_view(operator: Any, x: Node, args: Sequence[Any], results: Sequence[T
         lengths = [1 if operator is aten.unbind.int else shape[axis] for shape in shapes]
         return [ir.reshape(ir.narrow(x, axis, sum(lengths[:i]), lengths[i]), shape) for i, shape in enumerate(shapes)]
     raise Unsupported("this view is not in the table of operations")
-
-
-def first_of(kind: type[T], args: Sequence[Any], kwargs: dict[str, Any]) -> T | None:
-    """The first of a call's arguments, or of the lists among them, that is of that kind."""
-    for arg in (*args, *kwargs.values()):
-        if isinstance(arg, kind):
-            return arg
-        if isinstance(arg, list | tuple) and (found := first_of(kind, arg, {})) is not None:
-            return found
-    return None
 
 
 def is_view_call(function: Any, args: Sequence[Any]) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from edgefuse.deferred.compiling import constant_when_compiled
 from edgefuse.passing.batches import NodeBatch, NodeFunction
 from edgefuse.passing.fields import Fields, LazyFields, checked_result
 from edgefuse.topology import TARGET, Topology, is_tracing
@@ -54,11 +55,18 @@ def _group_by_degree(topology: Topology) -> Buckets:
     if topology.num_edges == 0:
         # One bucket of no nodes tells the shapes of the zeros, and keeps the reducer's parameters in the graph.
         return Buckets(targets, targets, [0], [1])
+    distinct, sizes = _count_degrees(topology)
     order = degrees.argsort(stable=True)
-    nodes = order[degrees[order] > 0]
-    distinct, sizes = degrees[nodes].unique_consecutive(return_counts=True)
     edges = order.argsort()[targets].argsort(stable=True)
-    return Buckets(nodes, edges, sizes.tolist(), distinct.tolist())
+    return Buckets(order[topology.num_targets - sum(sizes) :], edges, list(sizes), list(distinct))
+
+
+@constant_when_compiled
+def _count_degrees(topology: Topology) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The in-degrees above 0 that occur, and how many nodes have each."""
+    degrees = topology.degrees(TARGET)
+    distinct, sizes = degrees[degrees > 0].unique(return_counts=True)
+    return tuple(distinct.tolist()), tuple(sizes.tolist())
 
 
 def _gather_parts(rows: Tensor, order: Tensor, sizes: list[int]) -> list[Tensor]:

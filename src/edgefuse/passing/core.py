@@ -9,6 +9,7 @@ from edgefuse.backends import plain
 from edgefuse.compiler import formulas, ir
 from edgefuse.compiler.ir import Node
 from edgefuse.deferred import report
+from edgefuse.deferred.arguments import Arguments, Keywords
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.deferred.edge_data import EdgeData
 from edgefuse.deferred.fusing import results_of
@@ -16,7 +17,7 @@ from edgefuse.deferred.modes import Unsupported, no_overrides, state, why_eager,
 from edgefuse.deferred.recording import Recording
 from edgefuse.deferred.scope import Recorded
 from edgefuse.deferred.symbol import Abandon, Symbol
-from edgefuse.deferred.templates import Arguments, Keywords, template_for
+from edgefuse.deferred.templates import template_for
 from edgefuse.topology import EDGE, SOURCE, TARGET, HasTopology, Place, Topology
 
 REDUCERS = ("sum", "mean", "max", "min", "prod")

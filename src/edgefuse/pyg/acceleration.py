@@ -65,6 +65,8 @@ def accelerate(model: Model) -> Model:
             # Scores are not deferred in a layer's forward, and other tools read its signature.
             methods = set(_methods_calling(pyg.utils.softmax, module)) - {"forward", "propagate", "edge_updater"}
         elif isinstance(module, pyg.nn.aggr.Aggregation):
+            if type(module).reduce is pyg.nn.aggr.Aggregation.reduce:
+                module.reduce = partial(_reduce, module)
             methods = set(_methods_calling(pyg.utils.softmax, module))
         else:
             continue
@@ -127,6 +129,25 @@ def _gather(layer: Any, features: Tensor, index: Tensor) -> Tensor:
             if same_edges and features.size(layer.node_dim) == step.topology.count(side):
                 return gather(step.topology, side, features, layer.node_dim)
     return type(layer)._index_select(layer, features, index)
+
+
+def _reduce(
+    module: Any,
+    x: Tensor,
+    index: Tensor | None = None,
+    ptr: Tensor | None = None,
+    dim_size: int | None = None,
+    dim: int = -2,
+    reduce: str = "sum",
+) -> Tensor:
+    """One step in place of PyG's several scatters, each of which would be recorded by itself."""
+    is_plain = not is_tracing() and reduce in ("sum", "mean", "max", "min") and x.is_floating_point()
+    groups = fusing_groups(x, index, dim_size, dim) if is_plain else None
+    return (
+        type(module).reduce(module, x, index, ptr, dim_size, dim, reduce)
+        if groups is None
+        else groups.reduce(x, reduce)
+    )
 
 
 def _methods_calling(softmax: Callable[..., Tensor], module: nn.Module) -> Iterator[str]:

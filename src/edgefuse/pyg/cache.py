@@ -7,7 +7,7 @@ counter's back. So an entry is recognised by nothing but its contents.
 import torch
 from torch import Tensor
 
-from edgefuse.deferred.capture import is_capturing
+from edgefuse.deferred.modes import is_capturing
 from edgefuse.pyg.ids import UncheckedTopology
 from edgefuse.topology import SOURCE, TARGET, Topology, is_tracing
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from edgefuse.deferred import report
-from edgefuse.deferred.capture import is_capturing
+from edgefuse.deferred.modes import is_capturing
 from edgefuse.passing.core import on_edges, source, target
 from edgefuse.pyg.cache import cached_topology
 from edgefuse.pyg.groups import is_first

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from edgefuse.backends import plain
 from edgefuse.deferred import sorted_by
+from edgefuse.deferred.scope import Recorded
 from edgefuse.passing import core
 from edgefuse.passing.options import choose
 from edgefuse.pyg.ids import UncheckedTopology, check_index, count_nodes, ids_from_offsets
@@ -49,7 +50,7 @@ def is_first(dim: int, tensor: Tensor) -> bool:
 
 def fusing_groups(rows: Tensor, index: Tensor | None, count: int | None, dim: int) -> Groups | None:
     """The groups that `index` makes of `rows`, if these are deferred messages and it holds their targets."""
-    if index is None or not is_first(dim, rows):
+    if index is None or not isinstance(rows, Recorded) or not is_first(dim, rows):
         return None
     topology = sorted_by(rows, index, count_nodes(index, count))
     return None if topology is None else Groups(topology, dim)

@@ -9,7 +9,7 @@ from edgefuse.deferred import borrowing
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.deferred.targets import handing_out_targets
 from edgefuse.passing.options import choose
-from edgefuse.pyg.aggregations import Aggr, NamedAggregation, as_module, reset
+from edgefuse.pyg.aggregations import Aggr, Aggregation, as_module, reset
 from edgefuse.pyg.arguments import Adjacency, Arguments, Parameters, is_sparse, parameters_of
 from edgefuse.pyg.edges import FLOWS, Size
 from edgefuse.pyg.groups import Groups
@@ -25,10 +25,10 @@ class MessagePassing(nn.Module):
     that argument at each edge's source or target; these are deferred, so message and aggregation run as one kernel.
 
     Args:
-        aggr: "sum" (or "add"), "mean", "min", "max", "mul", "var", "std" or "softmax"; a module that is called like
-            those of `torch_geometric.nn.aggr`; a list of these, whose results are concatenated; or None if the layer
-            overrides `aggregate`.
-        aggr_kwargs: Must be empty. To configure an aggregation, pass a module.
+        aggr: "sum" (or "add"), "mean", "min", "max", "mul", "var", "std", "softmax" or "powermean"; a module that is
+            called like those of `torch_geometric.nn.aggr`; a list of these, whose results are concatenated; or None if
+            the layer overrides `aggregate`.
+        aggr_kwargs: The options of "softmax", of "powermean" or of a list, as PyG names them.
         flow: With "source_to_target", messages go from `edge_index[0]` to `edge_index[1]`; with "target_to_source",
             the other way.
         node_dim: The dimension of features that runs over nodes. A step fuses only if that is the first.
@@ -46,11 +46,7 @@ class MessagePassing(nn.Module):
     ) -> None:
         super().__init__()
         choose(FLOWS, flow, "flow")
-        if aggr_kwargs:
-            raise ValueError(
-                f"aggr_kwargs must be empty, got {aggr_kwargs!r}; pass a configured module as aggr instead"
-            )
-        self.aggr_module = None if aggr is None else as_module(aggr)
+        self.aggr_module = None if aggr is None else as_module(aggr, aggr_kwargs)
         self.aggr = str(aggr) if isinstance(aggr, nn.Module) else aggr  # so that no module is registered twice
         self.flow, self.node_dim = flow, node_dim
         self.fuse = self._overrides("message_and_aggregate") and self.aggr in MATRIX_PRODUCTS
@@ -113,9 +109,9 @@ class MessagePassing(nn.Module):
         raise NotImplementedError(f"edge_updater() needs {type(self).__name__} to override edge_update()")
 
     def _reduce(self, messages: Any, arguments: Arguments) -> Any:
-        if isinstance(self.aggr_module, NamedAggregation) and not self._overrides("aggregate"):
+        if isinstance(self.aggr_module, Aggregation) and not self._overrides("aggregate"):
             # The same as `aggregate`, without having to recognise the topology from an index.
-            return Groups(arguments.topology, self.node_dim).reduce(messages, self.aggr_module.name)
+            return self.aggr_module.reduce(messages, Groups(arguments.topology, self.node_dim))
         return self.aggregate(messages, **arguments.select(self._of_aggregate))
 
     def _arguments(

@@ -5,10 +5,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from edgefuse.compiler import ir
-from edgefuse.deferred.templates import Arguments, Keywords
+from edgefuse.deferred.arguments import Arguments, Keywords, replaced
 
 
 def _spellings(names: str) -> frozenset[Any]:
@@ -34,4 +33,4 @@ def autocast_arguments(function: Any, device: torch.device, args: Arguments, kwa
     if not torch.is_autocast_enabled(device.type) or function not in IN_FLOAT32[device.type]:
         return args, kwargs
     with torch._C._EnableTorchFunction():
-        return tree_map_only(Tensor, lambda x: x.float() if x.dtype in ir.HALVES else x, (args, kwargs))
+        return replaced(Tensor, lambda x: x.float() if x.dtype in ir.HALVES else x, (args, kwargs))

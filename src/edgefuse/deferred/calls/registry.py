@@ -9,11 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edgefuse.compiler.ir import Node
+from edgefuse.deferred.arguments import Arguments, Keywords
 from edgefuse.deferred.calls.autocast import autocast_arguments
 from edgefuse.deferred.modes import Unsupported
 from edgefuse.deferred.recording import Recording
 from edgefuse.deferred.scope import Recorded, Scope
-from edgefuse.deferred.templates import Arguments, Keywords, template_for
+from edgefuse.deferred.templates import template_for
 from edgefuse.topology import Topology
 
 # A recorder takes the recording and then the call's own arguments. It returns a node or a tuple of nodes; or a tensor,

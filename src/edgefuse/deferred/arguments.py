@@ -1,0 +1,32 @@
+"""Finding and replacing tensors among the arguments of a call."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+Arguments = Sequence[Any]
+Keywords = dict[str, Any]
+
+
+def first_of(kind: type[T], args: Arguments, kwargs: Keywords) -> T | None:
+    """The first of a call's arguments, or of the lists among them, that is of that kind."""
+    for arg in (*args, *kwargs.values()):
+        if isinstance(arg, kind):
+            return arg
+        if isinstance(arg, list | tuple) and (found := first_of(kind, arg, {})) is not None:
+            return found
+    return None
+
+
+def replaced(kind: type[T], convert: Callable[[T], Any], tree: Any) -> Any:
+    """Nested lists, tuples and dicts with each value of that kind converted. It is quicker than a pytree."""
+    if isinstance(tree, kind):
+        return convert(tree)
+    if type(tree) is dict:
+        return {name: replaced(kind, convert, item) for name, item in tree.items()}
+    if type(tree) in (list, tuple):
+        return type(tree)([replaced(kind, convert, item) for item in tree])
+    if isinstance(tree, list | tuple) and first_of(kind, tree, {}) is not None:
+        return [replaced(kind, convert, item) for item in tree]
+    return tree
