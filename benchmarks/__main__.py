@@ -1,4 +1,4 @@
-"""Time forward plus backward beside DGL and PyG, and check that the results agree.
+"""Time forward plus backward beside DGL, PyG and cuSPARSE, and check that the results agree.
 
 Real graphs are read from the folder that EDGEFUSE_DATA names. Exits with 1 if any results differ.
 """
@@ -10,12 +10,13 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import graphs, report
-from benchmarks.measure import compare
+from benchmarks import graphs, report, traffic
+from benchmarks.measure import OURS, compare
 from benchmarks.suite import Result, Suite
-from benchmarks.suites import SUITES
+from benchmarks.suites import CPU_SUITES, SUITES
 
 CONTENDERS = ["ours", "ours-builtin", "ours-uncompiled", "dgl", "pyg", "pyg-compiled", "pyg-sparse", "pyg-cached"]
+CONTENDERS += ["cusparse"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -25,8 +26,10 @@ def parse_arguments() -> argparse.Namespace:
         explanation = f"{meaning}: {', '.join(choices)}"
         parser.add_argument(flag, nargs="+", default=[], choices=choices, metavar="NAME", help=explanation)
 
-    workloads = [name for suite in SUITES.values() for name in (*suite.workloads, *suite.costs)]
-    several("--suite", list(SUITES), "only these suites")
+    workloads = [name for suite in CPU_SUITES.values() for name in (*suite.workloads, *suite.costs)]
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    parser.add_argument("--device", choices=SUITES, default=device, help="by default a GPU, if there is one")
+    several("--suite", list(CPU_SUITES), "only these suites")
     several("--workload", workloads, "only these workloads")
     several("--graph", list(graphs.PAIRS), "these graphs in place of each suite's own")
     parser.add_argument("--width", nargs="+", type=int, default=[], help="these widths in place of each graph's own")
@@ -40,7 +43,7 @@ def cells(suite: Suite, options: argparse.Namespace) -> Iterator[tuple[graphs.Gr
     usual_widths = next(iter(suite.widths.values()))
     for name in options.graph or suite.widths:
         try:
-            graph = graphs.load(name)
+            graph = graphs.load(name, options.device)
         except FileNotFoundError as error:
             print(f"skipping {name}; set EDGEFUSE_DATA to the folder that holds it ({error})", file=sys.stderr)
             continue
@@ -57,7 +60,9 @@ def run(suite: Suite, options: argparse.Namespace) -> Iterator[Result]:
             torch.manual_seed(0)
             steps = {contender: step for contender, step in workload(graph, width).items() if contender in contenders}
             if steps:
-                result = Result(name, graph, width, compare(steps))
+                measurements = compare(steps)
+                moved = traffic.bytes_addressed(steps[OURS]) if graph.on_gpu and OURS in measurements else 0
+                result = Result(name, graph, width, measurements, steps.keys() - measurements.keys(), moved)
                 print(report.progress(result), file=sys.stderr)
                 yield result
 
@@ -65,10 +70,11 @@ def run(suite: Suite, options: argparse.Namespace) -> Iterator[Result]:
 def main() -> int:
     options = parse_arguments()
     unfiltered = not (options.workload or options.graph or options.width)
-    sections, agree = [report.preamble()], True
+    sections, agree = [report.preamble(options.device)], True
     print(sections[0])
-    for name in options.suite or SUITES:
-        suite = SUITES[name]
+    for name, suite in SUITES[options.device].items():
+        if options.suite and name not in options.suite:
+            continue
         results = list(run(suite, options))
         agree &= all(m.agrees for result in results for m in result.measurements.values())
         verdicts = [verdict for target in suite.targets for verdict in target.judge(results)]

@@ -23,7 +23,9 @@ def with_edgefuse(function: GraphStyle, graph: Graph, *inputs: Tensor) -> dict[s
 
 
 def with_dgl(function: GraphStyle, graph: Graph, *inputs: Tensor) -> dict[str, Step]:
-    return {"dgl": Step(lambda: _in_local_scope(function, dgl, graph.dgl, inputs), inputs)}
+    if graph.on_gpu:  # for which DGL has no build beside a current PyTorch
+        return {}
+    return {"dgl": Step(lambda: _in_local_scope(function, dgl(), graph.dgl, inputs), inputs)}
 
 
 def with_pyg(function: IndexStyle, graph: Graph, *inputs: Tensor) -> dict[str, Step]:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.utils import scatter, softmax, spmm
 
+from benchmarks import sparse
 from benchmarks.contenders import IndexStyle, with_all
 from benchmarks.graphs import Graph
 from benchmarks.measure import Step
@@ -31,7 +32,12 @@ def reduce_neighbours(reduce: str, graph: Graph, width: int) -> dict[str, Step]:
 
     h = graph.node_features(width)
     steps = with_all(on_graph, on_graph, _reduce_on_ids(reduce), graph, h)
-    steps["pyg-sparse"] = Step(lambda: spmm(graph.adjacency, h, reduce), [h])
+    if not graph.on_gpu:
+        steps["pyg-sparse"] = Step(lambda: spmm(graph.adjacency, h, reduce), [h])
+    elif reduce != "max":  # which cuSPARSE doesn't offer through PyTorch
+        counts = torch.bincount(graph.targets)[graph.targets]
+        summed = sparse.constant_sum(graph, 1 / counts if reduce == "mean" else torch.ones_like(counts).float())
+        steps["cusparse"] = Step(lambda: summed(h), [h])
     if reduce != "max":  # for which the cached index has no sparse kernel
         steps["pyg-cached"] = Step(lambda: graph.cached_index.matmul(h, reduce=reduce, transpose=True), [h])
     return steps
@@ -45,6 +51,8 @@ def _reduce_on_ids(reduce: str) -> IndexStyle:
 def weighted(graph: Graph, width: int) -> dict[str, Step]:
     h, weights = graph.node_features(width), graph.edge_features(1)
     steps = with_all(weighted_on_graph, weighted_on_graph, weighted_on_ids, graph, h, weights)
+    if graph.on_gpu:
+        return steps | {"cusparse": Step(lambda: sparse.weighted_sum(graph, weights, h), [h, weights])}
     matrix = graph.weighted_adjacency(weights.detach().flatten()).requires_grad_()
     # Naming the reduction picks the kernel whose gradient for the matrix stays sparse.
     return steps | {"pyg-sparse": Step(lambda: torch.sparse.mm(matrix, h, "sum"), [h, matrix])}
@@ -76,7 +84,12 @@ def gat_inputs(graph: Graph, width: int) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def gat(graph: Graph, width: int) -> dict[str, Step]:
-    return with_all(gat_on_graph, gat_on_graph, gat_on_ids, graph, *gat_inputs(graph, width))
+    h, left, right = inputs = gat_inputs(graph, width)
+    steps = with_all(gat_on_graph, gat_on_graph, gat_on_ids, graph, *inputs)
+    if graph.on_gpu:
+        ends = graph.sources, graph.targets
+        steps["cusparse"] = Step(lambda: sparse.weighted_sum(graph, _gat_weights(*ends, left, right), h), inputs)
+    return steps
 
 
 def gat_on_graph(lib: ModuleType, g: Any, h: Tensor, left: Tensor, right: Tensor) -> Tensor:
@@ -85,13 +98,16 @@ def gat_on_graph(lib: ModuleType, g: Any, h: Tensor, left: Tensor, right: Tensor
 
 
 def gat_on_ids(u: Tensor, v: Tensor, h: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    scores = F.leaky_relu(endpoint_sum_on_ids(u, v, left, right), SLOPE)
-    return weighted_on_ids(u, v, h, softmax(scores, v, num_nodes=h.size(0)))
+    return weighted_on_ids(u, v, h, _gat_weights(u, v, left, right))
+
+
+def _gat_weights(u: Tensor, v: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    return softmax(F.leaky_relu(endpoint_sum_on_ids(u, v, left, right), SLOPE), v, num_nodes=left.size(0))
 
 
 def gatv2(graph: Graph, width: int) -> dict[str, Step]:
     shape = head_shape(width)
-    query = (torch.randn(shape) / shape[1] ** 0.5).requires_grad_()
+    query = graph.weights(*shape, fan_in=shape[1])
     left, right = graph.node_features(*shape), graph.node_features(*shape)
     return with_all(gatv2_on_graph, gatv2_on_graph, gatv2_on_ids, graph, left, right, query)
 

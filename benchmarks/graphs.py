@@ -30,13 +30,21 @@ class Graph:
     def num_edges(self) -> int:
         return len(self.sources)
 
+    @property
+    def device(self) -> torch.device:
+        return self.sources.device
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.sources.is_cuda
+
     @cached_property
     def ours(self) -> Any:
         return ef.graph((self.sources, self.targets), num_nodes=self.num_nodes)
 
     @cached_property
     def dgl(self) -> Any:
-        graph = dgl.graph((self.sources.int(), self.targets.int()), num_nodes=self.num_nodes)
+        graph = dgl().graph((self.sources.int(), self.targets.int()), num_nodes=self.num_nodes)
         graph.create_formats_()
         return graph
 
@@ -52,22 +60,35 @@ class Graph:
 
     @cached_property
     def adjacency(self) -> Tensor:
-        return self.weighted_adjacency(torch.ones(self.num_edges))
+        return self.weighted_adjacency(torch.ones(self.num_edges, device=self.device))
 
     def weighted_adjacency(self, weights: Tensor) -> Tensor:
         """A CSR matrix with a row per target."""
-        offsets = torch.searchsorted(self.targets, torch.arange(self.num_nodes + 1))
         # With int32 ids, PyTorch's gradients are wrong once the number of cells overflows them.
         ids = torch.int32 if self.num_nodes**2 < 2**31 else torch.int64
-        return torch.sparse_csr_tensor(offsets.to(ids), self.sources.to(ids), weights, (self.num_nodes, self.num_nodes))
+        return self._matrix(self.targets, self.sources, weights, ids)
+
+    @cached_property
+    def cusparse(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The adjacency and its transpose with 32-bit ids, and the edge behind each entry of the transpose."""
+        order, ones = self.sources.argsort(stable=True), torch.ones(self.num_edges, device=self.device)
+        transposed = self._matrix(self.sources[order], self.targets[order], ones, torch.int32)
+        return self._matrix(self.targets, self.sources, ones, torch.int32), transposed, order.int()
+
+    def _matrix(self, rows: Tensor, columns: Tensor, values: Tensor, ids: torch.dtype) -> Tensor:
+        offsets = torch.searchsorted(rows, torch.arange(self.num_nodes + 1, device=self.device))
+        return torch.sparse_csr_tensor(offsets.to(ids), columns.to(ids), values, (self.num_nodes, self.num_nodes))
 
     def node_features(self, *shape: int) -> Tensor:
         """Values of unit variance with no ties within a column, as libraries break ties in a maximum differently."""
-        ranks = torch.rand(self.num_nodes, *shape).argsort(0)
+        ranks = torch.rand(self.num_nodes, *shape, device=self.device).argsort(0)
         return _any_number_of_rows(((ranks + 0.25) / self.num_nodes - 0.5) * 12**0.5).requires_grad_()
 
     def edge_features(self, *shape: int) -> Tensor:
-        return _any_number_of_rows(torch.randn(self.num_edges, *shape)).requires_grad_()
+        return _any_number_of_rows(torch.randn(self.num_edges, *shape, device=self.device)).requires_grad_()
+
+    def weights(self, *shape: int, fan_in: int) -> Tensor:
+        return (torch.randn(shape, device=self.device) / fan_in**0.5).requires_grad_()
 
 
 def undirected(name: str, pairs: Tensor) -> Graph:
@@ -115,9 +136,11 @@ PAIRS: dict[str, Callable[[], Tensor]] = {
     "tolokers": _tolokers,
     "github": _github,
     "skewed": partial(random_pairs, 100_000, 11, skew=0.8),
+    "skewed-10M": partial(random_pairs, 100_000, 52, skew=0.6),
+    "skewed-50M": partial(random_pairs, 2_000_000, 13, skew=0.8),
 }
 
 
 @cache
-def load(name: str) -> Graph:
-    return undirected(name, PAIRS[name]())
+def load(name: str, device: str) -> Graph:
+    return undirected(name, PAIRS[name]().to(device))

@@ -19,11 +19,11 @@ from benchmarks.measure import Step
 from benchmarks.suite import Workload
 
 EPSILON = 1e-5
-CENTRES = torch.linspace(0, 6, 16)  # of the radial basis
+BASIS = 16  # radial functions
 
 
-def _weights(*shapes: tuple[int, int]) -> list[Tensor]:
-    return [(torch.randn(shape) / shape[0] ** 0.5).requires_grad_() for shape in shapes]
+def _weights(graph: Graph, *shapes: tuple[int, int]) -> list[Tensor]:
+    return [graph.weights(*shape, fan_in=shape[0]) for shape in shapes]
 
 
 def _reduce_edges(lib: ModuleType, g: Any, messages: Tensor, reduce: str) -> Tensor:
@@ -53,8 +53,10 @@ def attention_ours(lib: ModuleType, g: Any, h: Tensor, left: Tensor, right: Tens
 
 def pna(graph: Graph, width: int) -> dict[str, Step]:
     h = graph.node_features(width)
-    sparse = Step(lambda: _statistics(h, lambda x, reduce: spmm(graph.adjacency, x, reduce)), [h])
-    return with_all(pna_ours, pna_dgl, pna_pyg, graph, h) | {"pyg-sparse": sparse}
+    steps = with_all(pna_ours, pna_dgl, pna_pyg, graph, h)
+    if not graph.on_gpu:  # where a sparse product takes no maximum
+        steps["pyg-sparse"] = Step(lambda: _statistics(h, lambda x, reduce: spmm(graph.adjacency, x, reduce)), [h])
+    return steps
 
 
 def pna_ours(lib: ModuleType, g: Any, h: Tensor) -> Tensor:
@@ -86,7 +88,7 @@ def _statistics(x: Tensor, over_neighbours: Any) -> Tensor:
 
 
 def edge_conv(graph: Graph, width: int) -> dict[str, Step]:
-    inputs = graph.node_features(width), *_weights((2 * width, width), (width, width))
+    inputs = graph.node_features(width), *_weights(graph, (2 * width, width), (width, width))
     return with_all(edge_conv_ours, edge_conv_dgl, edge_conv_pyg, graph, *inputs)
 
 
@@ -116,7 +118,7 @@ def edge_conv_pyg(u: Tensor, v: Tensor, h: Tensor, first: Tensor, second: Tensor
 
 
 def gated_gcn(graph: Graph, width: int) -> dict[str, Step]:
-    inputs = graph.node_features(width), graph.edge_features(width), *_weights(*[(width, width)] * 4)
+    inputs = graph.node_features(width), graph.edge_features(width), *_weights(graph, *[(width, width)] * 4)
     return with_all(gated_gcn_ours, gated_gcn_dgl, gated_gcn_pyg, graph, *inputs)
 
 
@@ -150,7 +152,7 @@ def gated_gcn_pyg(u: Tensor, v: Tensor, h: Tensor, e: Tensor, *weights: Tensor) 
 
 
 def egnn(graph: Graph, width: int) -> dict[str, Step]:
-    weights = _weights((2 * width + 1, width), (width, width), (width, 1))
+    weights = _weights(graph, (2 * width + 1, width), (width, width), (width, 1))
     return with_all(egnn_ours, egnn_dgl, egnn_pyg, graph, graph.node_features(width), graph.node_features(3), *weights)
 
 
@@ -190,8 +192,10 @@ def _egnn_messages(endpoint_sum: Any, h: Tensor, x: Tensor, *weights: Tensor) ->
 
 
 def cfconv(graph: Graph, width: int) -> dict[str, Step]:
-    inputs = graph.node_features(width), graph.node_features(3), *_weights((len(CENTRES), width), (width, width))
-    return with_all(cfconv_ours, cfconv_dgl, cfconv_pyg, graph, *inputs)
+    inputs = graph.node_features(width), graph.node_features(3), *_weights(graph, (BASIS, width), (width, width))
+    return with_all(
+        cfconv_ours, cfconv_dgl, cfconv_pyg, graph, *inputs, torch.linspace(0, 6, BASIS, device=graph.device)
+    )
 
 
 def cfconv_ours(lib: ModuleType, g: Any, h: Tensor, x: Tensor, *weights: Tensor) -> Tensor:
@@ -212,8 +216,8 @@ def cfconv_pyg(u: Tensor, v: Tensor, h: Tensor, x: Tensor, *weights: Tensor) -> 
 
 
 def _filters(offset: Tensor, *weights: Tensor) -> Tensor:
-    first, second = weights
-    basis = torch.exp(-(offset.norm(dim=1, keepdim=True) - CENTRES).square())
+    first, second, centres = weights
+    basis = torch.exp(-(offset.norm(dim=1, keepdim=True) - centres).square())
     return F.softplus(basis @ first) @ second
 
 

@@ -1,5 +1,6 @@
 """Time, peak memory and agreement of several ways to compute one thing."""
 
+import contextlib
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -38,9 +39,12 @@ class Step:
     def __call__(self) -> tuple[Tensor, ...]:
         outputs = self._outputs()
         if not self._cotangents:
-            generator = torch.Generator().manual_seed(0)
-            self._cotangents.extend(torch.randn(output.shape, generator=generator) for output in outputs)
-        return *outputs, *torch.autograd.grad(outputs, self.inputs, self._cotangents)
+            generator = torch.Generator(outputs[0].device).manual_seed(0)
+            self._cotangents.extend(y.new_empty(y.shape).normal_(generator=generator) for y in outputs)
+        return *outputs, *torch.autograd.grad(outputs, self._variables, self._cotangents)
+
+    def __post_init__(self) -> None:
+        self._variables = [tensor for tensor in self.inputs if tensor.requires_grad]
 
 
 @dataclass(frozen=True)
@@ -55,20 +59,30 @@ class Measurement:
 
 
 def compare(steps: Mapping[str, Step]) -> dict[str, Measurement]:
+    """A contender that runs out of a GPU's memory has no measurement."""
     errors = _errors(steps)  # also compiles and fills caches
+    steps = {name: steps[name] for name in errors}
     peaks = {name: peak_bytes(step) for name, step in steps.items()}
     seconds = _interleaved_seconds(steps)
     return {name: Measurement(seconds[name], peaks[name], errors[name]) for name in steps}
 
 
-def seconds_of(step: Step) -> float:
+def seconds_of(step: Callable[[], object]) -> float:
+    wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
+    wait()
     start = time.perf_counter()
     step()
+    wait()
     return time.perf_counter() - start
 
 
 def peak_bytes(step: Step) -> int:
     """The most that PyTorch's allocator holds during a step, results included, beyond what it held before."""
+    if step.inputs[0].is_cuda:
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        step()
+        return torch.cuda.max_memory_allocated() - before
     ef.release_memory()  # or blocks kept from earlier steps would go uncounted
     with profile(profile_memory=True) as recording:
         step()
@@ -82,9 +96,10 @@ def _errors(steps: Mapping[str, Step]) -> dict[str, float]:
     errors: dict[str, float] = {}
     expected: list[Tensor] = []
     for name, step in steps.items():
-        found = [(tensor.values() if tensor.is_sparse_csr else tensor).detach() for tensor in step()]
-        expected = expected or found
-        errors[name] = _relative_error(found, expected)
+        with contextlib.suppress(torch.OutOfMemoryError):
+            found = [(tensor.values() if tensor.is_sparse_csr else tensor).detach() for tensor in step()]
+            expected = expected or found
+            errors[name] = _relative_error(found, expected)
     return errors
 
 

@@ -1,5 +1,6 @@
 """DGL and compiled PyG, set up to run at their best."""
 
+import importlib
 import os
 import sys
 from collections.abc import Callable
@@ -10,17 +11,17 @@ from typing import Any
 import torch
 import torch._dynamo
 
-# DGL's graphbolt is built for one old torch, and message passing doesn't use it.
-sys.modules["dgl.graphbolt"] = ModuleType("dgl.graphbolt")
-os.environ["DGLBACKEND"] = "pytorch"
-
-import dgl  # noqa: E402
-
-__all__ = ["compiled", "dgl"]
-
 # One function is compiled once per width. Past the limit, PyTorch would run it eagerly without a word.
 torch._dynamo.config.recompile_limit = 256
 torch._dynamo.config.fail_on_recompile_limit_hit = True
+
+
+@cache
+def dgl() -> ModuleType:
+    # Its graphbolt is built for one old torch, and message passing doesn't use it.
+    sys.modules["dgl.graphbolt"] = ModuleType("dgl.graphbolt")
+    os.environ["DGLBACKEND"] = "pytorch"
+    return importlib.import_module("dgl")
 
 
 @cache

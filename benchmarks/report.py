@@ -6,29 +6,35 @@ from importlib.metadata import version
 
 import torch
 
-from benchmarks.measure import Measurement
+from benchmarks.measure import OURS
 from benchmarks.suite import Result, Verdict
+from benchmarks.traffic import copy_bandwidth
 
 
-def preamble() -> str:
-    versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "dgl", "torch-geometric"))
+def preamble(device: str) -> str:
+    if device == "cuda":
+        machine = f"{torch.cuda.get_device_name()}, which copies at {copy_bandwidth() / 1e9:,.0f} GB/s"
+    else:
+        machine = (
+            f"{platform.machine()} with {torch.backends.cpu.get_cpu_capability()}, threads: {torch.get_num_threads()}"
+        )
+    packages = "torch", "triton" if device == "cuda" else "dgl", "torch-geometric"
+    versions = ", ".join(f"{name} {version(name)}" for name in packages)
     return (
-        f"{platform.machine()} with {torch.backends.cpu.get_cpu_capability()}, threads: {torch.get_num_threads()}; "
-        f"{versions}.\nEach entry is the median time of forward plus backward, and the peak memory in PyTorch's "
-        "allocator.\nThe speed-up is over the fastest other entry of its row."
+        f"{machine}; {versions}.\nEach entry is the median time of forward plus backward, and the peak memory in "
+        "PyTorch's allocator.\nThe speed-up is over the fastest other entry of its row."
     )
 
 
 def progress(result: Result) -> str:
-    entries = "; ".join(f"{name} {_entry(measurement)}" for name, measurement in result.measurements.items())
+    entries = "; ".join(f"{name} {_entry(result, name)}" for name in (*result.measurements, *result.out_of_memory))
     return f"{result.workload} on {result.graph.name}, width {result.width}: {_speedup(result)}  ({entries})"
 
 
 def section(name: str, results: Sequence[Result], verdicts: Sequence[Verdict]) -> str:
     contenders = list(dict.fromkeys(contender for result in results for contender in result.measurements))
     cells = [
-        [r.workload, r.graph.name, str(r.width), _speedup(r), *(_entry(r.measurements.get(c)) for c in contenders)]
-        for r in results
+        [r.workload, r.graph.name, str(r.width), _speedup(r), *(_entry(r, c) for c in contenders)] for r in results
     ]
     claims = [[v.claim, v.measured, v.target, "yes" if v.met else "NO"] for v in verdicts]
     tables = [
@@ -43,10 +49,13 @@ def _speedup(result: Result) -> str:
     return f"{speedup:.2f}x" if speedup else ""
 
 
-def _entry(measurement: Measurement | None) -> str:
+def _entry(result: Result, contender: str) -> str:
+    measurement = result.measurements.get(contender)
     if measurement is None:
-        return ""
+        return "out of memory" if contender in result.out_of_memory else ""
     entry = f"{_rounded(measurement.seconds * 1e3)} ms, {_rounded(measurement.peak_bytes / 1e6)} MB"
+    if contender == OURS and result.bytes_addressed:
+        entry += f", {result.bytes_addressed / measurement.seconds / 1e9:,.0f} GB/s"
     return entry if measurement.agrees else f"{entry}, DIFFERS by {measurement.error:.1e}"
 
 

@@ -17,11 +17,19 @@ class Result:
     graph: Graph
     width: int
     measurements: Mapping[str, Measurement]
+    out_of_memory: Collection[str] = ()
+    bytes_addressed: int = 0  # by our GPU kernels
 
     def speedup(self, against: str | None = None) -> float | None:
         """How many times faster we are than `against`, by default the fastest of the others, if both ran."""
         others = [m.seconds for name, m in self.measurements.items() if name != OURS and against in (None, name)]
         return min(others) / self.measurements[OURS].seconds if others and OURS in self.measurements else None
+
+    def memory_saving(self, against: str | None) -> float | None:
+        """How many times our peak memory `against` took, if both ran."""
+        if against not in self.measurements or OURS not in self.measurements:
+            return None
+        return self.measurements[against].peak_bytes / self.measurements[OURS].peak_bytes
 
 
 @dataclass(frozen=True)
@@ -34,7 +42,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Target:
-    """A lower bound on a summary of the speed-ups in some cells."""
+    """A lower bound on a summary of the speed-ups, or of another figure, in some cells."""
 
     claim: str
     at_least: float
@@ -42,11 +50,12 @@ class Target:
     summary: Callable[[Iterable[float]], float] = statistics.geometric_mean
     against: str | None = None
     min_edges: int = 0
+    figure: Callable[[Result, str | None], float | None] = Result.speedup
 
     def judge(self, results: Sequence[Result]) -> list[Verdict]:
         """The verdict, or none if no cell that it is about was run."""
         cells = [r for r in results if r.workload in self.workloads and r.graph.num_edges >= self.min_edges]
-        speedups = [speedup for cell in cells if (speedup := cell.speedup(self.against))]
+        speedups = [speedup for cell in cells if (speedup := self.figure(cell, self.against))]
         if not speedups:
             return []
         value = self.summary(speedups)

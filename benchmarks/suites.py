@@ -1,17 +1,19 @@
 """The suites: what runs where, and what it should show."""
 
 from benchmarks import accelerated, core, costs, layers, styles
-from benchmarks.suite import Suite, Target
+from benchmarks.suite import Result, Suite, Target
 
-SUITES = {
+ATTENTION = ["gat", "gatv2", "gate"]
+
+CPU_SUITES = {
     "core": Suite(
         workloads=core.WORKLOADS,
         # Largest first: inductor tunes a kernel for the sizes that it first sees.
         widths={"skewed": [7, 32], "tolokers": [7, 64], "github": [32, 64], "pubmed": [32, 256], "cora": [7, 256]},
         targets=[
             Target("geometric mean", 4, core.WORKLOADS),
-            Target("attention and gates over 500k edges, mean", 10, ["gat", "gatv2", "gate"], min_edges=500_000),
-            Target("attention and gates over 500k edges, worst", 10, ["gat", "gatv2", "gate"], min, min_edges=500_000),
+            Target("attention and gates over 500k edges, mean", 10, ATTENTION, min_edges=500_000),
+            Target("attention and gates over 500k edges, worst", 10, ATTENTION, min, min_edges=500_000),
             Target("worst cell", 0.95, core.WORKLOADS, min),
         ],
         costs={"memory": costs.extra_memory, "compile": costs.compile_time, "import": costs.import_time},
@@ -36,3 +38,33 @@ SUITES = {
         ],
     ),
 }
+
+GPU_SUITES = {
+    "core": Suite(
+        workloads=core.WORKLOADS,
+        widths={"skewed-50M": [32], "skewed-10M": [64], "skewed": [32], "tolokers": [64], "cora": [64]},
+        targets=[
+            Target("attention and gates, geometric mean", 4, ATTENTION),
+            Target("attention and gates, worst", 4, ATTENTION, min),
+            Target("attention and gates over 5M edges, worst", 4, ATTENTION, min, min_edges=5_000_000),
+            Target(
+                "attention and gates, eager PyG's memory over ours, worst",
+                10,
+                ATTENTION,
+                min,
+                "pyg",
+                0,
+                Result.memory_saving,
+            ),
+            Target("sum and mean against cuSPARSE, worst", 1, ["sum", "mean"], min, "cusparse"),
+            Target("worst cell", 1, core.WORKLOADS, min),
+        ],
+    ),
+    "layers": Suite(
+        workloads=layers.WORKLOADS,
+        widths={"skewed-10M": [64]},
+        targets=[Target("published layers, worst", 1, layers.WORKLOADS, min)],
+    ),
+}
+
+SUITES = {"cpu": CPU_SUITES, "cuda": GPU_SUITES}

@@ -14,20 +14,34 @@ SAMPLE = 10
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--gpu", action="store_true", help="test the GPU back end: on a GPU, or else in Triton's interpreter"
+        "--backend",
+        choices=["cpu", "gpu", "compiler"],
+        default="cpu",
+        help="gpu: on a GPU, or else in Triton's interpreter; compiler: only build kernels for GPUs",
     )
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "backends(*names): run under these values of --backend, and not just cpu")
     # Set before any test module is imported, and inherited by the processes that tests start.
     kernel_cache = tempfile.TemporaryDirectory(prefix="edgefuse-kernels-")
     config.add_cleanup(kernel_cache.cleanup)
     os.environ["EDGEFUSE_CACHE"] = kernel_cache.name
-    if config.getoption("gpu") and not torch.cuda.is_available():
-        os.environ["TRITON_INTERPRET"] = "1"
+    if config.getoption("backend") == "gpu" and torch.cuda.is_available():
+        torch.set_default_device("cuda")
+    elif config.getoption("backend") == "gpu":
+        os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it on import
         from tests.support import interpreter
 
         interpreter.install()
+
+
+def pytest_collection_modifyitems(config, items):
+    def backends(item):
+        marker = item.get_closest_marker("backends")
+        return marker.args if marker else ["cpu"]
+
+    items[:] = [item for item in items if config.getoption("backend") in backends(item)]
 
 
 def seeds(count, sample=SAMPLE):
@@ -45,6 +59,14 @@ def pytest_generate_tests(metafunc):
 def cases():
     """The same seeds, for a test that loops: `for seed in cases(500)`."""
     return seeds
+
+
+@pytest.fixture
+def backend():
+    """The back end under test."""
+    from edgefuse.backends.devices import backend_for
+
+    return backend_for(torch.get_default_device())
 
 
 @pytest.fixture(autouse=True)
@@ -72,7 +94,7 @@ def data_dir():
 @pytest.fixture
 def endpoints():
     """Sources and targets among 12 nodes, with duplicates and loops. Nodes 0 and 11 receive nothing."""
-    generator = torch.Generator().manual_seed(1)
+    generator = torch.Generator(torch.get_default_device()).manual_seed(1)
     sources, targets = (
         torch.randint(0, 11, (40,), generator=generator),
         torch.randint(1, 11, (40,), generator=generator),

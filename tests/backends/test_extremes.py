@@ -9,12 +9,13 @@ from torch import nn
 
 import edgefuse as ef
 from edgefuse import topology
-from edgefuse.backends import cpu
 from edgefuse.passing.core import REDUCERS
 from tests.support.allocations import largest_allocation
 from tests.support.graphs import random_graph
 from tests.support.oracle import check, outcome
 from tests.support.workloads import STEPS, workload
+
+pytestmark = pytest.mark.backends("cpu", "gpu")
 
 MODES = {"fused": contextlib.nullcontext, "eager": ef.eager}
 
@@ -29,8 +30,8 @@ def test_nothing_of_edges_by_width_is_allocated(name):
         assert largest_allocation(lambda: outcome(*step)) >= edge_tensor
 
 
-def test_a_network_on_the_edges_allocates_only_tiles(monkeypatch):
-    monkeypatch.setattr(cpu, "tile_edges", lambda row_bytes: 1024)
+def test_a_network_on_the_edges_allocates_only_tiles(monkeypatch, backend):
+    monkeypatch.setattr(backend, "tile_edges", lambda row_bytes: 1024)
     graph, network = random_graph("large"), nn.Sequential(nn.Linear(64, 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU())
     graph.ndata["x"] = torch.randn(graph.num_nodes(), 64, requires_grad=True)
 

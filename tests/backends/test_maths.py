@@ -8,6 +8,8 @@ import torch.nn.functional as F
 
 import edgefuse as ef
 
+pytestmark = pytest.mark.backends("cpu", "gpu")
+
 WIDTH = 16
 ULPS = {
     torch.exp: 2,

@@ -39,7 +39,15 @@ def test_the_seed_decides_the_result(train):
 
 
 @pytest.mark.parametrize(
-    ("option", "value"), [("--epochs", "0"), ("--seed", "-1"), ("--seed", "x"), ("--model", "mlp")]
+    ("option", "value"),
+    [
+        ("--epochs", "0"),
+        ("--seed", "-1"),
+        ("--seed", "x"),
+        ("--model", "mlp"),
+        ("--device", "cuda:99"),
+        ("--device", "gpu"),
+    ],
 )
 def test_bad_arguments_are_named(capsys, option, value):
     with pytest.raises(SystemExit, match="2"):

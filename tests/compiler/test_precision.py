@@ -12,6 +12,8 @@ from tests.support.graphs import random_graph
 from tests.support.oracle import TOLERANCE, assert_agree, check, outcome
 from tests.support.workloads import STEPS, workload
 
+pytestmark = pytest.mark.backends("cpu", "gpu")
+
 halves = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 
 
@@ -64,7 +66,7 @@ def test_autocast(dtype):
     first, second, x = nn.Linear(80, 40), nn.Linear(40, 40), torch.randn(graph.num_nodes(), 40, requires_grad=True)
 
     def step():
-        with torch.autocast("cpu", dtype):
+        with torch.autocast(x.device.type, dtype):
             hidden = F.silu(first(torch.cat([ef.source(graph, x), ef.target(graph, x)], 1)))
             projected, gated = second(hidden), hidden * ef.source(graph, x)
             return ef.aggregate(graph, projected, "mean"), ef.aggregate(graph, gated)

@@ -6,11 +6,12 @@ import pytest
 import torch
 
 import edgefuse as ef
-from edgefuse.backends import cpu
 from edgefuse.deferred import execution
 from tests.support.graphs import SMALL_KINDS, random_graph
 from tests.support.oracle import check
 from tests.support.programs import MEDIUM, NARROW, WIDE, Program
+
+pytestmark = pytest.mark.backends("cpu", "gpu")
 
 
 def check_program(seed, kind, shapes, dtype=None, **options):
@@ -40,6 +41,7 @@ def test_a_huge_hub(seed):
     check_program(3000 + seed, "hub", NARROW[:6], torch.float64, depth=2)
 
 
+@pytest.mark.backends("cpu")
 @pytest.mark.cases(40)
 def test_the_plans_for_large_dense_graphs(seed, monkeypatch):
     monkeypatch.setattr(execution, "DENSE_EDGES", 0)
@@ -47,6 +49,7 @@ def test_the_plans_for_large_dense_graphs(seed, monkeypatch):
     check_program(6000 + seed, SMALL_KINDS[seed % 7], NARROW)
 
 
+@pytest.mark.backends("cpu")
 def test_two_rows_of_one_endpoint_are_merged_on_the_nodes(monkeypatch):
     monkeypatch.setattr(execution, "DENSE_EDGES", 0)
     graph = random_graph("dense")
@@ -64,8 +67,8 @@ class WithLargeProduct(Program):
 
 
 @pytest.mark.cases(20, sample=6)
-def test_products_over_several_tiles(seed, monkeypatch, either_product):
-    monkeypatch.setattr(cpu, "tile_edges", lambda row_bytes: 16)
+def test_products_over_several_tiles(seed, monkeypatch, backend, either_product):
+    monkeypatch.setattr(backend, "tile_edges", lambda row_bytes: 16)
     graph = random_graph(SMALL_KINDS[seed % 7], seed)
     program = WithLargeProduct(4000 + seed, graph, [(40,), (64,), (129,)], (torch.float32, torch.float64)[seed % 2])
     check(program, program.inputs)

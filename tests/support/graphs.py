@@ -9,7 +9,7 @@ SMALL_KINDS = ("sparse", "bipartite", "isolated", "duplicates", "dense", "edgele
 
 
 def random_graph(kind, seed=0):
-    generator = torch.Generator().manual_seed(seed)
+    generator = torch.Generator(torch.get_default_device()).manual_seed(seed)
 
     def ids(low, high, count):
         return torch.randint(low, high, (count,), generator=generator)

@@ -9,7 +9,7 @@ from triton.language.extra import libdevice
 from triton.runtime import interpreter
 
 from edgefuse.backends import devices, gpu
-from edgefuse.backends.gpu import jit
+from edgefuse.backends.gpu import jit, render
 
 LIBDEVICE = ["acos", "asin", "atan", "atan2", "ceil", "cos", "erf", "exp", "exp2", "expm1", "floor", "log", "pow"]
 LIBDEVICE += ["rint", "sin", "sqrt", "trunc"]
@@ -20,10 +20,12 @@ def install():
     devices.BACKENDS["cpu"] = gpu
     gpu.why_unavailable = lambda device: None
     jit.load = load
+    render.WARP = 2048  # it takes as long for many tasks at once as for one
     # What the interpreter lacks, or does an element at a time.
     for name in LIBDEVICE:
         setattr(libdevice, name, functools.partial(_elementwise, getattr(torch, "round" if name == "rint" else name)))
     interpreter.ReduceOps.generic_reduce = _reduce
+    interpreter.InterpreterBuilder.binary_op = _binary
     interpreter._patch_lang_tensor = functools.partial(_with_loop_bounds, interpreter._patch_lang_tensor)
 
 
@@ -51,6 +53,12 @@ def _elementwise(function, *args):
     return tl.tensor(
         interpreter.TensorHandle(data, dtype), tl.block_type(dtype, list(data.shape)) if is_block else dtype
     )
+
+
+def _binary(self, left, right, function):
+    """It labels the result of a comparison with the type of the operands."""
+    data = function(left.data, right.data)
+    return interpreter.TensorHandle(data, tl.int1 if data.dtype == bool else left.dtype.scalar)
 
 
 def _reduce(self, inputs):

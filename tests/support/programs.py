@@ -66,7 +66,7 @@ class Program:
         return self.inputs[self.used - 1]
 
     def _new_tensor(self, shape, scale):
-        generator = torch.Generator().manual_seed(1000 * self.seed + self.used)
+        generator = torch.Generator(torch.get_default_device()).manual_seed(1000 * self.seed + self.used)
         chance = random.Random(generator.initial_seed())
         data = (torch.randn(shape, generator=generator) * scale).to(self.dtype)
         if self.special and data.numel() > 16:

@@ -21,7 +21,7 @@ STEPS = {
 
 def workload(name, graph, shape=(4, 8), dtype=torch.float32):
     """The function that runs a step, and its inputs, which are the same every time."""
-    generator = torch.Generator().manual_seed(0)
+    generator = torch.Generator(torch.get_default_device()).manual_seed(0)
     inputs = [
         torch.randn(size, generator=generator).to(dtype).requires_grad_()
         for size in ((graph.num_nodes(), *shape), shape)

@@ -20,16 +20,18 @@ def add_command(commands: argparse._SubParsersAction) -> None:
     parser.add_argument("--model", choices=RECIPES, type=str.lower, default="gcn", help="default: gcn")
     parser.add_argument("--seed", type=_integer_from(0), default=0, help="for weights and dropout (default: 0)")
     parser.add_argument("--epochs", type=_integer_from(1), help=f"the most to train for (default: {limits})")
+    parser.add_argument("--device", type=_device, help="such as cpu or cuda:1 (default: a GPU if there is one)")
     parser.add_argument("--json", action="store_true", help="print one JSON object and no progress bar")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    recipe, data = RECIPES[arguments.model], load_cora()
+    device = arguments.device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    recipe, data = RECIPES[arguments.model], load_cora().to(device)
     schedule = dataclasses.replace(recipe.schedule, epochs=arguments.epochs or recipe.schedule.epochs)
     task = NodeClassification(data)
     torch.manual_seed(arguments.seed)
-    model = recipe.model(data.features.shape[1], len(data.classes))
+    model = recipe.model(data.features.shape[1], len(data.classes)).to(device)
     optimizer = recipe.optimizer(model)
 
     title = f"{arguments.model.upper()} on Cora"
@@ -46,10 +48,18 @@ def run(arguments: argparse.Namespace) -> None:
 
     scores = {split: evaluate(model, task, split) for split in ("validation", "test")}
     if arguments.json:
-        settings = {"model": arguments.model, "data": "cora", "seed": arguments.seed}
+        settings = {"model": arguments.model, "data": "cora", "seed": arguments.seed, "device": str(device)}
         print(json.dumps({**settings, "epochs": epochs, "seconds": round(seconds, 3), **scores}))
     else:
         print(f"{title}: test accuracy {scores['test']['accuracy']:.1%} (epochs: {epochs}, {seconds:.1f} s)")
+
+
+def _device(text: str) -> torch.device:
+    try:
+        torch.zeros(1, device=text).item()
+    except Exception as error:  # each kind of device fails in its own way
+        raise argparse.ArgumentTypeError(f"can't compute on {text}: {str(error).splitlines()[0]}") from None
+    return torch.device(text)
 
 
 def _integer_from(lowest: int) -> Callable[[str], int]:

@@ -19,17 +19,17 @@ class Layout(NamedTuple):
     tile: int  # the most lanes of an output's row that one program takes
     cuts: dict[int, int]
     rank: int = 0
-    edges: int = 1
     rows: int = 1
+    slots: int = 1
 
 
 class Body:
     def __init__(self, kernel: Kernel, layout: Layout) -> None:
         self.kernel, self.layout = kernel, layout
         self.terms = t = Primitives(layout.rank)
-        self.frame = frame = Frame(t, kernel, layout.edges, layout.rows)
+        self.frame = frame = Frame(t, kernel, layout.rows, layout.slots)
         self.indexing = Indexing(t, layout.cuts)
-        self.values = Values(t, self.indexing, self, frozenset([frame.edge_axis, frame.row_axis]))
+        self.values = Values(t, self.indexing, self, frame.row_axis)
         self.totals = Totals(t, frame, self.indexing, self.values, Levels(kernel.nodes, online=True).online)
         self.loads: dict[Term, Node] = {}
         self._buffers = {node: t(f"in{i}") for i, node in enumerate(kernel.inputs)}
@@ -51,15 +51,15 @@ class Body:
 
     # Inputs
 
-    def given(self, node: Node, index: Index) -> Term | None:
+    def given(self, node: Node, index: Index, slot: int) -> Term | None:
         t = self.terms
         if node.op == "number":
             return t(f"{{}}.to({held_type(node.dtype)})", self._buffers[node])
         if node.op == "row_id":
-            return self.frame.row(node)[0]
+            return self.frame.row(node, slot)[0]
         if node.op != "input":
-            return self.totals.weight(node, index)
-        row, live = self.frame.row(node)
+            return self.totals.weight(node, index, slot)
+        row, live = self.frame.row(node, slot)
         loaded = t.load(self._address(self._buffers[node], row, node.size, index), node.dtype, live + index.valid)
         self.loads[loaded] = node
         return loaded
@@ -67,48 +67,55 @@ class Body:
     def total(self, node: Node, index: Index) -> Term:
         return self.totals.final(node, index)
 
-    def pick(self, node: Node, index: Index) -> Term:
+    def pick(self, node: Node, index: Index, slot: int) -> Term:
         table, choice = node.args
-        address = self._address(self._buffers[table], self._entry(choice), node.size, index)
-        return self.terms.load(address, node.dtype, self.frame.row(choice)[1] + index.valid)
+        address = self._address(self._buffers[table], self._entry(choice, slot), node.size, index)
+        loaded = self.terms.load(address, node.dtype, self.frame.row(choice, slot)[1] + index.valid)
+        self.loads[loaded] = node
+        return loaded
 
     # Outputs
 
     def _store(self, node: Node, buffer: Term, cover: Cover) -> None:
-        t, frame = self.terms, self.frame
-        address, value = self._address(buffer, frame.row(node)[0], node.size, cover.index), self._row(node, cover)
-        loop, live = frame.visit(node.place)
-        if self.kernel.partial and node.place is not EDGE:
-            value = t.combine(node.params[0], node.dtype, t.load(address, node.dtype, (live, *cover.valid)), value)
-        loop.effects.append(t.store(address, value, (live, *cover.valid)))
-
-    def _sum(self, node: Node, buffer: Term, cover: Cover) -> None:
-        """Each program sums its own tasks into its own row of the buffer."""
-        t, frame, (x,) = self.terms, self.frame, node.args
-        zero, terms = t.constant(0, node.dtype), self._row(x, cover)
-        if x.place is EDGE:
-            terms = self.totals.accumulate(frame.edges, node, terms).result
-        else:
-            terms = t.where((frame.finishes,), terms, zero)
-        before = frame.loop.variable(terms.axes)
-        sums = frame.loop.carry(t.broadcast(zero, terms.axes), before, t.combine("sum", node.dtype, before, terms))
-        address = self._address(buffer, frame.program, node.size, cover.index)
-        self._statements.append(t.store(address, t.reduce("sum", node.dtype, sums.result, frame.row_axis), cover.valid))
+        merging = node.params[0] if self.kernel.partial and node.place is not EDGE else None
+        loop, slots = self.frame.visit(node.place)
+        for slot, live in enumerate(slots):
+            address = self._address(buffer, self.frame.row(node, slot)[0], node.size, cover.index)
+            loop.effects.append(self._write(address, node, cover, slot, live, merging))
 
     def _deposit(self, node: Node, buffer: Term, cover: Cover) -> None:
         """Each program has its own table, and takes one row at a time so that no two lanes meet in an entry."""
         t, (x, choice) = self.terms, node.args
-        loop, live = self.frame.visit(x.place)
-        entry = t(f"{{}} * {node.shape[0]} + {{}}", self.frame.program, self._entry(choice))
-        address, masks = self._address(buffer, entry, x.size, cover.index), (live, *cover.valid)
-        total = t.combine("sum", node.dtype, t.load(address, node.dtype, masks), self._row(x, cover))
-        loop.effects += [t.store(address, total, masks), t("tl.debug_barrier()")]
+        loop, (live,) = self.frame.visit(x.place)
+        entry = t(f"{{}} * {node.shape[0]} + {{}}", self.frame.program, self._entry(choice, 0))
+        address = self._address(buffer, entry, x.size, cover.index)
+        loop.effects += [self._write(address, x, cover, 0, live, "sum"), t("tl.debug_barrier()")]
 
-    def _row(self, node: Node, cover: Cover) -> Term:
-        return self.values.read(node, cover.index)
+    def _sum(self, node: Node, buffer: Term, cover: Cover) -> None:
+        """Each program sums its own tasks into its own row of the buffer."""
+        t, frame, (x,) = self.terms, self.frame, node.args
+        zero = t.constant(0, node.dtype)
+        if x.place is EDGE:
+            terms = self.totals.over_edges(node, cover.index).result
+        else:
+            terms = t.where((frame.finishes,), self.values.read(x, cover.index, 0), zero)
+        before = frame.loop.variable(terms.axes)
+        sums = frame.loop.carry(t.broadcast(zero, terms.axes), before, t.combine("sum", node.dtype, before, terms))
+        address = t(
+            f"tl.broadcast_to({{}}, {t.shape(cover.index.axes)})",
+            self._address(buffer, frame.program, node.size, cover.index),
+        )
+        self._statements.append(t.store(address, t.reduce("sum", node.dtype, sums.result, frame.row_axis), cover.valid))
 
-    def _entry(self, choice: Node) -> Term:
-        return self.terms("{}.to(tl.int64)", self.values.read(choice, Index()))
+    def _write(self, address: Term, node: Node, cover: Cover, slot: int, live: Term, merging: str | None) -> Term:
+        """Store a value or, given a kind of reduction, merge it with what is there."""
+        t, masks, value = self.terms, (live, *cover.valid), self.values.read(node, cover.index, slot)
+        if merging:
+            value = t.combine(merging, node.dtype, t.load(address, node.dtype, masks), value)
+        return t.store(address, value, masks)
+
+    def _entry(self, choice: Node, slot: int) -> Term:
+        return self.terms("{}.to(tl.int64)", self.values.read(choice, Index(), slot))
 
     def _address(self, buffer: Term, row: Term, size: int, index: Index) -> Term:
         start = self.terms(f"{{}} + {{}} * {size}", buffer, row)

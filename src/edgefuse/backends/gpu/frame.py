@@ -37,61 +37,65 @@ def _parameter(name: str, node: Node) -> Parameter:
 
 
 class Walk(NamedTuple):
-    """A loop over the edges, or over the pieces, of a block of tasks."""
+    """A loop over the edges, or over the pieces, of a block of tasks. It has a step and a mask for each *slot*."""
 
     loop: Loop
-    step: Term
-    live: Term
+    steps: list[Term]
+    live: list[Term]
 
 
 class Frame:
-    """A program takes `rows` tasks at once, and `edges` edges of each at a time.
+    """A program takes `rows` tasks at once, and each iteration `slots` edges of each, whose loads overlap.
 
-    The edges are the first axis, so that Triton spreads tasks and features over the threads, and each thread adds up
-    its edges in its own registers.
+    The slots are unrolled and no axis of a block. So the widest block fills the threads just once, and Triton gives
+    its layout to the narrower ones instead of converting between layouts.
     """
 
-    def __init__(self, t: Primitives, kernel: Kernel, edges: int, rows: int) -> None:
-        self._t, self._kernel = t, kernel
-        self.edge_axis, self.row_axis = t.new_axis(edges), t.new_axis(rows)
+    def __init__(self, t: Primitives, kernel: Kernel, rows: int, slots: int) -> None:
+        self._t, self._kernel, self._slots = t, kernel, slots
+        self.row_axis = t.new_axis(rows)
         first = t(f"tl.program_id(0).to(tl.int64) * {rows}")
         self.loop = Loop(first, t("tasks"), t(f"tl.num_programs(0).to(tl.int64) * {rows}"))
         self.program = t("first_program + tl.program_id(0)")
         self.task = t("{} + {}", self.loop.counter, t.lane(self.row_axis))
-        exists = t("{} < tasks", self.task)
-        listed = t("{} & (pieces >= 0)", exists)
-        self.owner = t("tl.load(owners + {}, {}, tl.where({}, {}, -1))", self.task, listed, exists, self.task)
-        self.live = t("{} >= 0", self.owner) if kernel.has_edges else exists
-        if not kernel.has_edges:
-            self.owner, self.finishes = self.task, exists
-            return
-        begin, end = (t(f"tl.load({name} + {{}}, {{}}, 0)", self.task, exists) for name in ("begins", "ends"))
-        self.degree = t("tl.where({}, {} - {}, 0).to(tl.int32)", self.live, end, begin)
+        self.owner, self.live = self.task, t("{} < tasks", self.task)
+        self.finishes = self.live
+        if kernel.has_edges:
+            self._look_up_tasks(self.live)
+
+    def _look_up_tasks(self, exists: Term) -> None:
+        t, task = self._t, self.task
+        self.owner = t("tl.load(owners + {0}, {1} & (pieces >= 0), tl.where({1}, {0}, -1))", task, exists)
+        self.live = t("{} >= 0", self.owner)
+        self._begin, end = (t(f"tl.load({name} + {{}}, {{}}, 0)", task, exists) for name in ("begins", "ends"))
+        self.degree = t("({} - {}).to(tl.int32)", end, self._begin)
         self.edges = self._walk(t("tl.where(phase == 0, {}, 0)", self.degree))
-        self._position = t("{} + {}", begin, self.edges.step)
-        is_piece = t("{} < pieces", self.task)
-        merges = t("tl.load(merges + {}, {} & (phase == 1), 0).to(tl.int32)", self.task, is_piece)
+        is_piece = t("{} < pieces", task)
+        merges = t("tl.load(merges + {}, {} & (phase == 1), 0).to(tl.int32)", task, is_piece)
         self.pieces = self._walk(merges)
-        self.saves = t("{} & {} & (phase == 0)", is_piece, self.live)
+        self.saves = t("{} & {}", is_piece, self.live)
         self.finishes = t("{} & (~{} | ({} > 0))", self.live, is_piece, merges)
         self.if_saving = Loop(t("(({} < pieces) & (phase == 0)).to(tl.int32)", self.loop.counter))
 
-    def row(self, node: Node) -> tuple[Term, tuple[Term, ...]]:
+    def row(self, node: Node, slot: int) -> tuple[Term, tuple[Term, ...]]:
         """Which row of its buffer a value has for the current task or edge, and the lanes in which it has one."""
+        t = self._t
         if node.place is SHARED:
-            return self._t("0"), ()
+            return t("0"), ()
         if node.place is self._kernel.side:
             return self.owner, (self.live,)
         ids = "neighbours" if node.place is not EDGE else "positions" if node in self._kernel.tiled else "edge_ids"
-        row = self._t(f"tl.load({ids} + {{}}, {{}}).to(tl.int64)", self._position, self.edges.live)
-        return row, (self.edges.live,)
+        first = t("{} + {}", t(f"{ids} + {{}}", self._begin), self.edges.loop.counter)
+        live = self.edges.live[slot]
+        return t("{}.to(tl.int64)", t(f"tl.load({{}} + {slot}, {{}})", first, live)), (live,)
 
-    def visit(self, place: Place) -> tuple[Loop, Term]:
-        """The loop that comes by every row of a place, and the lanes in which it does so for the only time."""
-        return (self.edges.loop, self.edges.live) if place is EDGE else (self.loop, self.finishes)
+    def visit(self, place: Place) -> tuple[Loop, list[Term]]:
+        """The loop that comes by every row of a place and, for each slot, the lanes that are done with theirs."""
+        return (self.edges.loop, self.edges.live) if place is EDGE else (self.loop, [self.finishes])
 
     def _walk(self, lengths: Term) -> Walk:
         t = self._t
-        loop = Loop(t("0"), t("tl.max({})", lengths, axes=()), t(str(self.edge_axis.lanes)))
-        step = t("{} + {}", loop.counter, t.lane(self.edge_axis))
-        return Walk(loop, step, t("{} < {}", step, lengths))
+        loop = Loop(t("0"), t("tl.max({})", lengths, axes=()), t(str(self._slots)), overlaps_loads=True)
+        left = t("{} - {}", lengths, loop.counter)
+        steps = [t(f"{{}} + {slot}", loop.counter) for slot in range(self._slots)]
+        return Walk(loop, steps, [t(f"{{}} > {slot}", left) for slot in range(self._slots)])

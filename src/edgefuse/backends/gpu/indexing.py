@@ -72,7 +72,7 @@ class Cover(NamedTuple):
 
 
 class Indexing:
-    """`cuts` says which lengths are laid out as two axes, by the length of the inner. It gains those that would help."""
+    """`cuts` says which lengths are laid out as two axes, by the length of the inner. It gains those that help."""
 
     def __init__(self, terms: Terms, cuts: dict[int, int]) -> None:
         self.terms, self._cuts, self.cuts = terms, cuts, dict(cuts)

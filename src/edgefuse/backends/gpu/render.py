@@ -13,13 +13,13 @@ from edgefuse.backends.gpu.values import WIDEST
 from edgefuse.compiler.plan import Kernel
 from edgefuse.compiler.recursion import room_to_recurse
 
-ENTRY = "kernel"
+ENTRY = "edgefuse_kernel"
 WARP = 32
 TILE = 128  # lanes: one vector for each thread of a warp
 MOST_TILES = 65_535  # CUDA's limit on the second dimension of a grid
 WARP_LANES = 256  # of a wider row, for each warp
 MOST_WARPS = 16
-MOST_EDGES = 8
+MOST_SLOTS = 8
 LOADS_IN_FLIGHT = 32  # registers of a thread
 NODE_WARPS = 4
 
@@ -36,8 +36,8 @@ class Source(NamedTuple):
 def render(kernel: Kernel, id_dtype: torch.dtype) -> Source:
     with room_to_recurse(len(kernel.nodes)):
         draft = _best_tiled(kernel)
-        warps, rows, edges = _block_sizes(draft)
-        body = Body(kernel, draft.layout._replace(rank=len(draft.terms.axes), edges=edges, rows=rows))
+        warps, rows, slots = _block_sizes(draft)
+        body = Body(kernel, draft.layout._replace(rank=len(draft.terms.axes), rows=rows, slots=slots))
         lines = body.lines()
     signature = parameters(kernel, id_dtype)
     head = f"@triton.jit\ndef {ENTRY}({', '.join(parameter.name for parameter in signature)}):"
@@ -67,7 +67,7 @@ def _draft(kernel: Kernel, tile: int) -> Body:
 
 
 def _block_sizes(draft: Body) -> tuple[int, int, int]:
-    """Warps, tasks and edges. A thread holds one vector of a narrow row, and several tasks fill the warp."""
+    """Warps, tasks and slots. A thread holds one vector of a narrow row, and several tasks fill the warp."""
     kernel, widest = draft.kernel, draft.terms.widest()
     warps = min(max(widest // WARP_LANES, 1), MOST_WARPS)
     if any(node.op == "deposit" for node in kernel.outputs):
@@ -80,5 +80,5 @@ def _block_sizes(draft: Body) -> tuple[int, int, int]:
         warps = max(warps, NODE_WARPS)
     rows = max(WARP * warps // threads, 1)
     registers = sum(max(lanes * rows // (WARP * warps), 1) * max(node.dtype.itemsize // 4, 1) for lanes, node in loads)
-    edges = 1 << max(LOADS_IN_FLIGHT // max(registers, 1), 1).bit_length() - 1
-    return warps, rows, min(edges, MOST_EDGES) if kernel.has_edges else 1
+    slots = 1 << max(LOADS_IN_FLIGHT // max(registers, 1), 1).bit_length() - 1
+    return warps, rows, min(slots, MOST_SLOTS) if kernel.has_edges else 1

@@ -38,8 +38,8 @@ class Carried(NamedTuple):
 class Loop:
     """A `for` statement over the range that `bounds` give."""
 
-    def __init__(self, *bounds: Term) -> None:
-        self.bounds = bounds
+    def __init__(self, *bounds: Term, overlaps_loads: bool = False) -> None:
+        self.bounds, self.overlaps_loads = bounds, overlaps_loads
         self.counter = self.variable(frozenset())
         self.carried: list[Carried] = []
         self.effects: list[Term] = []

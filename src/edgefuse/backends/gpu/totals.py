@@ -4,6 +4,7 @@ A hub's edges are cut into pieces, each a task. In phase 0 a piece saves its tot
 hub's first piece merges them in order, and goes on as any other node does.
 """
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -20,8 +21,15 @@ from edgefuse.compiler.reductions import Online
 
 class _Total(NamedTuple):
     over_edges: Carried
-    saved: Term  # by each of a hub's pieces
+    saved: list[Term]  # by the piece in each slot
     over_pieces: Carried
+
+
+class _Scaled(NamedTuple):
+    """The weight that an element of a sum is proportional to, and its extreme."""
+
+    weight: Node
+    extreme: _Total
 
 
 class Totals:
@@ -35,62 +43,55 @@ class Totals:
 
     def final(self, node: Node, index: Index) -> Term:
         t, total = self._t, self._total(node, index).over_pieces.result
-        weight, extreme = self._scaled_by(node, index) or (None, None)
-        if weight is None or extreme is None or weight.op != "exp":
+        scaled = self._scaled_by(node, index)
+        if scaled is None or scaled.weight.op != "exp":
             return total
         # Scores that are all −∞ have no softmax.
-        lowest = t("{} == {}", extreme.over_pieces.result, t.identity("max", node.dtype))
+        lowest = t("{} == {}", scaled.extreme.over_pieces.result, t.identity("max", node.dtype))
         return t.where((lowest, t("{} > 0", self._frame.degree)), t.constant(math.nan, node.dtype), total)
 
-    def weight(self, node: Node, index: Index) -> Term | None:
+    def weight(self, node: Node, index: Index, slot: int) -> Term | None:
         """If the node is a weight: its value against the extreme so far."""
         if node not in self._weights:
             return None
         extreme = self._weights[node]
-        return self._weigh(
-            node, self._values.read(extreme.args[0], index), self._total(extreme, index).over_edges.after
-        )
+        x = self._values.read(extreme.args[0], index, slot)
+        return self._weigh(node, x, self._total(extreme, index).over_edges.after)
 
-    def accumulate(
-        self, walk: Walk, node: Node, terms: Term, start: Term | None = None, scale: Term | None = None
-    ) -> Carried:
-        """Reduce the terms of each task. What has been reduced so far is multiplied by `scale` on every step."""
+    def over_edges(self, node: Node, index: Index, scale: Term | None = None) -> Carried:
+        edges = self._frame.edges
+        terms = [self._values.read(node.args[0], index, slot) for slot in range(len(edges.live))]
+        return self._accumulate(edges, node, terms, None, scale)
+
+    def _accumulate(self, walk: Walk, node: Node, terms: list[Term], start: Term | None, scale: Term | None) -> Carried:
+        """What has been reduced so far is multiplied by `scale` in every iteration."""
         t, kind = self._t, node.params[0]
-        neutral = t.identity(kind, node.dtype)
-        step = t.reduce(kind, node.dtype, t.where((walk.live,), terms, neutral), self._frame.edge_axis)
-        before = walk.loop.variable(step.axes)
-        kept = t.apply("mul", node.dtype, before, scale) if scale else before
-        return walk.loop.carry(
-            start or t.broadcast(neutral, step.axes), before, t.combine(kind, node.dtype, kept, step)
-        )
+        before = walk.loop.variable(terms[0].axes | {self._frame.row_axis})
+        total = t.apply("mul", node.dtype, before, scale) if scale else before
+        for term, live in zip(terms, walk.live, strict=True):
+            total = t.where((live,), t.combine(kind, node.dtype, total, term), total)
+        return walk.loop.carry(start or t.broadcast(t.identity(kind, node.dtype), before.axes), before, total)
 
     def _total(self, node: Node, index: Index) -> _Total:
-        if (node, index) not in self._totals:
-            frame, terms = self._frame, self._values.read(node.args[0], index)
-            scaled = self._scaled_by(node, index)
-            over_edges = self.accumulate(
-                frame.edges, node, terms, scale=scaled and self._moved(scaled[0], scaled[1][0])
-            )
-            parts = saved = self._through_scratch(over_edges.result, node.dtype)
-            scale = None
-            if scaled:
-                weight, extreme = scaled
-                parts = self._t.apply(
-                    "mul", node.dtype, saved, self._weigh(weight, extreme.saved, extreme.over_pieces.after)
-                )
-                scale = self._moved(weight, extreme.over_pieces)
-            over_pieces = self.accumulate(frame.pieces, node, parts, over_edges.result, scale)
-            self._totals[node, index] = _Total(over_edges, saved, over_pieces)
-        return self._totals[node, index]
+        if (node, index) in self._totals:
+            return self._totals[node, index]
+        scaled = self._scaled_by(node, index)
+        over_edges = self.over_edges(node, index, scaled and self._moved(scaled.weight, scaled.extreme.over_edges))
+        parts = saved = self._through_scratch(over_edges.result, node.dtype)
+        if scaled:
+            weights = [self._weigh(scaled.weight, x, scaled.extreme.over_pieces.after) for x in scaled.extreme.saved]
+            parts = [self._t.apply("mul", node.dtype, *pair) for pair in zip(saved, weights, strict=True)]
+        scale = scaled and self._moved(scaled.weight, scaled.extreme.over_pieces)
+        over_pieces = self._accumulate(self._frame.pieces, node, parts, over_edges.result, scale)
+        return self._totals.setdefault((node, index), _Total(over_edges, saved, over_pieces))
 
-    def _scaled_by(self, node: Node, index: Index) -> tuple[Node, _Total] | None:
-        """The weight that this element of a sum is proportional to, and its extreme."""
+    def _scaled_by(self, node: Node, index: Index) -> _Scaled | None:
         if node not in self._online:
             return None
         extreme, path = self._online[node]
-        for user, arg in zip(path, path[1:], strict=False):
+        for user, arg in itertools.pairwise(path):
             index = self._indexing.operand(user, arg, index)
-        return path[-1], self._total(extreme, index)
+        return _Scaled(path[-1], self._total(extreme, index))
 
     def _moved(self, weight: Node, extreme: Carried) -> Term:
         return self._weigh(weight, extreme.before, extreme.after)
@@ -103,7 +104,7 @@ class Totals:
         finite = t.where((t("{} == {}", extreme, t.identity("max", dtype)),), t.constant(0, dtype), extreme)
         return t.apply("exp", dtype, t.apply("sub", dtype, x, finite))
 
-    def _through_scratch(self, total: Term, dtype: torch.dtype) -> Term:
+    def _through_scratch(self, total: Term, dtype: torch.dtype) -> list[Term]:
         """Have pieces save a total, and return what a hub reads back."""
         t, frame = self._t, self._frame
         axes = sorted(total.axes - {frame.row_axis})
@@ -117,4 +118,8 @@ class Totals:
             return t(" + ".join(["{}"] * (2 + len(lanes))), array, row, *lanes)
 
         frame.if_saving.effects.append(t.store(address(frame.task), total, (frame.saves,)))
-        return t.load(address(t("{} + {}", frame.task, frame.pieces.step)), dtype, (frame.pieces.live,))
+        _, steps, live = frame.pieces
+        return [
+            t.load(address(t("{} + {}", frame.task, step)), dtype, (own,))
+            for step, own in zip(steps, live, strict=True)
+        ]

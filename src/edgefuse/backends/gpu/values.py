@@ -1,7 +1,6 @@
 """The term for any element of any node."""
 
 import math
-from collections.abc import Callable
 from typing import Protocol
 
 from edgefuse.backends.gpu.indexing import Index, Indexing
@@ -16,11 +15,11 @@ WIDEST = 4096  # lanes for one row
 class Sources(Protocol):
     """Where the values that aren't a function of one row come from."""
 
-    def given(self, node: Node, index: Index) -> Term | None: ...
+    def given(self, node: Node, index: Index, slot: int) -> Term | None: ...
 
     def total(self, node: Node, index: Index) -> Term: ...
 
-    def pick(self, node: Node, index: Index) -> Term: ...
+    def pick(self, node: Node, index: Index, slot: int) -> Term: ...
 
 
 def fold_lanes(node: Node) -> int:
@@ -33,17 +32,19 @@ def folds_in_a_loop(node: Node) -> bool:
 
 
 class Values:
-    def __init__(self, t: Primitives, indexing: Indexing, sources: Sources, row_axes: frozenset[Axis]) -> None:
-        self._t, self._indexing, self._sources, self._row_axes = t, indexing, sources, row_axes
-        self._known: dict[tuple[Node, Index], Term] = {}
+    def __init__(self, t: Primitives, indexing: Indexing, sources: Sources, row_axis: Axis) -> None:
+        self._t, self._indexing, self._sources, self._row_axis = t, indexing, sources, row_axis
+        self._known: dict[tuple[Node, Index, int], Term] = {}
         self.folded_at: list[Index] = []
 
-    def read(self, node: Node, index: Index) -> Term:
-        if (node, index) not in self._known:
-            self._known[node, index] = self._sources.given(node, index) or self._compute(node, index)
-        return self._known[node, index]
+    def read(self, node: Node, index: Index, slot: int) -> Term:
+        """`slot` says which of an iteration's edges."""
+        key = node, index, slot
+        if key not in self._known:
+            self._known[key] = self._sources.given(*key) or self._compute(*key)
+        return self._known[key]
 
-    def _compute(self, node: Node, index: Index) -> Term:
+    def _compute(self, node: Node, index: Index, slot: int) -> Term:
         t = self._t
         match node.op:
             case "constant":
@@ -51,15 +52,15 @@ class Values:
             case "iota":
                 return t.cast(self._indexing.term(index), node.dtype)
             case "pick":
-                return self._sources.pick(node, index)
+                return self._sources.pick(node, index, slot)
             case "cat":
-                return self._joined(node, index)
+                return self._joined(node, index, slot)
             case "fold":
                 self.folded_at.append(index)
-                return self._reduced(node, index, self._fold)
+                return self._handed_out(node, index, slot) or self._fold(node, index, slot)
             case "reduce":
-                return self._reduced(node, index, self._sources.total)
-        args = [self.read(arg, self._indexing.operand(node, arg, index)) for arg in node.args]
+                return self._handed_out(node, index, slot) or self._sources.total(node, index)
+        args = [self.read(arg, self._indexing.operand(node, arg, index), slot) for arg in node.args]
         if node.op in ("gather", "spread", "clone", *VIEWS):
             return args[0]
         if node.op == "cast":
@@ -68,14 +69,14 @@ class Values:
             return t("{} / {}", *args)  # a sigmoid's, mostly: good to two units in the last place, and far quicker
         return t.apply(node.op, node.args[-1].dtype, *args)
 
-    def _joined(self, node: Node, index: Index) -> Term:
+    def _joined(self, node: Node, index: Index, slot: int) -> Term:
         *others, (last, position, _) = self._indexing.parts(node, index)
-        joined = self.read(last, position)
+        joined = self.read(last, position, slot)
         for part, position, is_before_its_end in reversed(others):
-            joined = self._t.where((is_before_its_end,), self.read(part, position), joined)
+            joined = self._t.where((is_before_its_end,), self.read(part, position, slot), joined)
         return joined
 
-    def _fold(self, node: Node, index: Index) -> Term:
+    def _fold(self, node: Node, index: Index, slot: int) -> Term:
         t, indexing, (x,), (kind, _, along) = self._t, self._indexing, node.args, node.params
         length, inner = x.shape[along], math.prod(x.shape[along + 1 :])
         axis = indexing.axis(length, fold_lanes(node), index.axes)
@@ -83,7 +84,7 @@ class Values:
         step = indexing.variable(axis, length, loop.counter if loop else None)
         outer, rest = indexing.divide(index, inner)
         neutral = t.identity(kind, node.dtype)
-        terms = t.where(step.valid, self.read(x, (outer * length + Index.of(step)) * inner + rest), neutral)
+        terms = t.where(step.valid, self.read(x, (outer * length + Index.of(step)) * inner + rest, slot), neutral)
         if loop:
             before = loop.variable(terms.axes | {axis})
             terms = loop.carry(
@@ -94,18 +95,18 @@ class Values:
         # PyTorch's sums start from +0, so they never give the −0 that would turn an angle or a reciprocal around.
         return t.combine(kind, node.dtype, t.reduce_in_pairs(kind, terms, axis), neutral)
 
-    def _reduced(self, node: Node, index: Index, reduce: Callable[[Node, Index], Term]) -> Term:
-        """Lanes that want the same element share it: it is reduced once, and handed out."""
+    def _handed_out(self, node: Node, index: Index, slot: int) -> Term | None:
+        """If the lanes want a reduction's elements in no regular order, each is reduced once and then handed out."""
         t, indexing = self._t, self._indexing
         lengths = indexing.factors(node.size)
         if not index.derived or not 1 < math.prod(map(power_of_two, lengths)) <= lanes_of(index.axes):
-            return reduce(node, index)
+            return None
         own = indexing.cover(node.size, lanes_of(index.axes)).index
         axes = [next(iter(variable.term.axes)) for _, variable in own.parts]
         digits = dict(zip(axes, indexing.digits(index, lengths), strict=True))
         lane = sum((digits[axis] * lanes_of(a for a in axes if a > axis) for axis in axes), Index())
-        value = t.broadcast(self.read(node, own), axes)
-        rows = value.axes & self._row_axes
+        value = t.broadcast(self.read(node, own, slot), axes)
+        rows = value.axes & {self._row_axis}
         lanes = t.broadcast(t(f"{{}} & {lanes_of(axes) - 1}", indexing.term(lane)), rows | index.axes)
         flat = [t(f"tl.reshape({{}}, {[lanes_of(rows), lanes_of(x.axes - rows)]})", x) for x in (value, lanes)]
         return t(f"tl.reshape(tl.gather({{}}, {{}}, 1), {t.shape(lanes.axes)})", *flat, axes=lanes.axes)

@@ -41,6 +41,7 @@ class Writer:
         self._open.append(loop)
         self._names = self._names.new_child({loop.counter: counter})
         self._names.update({carried.before: name for name, carried in variables.items()})
+        self._loads_first(loop)
         for effect in loop.effects:
             self.statement(effect)
         for name, update in [(name, self._name(carried.after)) for name, carried in variables.items()]:
@@ -61,6 +62,22 @@ class Writer:
             else:
                 pending += _needs(term.after) if term.after else term.args
 
+    def _loads_first(self, loop: Loop) -> None:
+        """A load can't move up past a store later on, and loads overlap only if they are issued together."""
+        if loop.overlaps_loads:
+            depths: dict[Term, int] = {}
+
+            def depth(term: Term) -> int:
+                if term not in depths:
+                    known = term in self._names
+                    depths[term] = 0 if known else max(map(depth, term.args), default=0) + _is_load(term)
+                return depths[term]
+
+            for term in _needs(loop):
+                depth(term)
+            for term in sorted(filter(_is_load, depths), key=depths.__getitem__):
+                self._name(term)
+
     def _assign(self, text: str) -> str:
         name = f"v{len(self.lines)}"
         self._line(f"{name} = {text}")
@@ -68,6 +85,10 @@ class Writer:
 
     def _line(self, text: str) -> None:
         self.lines.append("    " * (len(self._open) + 1) + text)
+
+
+def _is_load(term: Term) -> bool:
+    return term.template.startswith("tl.load")
 
 
 def _needs(loop: Loop) -> list[Term]:
