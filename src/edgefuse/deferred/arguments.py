@@ -25,8 +25,8 @@ def replaced(kind: type[T], convert: Callable[[T], Any], tree: Any) -> Any:
         return convert(tree)
     if type(tree) is dict:
         return {name: replaced(kind, convert, item) for name, item in tree.items()}
-    if type(tree) in (list, tuple):
-        return type(tree)([replaced(kind, convert, item) for item in tree])
-    if isinstance(tree, list | tuple) and first_of(kind, tree, {}) is not None:
+    if type(tree) is list:
         return [replaced(kind, convert, item) for item in tree]
+    if type(tree) is tuple or (isinstance(tree, tuple) and first_of(kind, tree, {}) is not None):  # not a Size
+        return tuple([replaced(kind, convert, item) for item in tree])
     return tree

@@ -46,7 +46,7 @@ def defer(
 ) -> None:
     """Give a deferred value a real place in autograd's graph. It costs nothing more unless a gradient arrives.
 
-    A value that is not new is being overwritten, which autograd allows only for one of a step's inputs.
+    A value that is being overwritten must be one of the step's inputs. A new one must not, so a list hides it.
     """
     step = _Step([root], list(bindings), topology, tuple(ancestors), None)
     _apply_defer(step, [value] if is_new else value, *bindings.values(), *ancestors.values())
@@ -232,3 +232,6 @@ class _Defer(torch.autograd.Function):
 
 # `Function.apply` only adds support for `torch.func`, under which neither is called.
 _apply_compute, _apply_defer = (super(torch.autograd.Function, step).apply for step in (_Compute, _Defer))  # type: ignore[misc]
+# A node's own `apply` only chooses between `backward` and `vjp`, and most of ours have less to do than that.
+for _function in (_Compute, _Defer):
+    _function._backward_cls.apply = _function.backward

@@ -15,7 +15,7 @@ from edgefuse.deferred.modes import PLAIN_TYPES
 from edgefuse.topology import EDGE, SHARED, Topology
 
 LEAST_WORK = 1 << 24  # multiplications in the network's widest product; with fewer, looking costs more than it saves
-MOST_ROWS = 32
+FEWEST_ROWS, MOST_ROWS = 4, 32  # of a table
 
 
 def with_table(
@@ -26,7 +26,7 @@ def with_table(
     Its leaves and their values come first, followed by the one that it no longer reads.
     """
     position, code, weight = _network_of(formula)
-    if weight * topology.num_edges < LEAST_WORK:
+    if weight * topology.num_edges < LEAST_WORK or code < 2 * FEWEST_ROWS:
         return formula, leaves, values
     rows = values[position]
     can_look = rows.is_cpu and type(rows) in PLAIN_TYPES  # on a GPU the host would have to wait for the answer
@@ -35,7 +35,7 @@ def with_table(
         return formula, leaves, values
     formula, added, order = _tabulated(formula, len(found[0]))
     leaves, values = [*leaves, *added], [*values, *found]
-    return formula, [leaves[position] for position in order], [values[position] for position in order]
+    return formula, [leaves[i] for i in order], [values[i] for i in order]
 
 
 @functools.lru_cache(PROGRAMS)
@@ -50,6 +50,7 @@ def _network_of(formula: Formula) -> tuple[int, int, int]:
 
 @functools.lru_cache(PROGRAMS)
 def _tabulated(formula: Formula, count: int) -> tuple[Formula, list[Node], list[int]]:
+    """With it come the leaves for the table and the index, and the order to put the old and these new leaves in."""
     network = widest_network(formula.roots)
     assert network is not None
     added = [ir.input_((count, *network.leaf.shape), network.leaf.dtype, SHARED), ir.input_((), torch.int32, EDGE)]
@@ -59,7 +60,7 @@ def _tabulated(formula: Formula, count: int) -> tuple[Formula, list[Node], list[
 
 def _distinct_rows(rows: Tensor, limit: int) -> tuple[Tensor, Tensor] | None:
     """A table of them and each edge's entry. Repeats pad it to a power of two, so that few kernels are compiled."""
-    bits = rows.reshape(len(rows), -1).contiguous().flatten().view(torch.uint8).view(len(rows), -1)
+    bits = rows.contiguous().view(-1).view(torch.uint8).view(len(rows), -1)
     if len({row.tobytes() for row in bits[: 4 * limit].numpy()}) > limit:  # continuous features end here
         return None
     index, pending = torch.zeros(len(rows), dtype=torch.int32), torch.arange(len(rows))
@@ -70,6 +71,6 @@ def _distinct_rows(rows: Tensor, limit: int) -> tuple[Tensor, Tensor] | None:
         index[pending] = len(firsts)
         firsts.append(int(pending[0]))
         pending = pending[(bits[pending] != bits[firsts[-1]]).any(1)]
-    count = max(4, 1 << (len(firsts) - 1).bit_length())
+    count = max(FEWEST_ROWS, 1 << (len(firsts) - 1).bit_length())
     table = rows[firsts + firsts[:1] * (count - len(firsts))]
     return (table, index) if table.isfinite().all() else None  # every edge multiplies every entry, if only by 0

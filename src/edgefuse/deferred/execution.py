@@ -43,11 +43,8 @@ class Formula:
     def program(self, wanted: tuple[bool, ...], topology: Topology) -> Program:
         """The program that gives gradients to the `wanted` leaves. Its own leaves match ours by position."""
         backend, nodes = backend_for(topology.device), max(topology.num_sources, topology.num_targets)
-        key = (
-            wanted,
-            backend,
-            backend.PLANS_FOR_THE_GRAPH and topology.num_edges >= max(DENSE_EDGES, DENSE_DEGREE * nodes),
-        )
+        dense = backend.PLANS_FOR_THE_GRAPH and topology.num_edges >= max(DENSE_EDGES, DENSE_DEGREE * nodes)
+        key: tuple[Any, ...] = wanted, backend, dense
         return self._programs.get(key) or self._programs.setdefault(key, _program(self, *key))
 
 

@@ -15,7 +15,7 @@ LONGEST_HISTORY = 64  # calls in one expression; a state carried through many la
 
 
 class Expression:
-    """A node of its own, at which a gradient can be asked for, and the scope that it was the last use of."""
+    """A node that no other value has, with the contents of its scope, to which nothing may be added afterwards."""
 
     def __init__(self, node: Node, scope: Scope) -> None:
         self.node = node

@@ -19,7 +19,7 @@ class Recorded(Tensor):
     """A tensor that stands for rows of a graph, and whose operations are recorded where they can be."""
 
     topology: Topology
-    place: Place | None = None  # of a symbol; the others hold, or can compute, rows like any tensor's
+    place: Place | None = None  # only a symbol has one; to a recorded call, the others are tensors with a row per edge
 
     def enter(self, scope: Scope) -> Node | Tensor:
         """Its node in that scope, or else a tensor whose values a kernel can read."""
@@ -62,7 +62,7 @@ class Scope:
                 (value,) = self.evaluate([value])
         leaf = Node(like.op, (), like.shape, like.dtype, like.place, like.params)
         self.bindings[leaf] = value
-        if like.op == "input" and not like.params:
+        if like.op == "input" and not like.params:  # else it was made for this call
             self.fresh.append(leaf)
             self.tracks_gradients |= value.requires_grad
         return leaf

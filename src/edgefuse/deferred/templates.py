@@ -41,9 +41,7 @@ class Template:
         self._build = macros.builder_of(self.formula)
         self._getters = [_getter(leaf, sources[leaf], positions, topology.device) for leaf in leaves]
         # A weight may have as many rows as the graph by chance, and then its kind leaves that number out.
-        weights = [
-            sources[leaf] for leaf in sources if leaf.place is SHARED and leaf.shape and id(sources[leaf]) in positions
-        ]
+        weights = [source for leaf, source in sources.items() if leaf.place is SHARED]
         self.sizes = _sizes_left_out(weights, tensors, topology)
 
     def values(self, tensors: Sequence[Tensor]) -> list[Any]:
@@ -79,7 +77,7 @@ def template_for(
         torch.get_default_dtype(),
         torch._C._is_any_autocast_enabled() and _autocast(device),
         _kinds(args, tensors, topology),
-        (kwargs and (*kwargs, _kinds(kwargs.values(), tensors, topology))) or None,
+        (*kwargs, _kinds(kwargs.values(), tensors, topology)) if kwargs else None,
     )
     found = _known.get(key)
     if found is None or (found.sizes and any(tensors[position].shape[0] != n for position, n in found.sizes)):
@@ -133,7 +131,7 @@ def _matches(rows: int, topology: Topology) -> tuple[bool, bool, bool]:
     return rows == topology.num_edges, rows == topology.num_sources, rows == topology.num_targets
 
 
-def _sizes_left_out(some: Sequence[Tensor], tensors: Sequence[Tensor], topology: Topology) -> list[tuple[int, int]]:
+def _sizes_left_out(some: Sequence[Any], tensors: Sequence[Tensor], topology: Topology) -> list[tuple[int, int]]:
     """For those of `some` whose kind hides their number of rows: the position among all tensors, and that number."""
     return [
         (position, tensor.shape[0])

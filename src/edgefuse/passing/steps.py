@@ -38,7 +38,8 @@ def update_all(
             reduced = _reduce(topology, reduce, _messages(topology, src, data, dst, message), dst)
     if update is None:
         return reduced
-    return apply_nodes(torch.arange(topology.num_targets, device=topology.device), {**dst, **reduced}, update)
+    ids = topology.derived("every target", lambda: torch.arange(topology.num_targets, device=topology.device))
+    return apply_nodes(ids, {**dst, **reduced}, update)
 
 
 def apply_edges(

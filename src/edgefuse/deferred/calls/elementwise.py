@@ -222,7 +222,7 @@ def _to(r: Recording, x: Tensor, *args: Any, **kwargs: Any) -> Node | Tensor:
         device, dtype, _, memory_format = torch._C._nn._parse_to(*args, **kwargs)
     except RuntimeError as error:  # `copy` by position
         raise Unsupported("it takes options") from error
-    if device not in (None, x.device, torch.device(x.device.type)) or memory_format:
+    if device not in (None, x.device) or memory_format:
         raise Unsupported("it changes the device or the layout")
     return x if dtype in (None, x.dtype) and not copies else ir.cast(r.own(x), dtype or x.dtype)
 
