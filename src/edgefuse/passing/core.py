@@ -105,7 +105,7 @@ def _record(step: _Step, topology: Topology, args: Arguments) -> Tensor:
     if attempt.topology is not topology:
         raise Abandon("it works on several graphs")
     symbol = Symbol.of(template.nodes(attempt, template.values(tensors))[0], attempt)
-    symbol.is_aliased = step is _ON_EDGES
+    symbol.is_aliased = step is _ON_EDGES  # it is the caller's own tensor
     return symbol
 
 
