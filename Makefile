@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8
 
-.PHONY: demo test test-full lint bench
+.PHONY: demo test test-gpu test-full lint bench reproduce
 
 demo: .venv/.runtime
 	$(BIN)/edgefuse train
 
-test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8
+test: lint test-gpu
+	$(PYTEST)
+
+test-gpu: .venv/.test
+	$(PYTEST) --backend gpu
+	$(PYTEST) --backend compiler
 
 test-full: export EDGEFUSE_FULL = 1
 test-full: test
@@ -22,6 +27,9 @@ lint: .venv/.test
 bench: .venv/.peers
 	$(BIN)/python -m benchmarks
 
+reproduce: .venv/.reproduce
+	$(BIN)/python -m reproduce
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -32,6 +40,10 @@ $(BIN)/python:
 .venv/.peers: .venv/.runtime
 	$(INSTALL) --editable '.[peers]'
 	$(INSTALL) --no-deps dgl
+	@touch $@
+
+.venv/.reproduce: .venv/.runtime
+	$(INSTALL) --editable '.[reproduce]'
 	@touch $@
 
 .venv/.test: .venv/.peers

@@ -1,6 +1,9 @@
 """Fixtures for the whole suite."""
 
+import itertools
+import math
 import os
+import random
 import sys
 import tempfile
 import types
@@ -42,6 +45,14 @@ def pytest_collection_modifyitems(config, items):
         return marker.args if marker else ["cpu"]
 
     items[:] = [item for item in items if config.getoption("backend") in backends(item)]
+    if os.environ.get("TRITON_INTERPRET") == "1" and os.environ.get("EDGEFUSE_FULL") != "1":
+        items[:] = [case for _, cases in itertools.groupby(items, lambda item: item.function) for case in _some(cases)]
+
+
+def _some(cases):
+    """The interpreter is slow, so it takes a seeded sample of each test's cases."""
+    cases = list(cases)
+    return random.Random(0).sample(cases, math.isqrt(len(cases)))
 
 
 def seeds(count, sample=SAMPLE):

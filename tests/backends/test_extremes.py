@@ -11,6 +11,7 @@ import edgefuse as ef
 from edgefuse import topology
 from edgefuse.passing.core import REDUCERS
 from tests.support.allocations import largest_allocation
+from tests.support.devices import on_a_device
 from tests.support.graphs import random_graph
 from tests.support.oracle import check, outcome
 from tests.support.workloads import STEPS, workload
@@ -20,6 +21,7 @@ pytestmark = pytest.mark.backends("cpu", "gpu")
 MODES = {"fused": contextlib.nullcontext, "eager": ef.eager}
 
 
+@on_a_device
 @pytest.mark.parametrize("name", STEPS)
 def test_nothing_of_edges_by_width_is_allocated(name):
     graph = random_graph("large")
@@ -30,6 +32,7 @@ def test_nothing_of_edges_by_width_is_allocated(name):
         assert largest_allocation(lambda: outcome(*step)) >= edge_tensor
 
 
+@on_a_device
 def test_a_network_on_the_edges_allocates_only_tiles(monkeypatch, backend):
     monkeypatch.setattr(backend, "tile_edges", lambda row_bytes: 1024)
     graph, network = random_graph("large"), nn.Sequential(nn.Linear(64, 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU())

@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 
 import edgefuse as ef
+from tests.support.devices import on_a_device
 
-pytestmark = pytest.mark.backends("cpu", "gpu")
+pytestmark = [pytest.mark.backends("cpu", "gpu"), on_a_device]
 
 WIDTH = 16
 ULPS = {

@@ -1,14 +1,13 @@
 import pytest
 
-from edgefuse.backends import cpu
 from edgefuse.deferred import execution, macros, templates
 
 
 @pytest.fixture(params=["in kernels", "in BLAS"])
-def either_product(request, monkeypatch):
+def either_product(request, monkeypatch, backend):
     """Run a test with its weights applied in kernels, and again as if they were too large for that."""
     if request.param == "in BLAS":
-        monkeypatch.setattr(cpu, "KERNEL_PRODUCT_LIMIT", 64)
+        monkeypatch.setattr(backend, "KERNEL_PRODUCT_LIMIT", min(backend.KERNEL_PRODUCT_LIMIT, 64))
     monkeypatch.setattr(macros, "_formulas", {})
     monkeypatch.setattr(templates, "_known", {})
     execution._program.cache_clear()

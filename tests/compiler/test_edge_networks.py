@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import nn
 
 import edgefuse as ef
-from edgefuse.backends import cpu
 from edgefuse.deferred import distinct
 from edgefuse.passing.core import on_edges
 from tests.support.allocations import largest_allocation
@@ -89,8 +88,8 @@ WITHOUT_BLAS = {
 
 
 @pytest.fixture
-def small_tiles(monkeypatch):
-    monkeypatch.setattr(cpu, "tile_edges", lambda row_bytes: 16)
+def small_tiles(monkeypatch, backend):
+    monkeypatch.setattr(backend, "tile_edges", lambda row_bytes: 16)
 
 
 def has_product_on_edges(report):
@@ -111,12 +110,14 @@ def test_products_move_after_a_mean(name, reduce):
 
 
 @pytest.mark.parametrize("name", STAYING)
+@pytest.mark.backends("cpu", "gpu")
 def test_other_products_run_in_tiles(name, small_tiles, either_product):
     for kind in ("sparse", "bipartite", "edgeless"):
         assert has_product_on_edges(Layer(random_graph(kind)).check(STAYING[name]))
 
 
 @pytest.mark.parametrize("name", WITHOUT_BLAS)
+@pytest.mark.backends("cpu", "gpu")
 def test_weights_picked_by_edge_type(name):
     for kind in ("dense", "edgeless"):
         Layer(random_graph(kind)).check(WITHOUT_BLAS[name])
@@ -124,15 +125,17 @@ def test_weights_picked_by_edge_type(name):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("reduce", ["max", lambda m: m.min(1)[0]], ids=["shared", "first"])
-def test_backward_finds_the_maximum_that_forward_saw(dtype, reduce, monkeypatch, either_product):
+@pytest.mark.backends("cpu", "gpu")
+def test_backward_finds_the_maximum_that_forward_saw(dtype, reduce, monkeypatch, backend, either_product):
     """BLAS rounds by the size of its operands, and backward needn't cut the edges as forward did."""
     sizes = {}
-    monkeypatch.setattr(cpu, "tile_edges", lambda row_bytes: sizes.setdefault(row_bytes, 3 if sizes else 1024))
+    monkeypatch.setattr(backend, "tile_edges", lambda row_bytes: sizes.setdefault(row_bytes, 3 if sizes else 1024))
     Layer(random_graph("dense"), dtype).check(lambda s: s.first(s.u * s.e), reduce)
 
 
 @pytest.mark.parametrize("reduce", ["max", "min", lambda m: (m.softmax(1) * m).sum(1), lambda m: m.std(1, False)])
 @pytest.mark.parametrize("name", ["MLP", "LayerNorm"])
+@pytest.mark.backends("cpu", "gpu")
 def test_reductions_that_read_each_other_back_over_tiles(name, reduce, small_tiles, either_product):
     Layer(random_graph("dense")).check(STAYING[name], reduce)
 
@@ -154,13 +157,14 @@ def edge_network(graph, code_width, width):
 
 
 @pytest.mark.parametrize("kind", ["sparse", "bipartite", "isolated", "edgeless"])
-def test_an_edge_network_runs_for_a_few_targets_at_a_time(kind, monkeypatch):
-    monkeypatch.setattr(cpu, "tile_edges", lambda row_bytes: 4)
+@pytest.mark.backends("cpu", "gpu")
+def test_an_edge_network_runs_for_a_few_targets_at_a_time(kind, monkeypatch, backend):
+    monkeypatch.setattr(backend, "tile_edges", lambda row_bytes: 4)
     check(*edge_network(random_graph(kind), 12, 12))
 
 
-def test_an_edge_network_holds_no_matrix_for_every_node(monkeypatch):
-    monkeypatch.setattr(cpu, "tile_edges", lambda row_bytes: 64)
+def test_an_edge_network_holds_no_matrix_for_every_node(monkeypatch, backend):
+    monkeypatch.setattr(backend, "tile_edges", lambda row_bytes: 64)
     nodes, width = 2000, 24
     run, _ = edge_network(ef.graph(tuple(torch.randint(nodes, (2, 2 * nodes))), num_nodes=nodes), width, width)
     assert largest_allocation(lambda: run().sum().backward()) < nodes * width * width * 8 / 10
@@ -246,6 +250,7 @@ def test_a_product_that_the_edges_need_anyway_is_not_repeated_on_the_nodes():
     assert "matrix product" not in re.sub(r"in pieces \[.*?\]", "", report.events[0].detail)
 
 
+@pytest.mark.backends("cpu", "gpu")
 def test_nodes_that_no_edge_reads_reach_no_gradient():
     layer = Layer(random_graph("isolated"))
     with torch.no_grad():

@@ -8,13 +8,14 @@ from torch.testing import assert_close
 
 import edgefuse as ef
 from edgefuse.passing.core import REDUCERS
+from tests.support.devices import on_a_device
 from tests.support.graphs import random_graph
 from tests.support.oracle import TOLERANCE, assert_agree, check, outcome
 from tests.support.workloads import STEPS, workload
 
 pytestmark = pytest.mark.backends("cpu", "gpu")
 
-halves = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+halves = pytest.mark.parametrize("dtype", [torch.float16, pytest.param(torch.bfloat16, marks=on_a_device)], ids=str)
 
 
 def star(degree):

@@ -39,7 +39,7 @@ FUSED_CALLS = [
 
 
 def operands(dtype, pool=None):
-    generator = torch.Generator().manual_seed(0)
+    generator = torch.Generator(torch.get_default_device()).manual_seed(0)
 
     def integers(low, high, *shape):
         return torch.randint(low, high, shape, generator=generator)
@@ -93,6 +93,7 @@ def test_every_recorded_function_has_a_case():
 
 @pytest.mark.cases(2, sample=1)
 @pytest.mark.parametrize(("functions", "call"), FUSED_CALLS)
+@pytest.mark.backends("cpu", "gpu")
 def test_kernels_agree_with_pytorch(functions, call, seed):
     dtype = (torch.float32, torch.float64)[seed]
     for function in functions[1:]:

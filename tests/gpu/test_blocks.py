@@ -83,7 +83,10 @@ WIDE = {
     "a fold in a loop": ((4100,), lambda u, v: F.normalize(u + v, dim=1)),
     "two folds": ((70, 70), lambda u, v: (u * v).mean((1, 2), keepdim=True) + u),
     "a fold under a flat one": ((3, 50), lambda u, v: F.normalize((u * v.amax(2, keepdim=True)).flatten(1), dim=1)),
-    "uneven parts": ((5, 7), lambda u, v: torch.cat([(u * v).sum(2), u.flatten(1), v.flatten(1).narrow(1, 2, 3)], 1).tanh()),
+    "uneven parts": (
+        (5, 7),
+        lambda u, v: torch.cat([(u * v).sum(2), u.flatten(1), v.flatten(1).narrow(1, 2, 3)], 1).tanh(),
+    ),
 }
 
 

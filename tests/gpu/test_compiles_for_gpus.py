@@ -1,5 +1,6 @@
 """The benchmarks' kernels build for real GPUs, and keep all their values in registers. This needs no GPU."""
 
+import os
 import re
 import subprocess
 
@@ -15,11 +16,12 @@ from edgefuse.backends.gpu import launcher
 triton = pytest.importorskip("triton")
 pytestmark = pytest.mark.backends("compiler")
 
+WIDTHS = None if os.environ.get("EDGEFUSE_FULL") == "1" else 1
 CELLS = {
     f"{name}-{width}": (workload, width)
     for suite in GPU_SUITES.values()
     for name, workload in suite.workloads.items()
-    for width in sorted({width for widths in suite.widths.values() for width in widths})
+    for width in sorted({width for widths in suite.widths.values() for width in widths}, reverse=True)[:WIDTHS]
 }
 
 

@@ -136,12 +136,14 @@ def step(graph, reducer, weights=None, h=None):
 
 
 @pytest.mark.parametrize("name", FUSED)
+@pytest.mark.backends("cpu", "gpu")
 def test_reducers_fuse_and_equal_the_buckets(name):
     for kind in ("sparse", "bipartite", "duplicates", "edgeless", "empty"):
         check(*step(random_graph(kind), FUSED[name]))
 
 
 @pytest.mark.parametrize("name", ["max", "argmax", "std", "logsumexp", "own data", "GRUCell"])
+@pytest.mark.backends("cpu", "gpu")
 def test_reducers_fuse_on_a_hub(name):
     check(*step(random_graph("hub"), FUSED[name]))
 
@@ -171,6 +173,7 @@ def test_the_variance_of_one_message_is_nan_as_in_pytorch(g):
     assert run().isnan().any()
 
 
+@pytest.mark.backends("cpu", "gpu")
 def test_the_first_of_tied_messages_takes_the_gradient_of_max():
     graph = ef.graph(([0, 1, 2], [3, 3, 3]))
     graph.ndata["x"] = x = torch.tensor([1.0, 5.0, 5.0, 0.0], requires_grad=True)
@@ -197,6 +200,7 @@ def test_an_abandoned_attempt_leaves_running_statistics_alone():
     assert_close(ours.state_dict(), theirs.state_dict())
 
 
+@pytest.mark.backends("cpu", "gpu")
 def test_dropout_in_a_reducer_fuses_with_one_mask_for_forward_and_backward(g):
     run, (_, e, *_) = step(g, lambda m, h, w: F.dropout(m - m.detach() + 1, 0.5).sum(1))
     with ef.explain() as report:

@@ -31,7 +31,7 @@ class Backend(Protocol):
         """Fill `outputs`. With a piece, the kernel is partial and sees only its edges."""
 
 
-BACKENDS: dict[str, Backend] = {"cpu": cpu, "cuda": gpu}
+BACKENDS: dict[str, Any] = {"cpu": cpu, "cuda": gpu}
 
 
 @functools.cache

@@ -41,7 +41,7 @@ def splits_rows(topology: Topology) -> bool:
 
 
 def _call(call: Call, buffers: Buffers, topology: Topology) -> list[Tensor]:
-    with torch.autocast(topology.device.type, enabled=False):  # the expression already has autocast's casts
+    with torch._C._DisableAutocast():  # the expression already has autocast's casts
         results = reference.evaluate(call.writes, {node: buffers[node] for node in call.reads}, topology)
     return [result.contiguous() for result in results]
 

@@ -11,6 +11,8 @@ from edgefuse.compiler.ir import Node
 from edgefuse.compiler.operations import VIEWS
 from edgefuse.topology import SHARED
 
+_WEIGHTS = {("exp", "sub"): ("max",), ("cast", "eq"): ("max", "min")}  # the two steps, and the extremes they suit
+
 
 class Online(NamedTuple):
     """A sum that is proportional to a weight."""
@@ -25,7 +27,7 @@ def reduces_edges(node: Node) -> bool:
 
 def extreme_behind(weight: Node) -> Node | None:
     """The max or min that this node weighs its edges against, if it is a weight."""
-    kinds = {("exp", "sub"): ("max",), ("cast", "eq"): ("max", "min")}.get((weight.op, *(a.op for a in weight.args)))
+    kinds = _WEIGHTS.get((weight.op, weight.args[0].op)) if weight.args else None
     if kinds is None:
         return None
     x, read_back = weight.args[0].args

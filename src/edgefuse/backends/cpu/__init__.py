@@ -17,5 +17,5 @@ def tile_edges(row_bytes: int) -> int:
     return edges_in_tile(TILE_BYTES, row_bytes)
 
 
-def why_unavailable(device: torch.device) -> None:
+def why_unavailable(device: torch.device) -> str | None:
     return None

@@ -12,6 +12,8 @@ from triton.compiler import ASTSource
 from edgefuse.backends.gpu.frame import ALIGNMENT
 from edgefuse.backends.gpu.render import ENTRY, Source
 
+THREAD_REGISTERS, PROGRAM_REGISTERS = 255, 65_536
+
 Launch = Callable[[tuple[int, int, int], Sequence[Any]], None]
 
 
@@ -28,8 +30,13 @@ def binary(source: Source, target: Any = None) -> Any:
     """For the current device, or for any `GPUTarget`."""
     signature = {parameter.name: parameter.type for parameter in source.parameters}
     aligned = {(i,): [["tt.divisibility", ALIGNMENT]] for i, own in enumerate(source.parameters) if own.aligned}
-    # Products don't fuse with sums, because a value must round alike in every kernel.
-    options = {"num_warps": source.warps, "num_stages": 1, "enable_fp_fusion": False, "enable_reflect_ftz": False}
+    options = {
+        "num_warps": source.warps,
+        "num_stages": 1,
+        "maxnreg": min(THREAD_REGISTERS, PROGRAM_REGISTERS // (32 * source.warps)),  # or ptxas spills to fit more warps
+        "enable_fp_fusion": False,  # a value must round alike in every kernel
+        "enable_reflect_ftz": False,
+    }
     return triton.compile(ASTSource(function(source), signature, attrs=aligned), target, options)
 
 

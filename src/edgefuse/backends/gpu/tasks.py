@@ -48,8 +48,8 @@ def edge_tasks(rows: Rows, degree_bound: int, owners: Tensor | None = None, posi
         pieces = max(pieces, 0)
         _sort_by_degree(table[:, pieces:])
         owners, begins, ends = table
-    tensors = (begins if owners is None else owners, begins, ends, merges)
-    tensors += (rows.neighbours, rows.edge_ids, rows.edge_ids if positions is None else positions)
+    ids = rows.neighbours, rows.edge_ids, rows.edge_ids if positions is None else positions
+    tensors = begins if owners is None else owners, begins, ends, merges, *ids
     return Tasks(len(begins), pieces, tuple([tensor.data_ptr() for tensor in tensors]), tensors)
 
 
