@@ -12,7 +12,8 @@ from edgefuse.nn.sparse import Features
 class GAT(nn.Module):
     """logits = mean over heads of GATConv(ELU(‖ over heads of GATConv(X))), from [N, in_feats] to [N, num_classes].
 
-    Dropout acts on each layer's input and attention. Give it a graph with one self loop on each node.
+    Dropout acts on each layer's input and attention. The authors' code also drops the projected rows that are sent,
+    which `message_dropout` does. Give it a graph with one self loop on each node.
     """
 
     def __init__(
@@ -23,10 +24,11 @@ class GAT(nn.Module):
         num_heads: int = 8,
         num_output_heads: int = 1,
         dropout: float = 0.6,
+        message_dropout: float = 0.0,
     ) -> None:
         super().__init__()
-        self.hidden = GATConv(in_feats, hidden_feats, num_heads, dropout, dropout)
-        self.output = GATConv(num_heads * hidden_feats, num_classes, num_output_heads, dropout, dropout)
+        self.hidden = _layer(in_feats, hidden_feats, num_heads, dropout, message_dropout)
+        self.output = _layer(num_heads * hidden_feats, num_classes, num_output_heads, dropout, message_dropout)
 
     def embed(self, graph: Graph, features: Features) -> Tensor:
         """The nodes' hidden states, [N, num_heads * hidden_feats]."""
@@ -38,3 +40,13 @@ class GAT(nn.Module):
 
     def forward(self, graph: Graph, features: Features) -> Tensor:
         return self.output(graph, self.embed(graph, features)).mean(1)
+
+
+def _layer(in_feats: int, out_feats: int, heads: int, dropout: float, message_dropout: float) -> GATConv:
+    """Starts from Glorot's uniform weights for each head by itself, as the paper does."""
+    layer = GATConv(in_feats, out_feats, heads, dropout, dropout)
+    layer.message_drop = nn.Dropout(message_dropout)
+    for weight, other_side in ((layer.fc.weight, in_feats), (layer.attn_l, 1), (layer.attn_r, 1)):
+        bound = (6 / (out_feats + other_side)) ** 0.5
+        nn.init.uniform_(weight, -bound, bound)
+    return layer

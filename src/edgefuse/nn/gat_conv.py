@@ -1,6 +1,7 @@
 """The graph attention of Veličković et al. (arXiv 1710.10903)."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +15,8 @@ from edgefuse.nn.messages import weighted
 from edgefuse.nn.sparse import Features, dense
 from edgefuse.passing.core import aggregate, edge_softmax, source, target
 from edgefuse.topology import Topology
+
+Rows = TypeVar("Rows", bound=Features)
 
 
 class GATConv(nn.Module):
@@ -53,6 +56,7 @@ class GATConv(nn.Module):
         self.attn_l = nn.Parameter(torch.empty(1, num_heads, out_feats))
         self.attn_r = nn.Parameter(torch.empty(1, num_heads, out_feats))
         self.feat_drop, self.attn_drop = nn.Dropout(feat_drop), nn.Dropout(attn_drop)
+        self.message_drop = nn.Dropout(0.0)  # on z once it is scored; no argument, since DGL has none
         self.residual = residual
         # A residual that needs a projection holds the bias too.
         self.res_fc = nn.Linear(target_feats, width, bias=bias) if residual and target_feats != width else None
@@ -78,9 +82,9 @@ class GATConv(nn.Module):
         """
         fc_src, fc_dst = (self.fc, self.fc) if self._shares_fc else (self.fc_src, self.fc_dst)
         if isinstance(feat, tuple):
-            h_src, h_dst = map(self._dropped, feat)
+            h_src, h_dst = (self._dropped(self.feat_drop, side) for side in feat)
         else:
-            h_src = h_dst = self._dropped(feat)
+            h_src = h_dst = self._dropped(self.feat_drop, feat)
 
         def for_targets(rows: Tensor) -> Tensor:
             return rows[: graph.num_dst_nodes()] if graph.is_block and not isinstance(feat, tuple) else rows
@@ -94,7 +98,7 @@ class GATConv(nn.Module):
 
         out, *attention = _attend(
             graph.topology,
-            z_src,
+            self._dropped(self.message_drop, z_src),
             left=(z_src * self.attn_l).sum(-1, keepdim=True),
             right=(z_dst * self.attn_r).sum(-1, keepdim=True),
             edge_weight=edge_weight,
@@ -106,8 +110,8 @@ class GATConv(nn.Module):
         out = out if self.activation is None else self.activation(out)
         return (out, attention[0]) if get_attention else out
 
-    def _dropped(self, feat: Features) -> Features:
-        return _dropout(self.feat_drop, feat) if self.training and self.feat_drop.p else self.feat_drop(feat)
+    def _dropped(self, dropout: nn.Dropout, rows: Rows) -> Rows:
+        return _dropout(dropout, rows) if self.training and dropout.p else dropout(rows)
 
     def _heads(self, rows: Tensor) -> Tensor:
         return rows.unflatten(-1, (self.num_heads, self.out_feats))
@@ -124,7 +128,7 @@ def reset_attention(layer: nn.Module, *directions: Tensor) -> None:
 
 
 @outside_compiler
-def _dropout(module: nn.Dropout, feat: Features) -> Features:
+def _dropout(module: nn.Dropout, feat: Rows) -> Rows:
     """Compiled code draws random numbers more slowly on the CPU."""
     return module(feat)
 
