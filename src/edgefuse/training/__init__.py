@@ -2,10 +2,11 @@
 
 from edgefuse.training.loop import Metrics, Schedule, Task, evaluate, fit
 from edgefuse.training.rates import Halving, WarmCosine
-from edgefuse.training.recipes import RECIPES, Recipe
+from edgefuse.training.recipes import GRAPH_RECIPES, RECIPES, Recipe
 from edgefuse.training.tasks import GraphClassification, GraphRegression, NodeClassification
 
 __all__ = [
+    "GRAPH_RECIPES",
     "RECIPES",
     "GraphClassification",
     "GraphRegression",

@@ -1,14 +1,16 @@
-"""The settings with which each model's paper trained it."""
+"""The settings with which each model is trained."""
 
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import nn
 
-from edgefuse.models import GAT, GCN
+from edgefuse.models import DMPNN, GAT, GCN, GIN, MPAD, GilmerMPNN, TextING
 from edgefuse.training.loop import Schedule
+from edgefuse.training.rates import Halving, WarmCosine
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,29 @@ class Recipe:
         return torch.optim.Adam(groups, lr=self.learning_rate, fused=True)
 
 
+# For nodes, as in the papers.
 RECIPES = {
     "gcn": Recipe(GCN, Schedule(epochs=200, patience=10), learning_rate=0.01, l2=5e-4, l2_prefix="hidden."),
     "gat": Recipe(GAT, Schedule(epochs=1000, patience=100, watched=("loss", "accuracy")), learning_rate=0.005, l2=5e-4),
+}
+
+# The papers train for hours. These runs take minutes on one core, and their settings were chosen on validation data.
+_BY_ACCURACY = partial(Schedule, watched=("accuracy",))
+_SMALL_GILMER = partial(
+    GilmerMPNN, hidden_feats=64, rounds=3, readout="gated", edge_hidden_feats=16, edge_layers=2, output_hidden_feats=128
+)
+
+GRAPH_RECIPES = {
+    "gin": Recipe(GIN, _BY_ACCURACY(epochs=50, rate=Halving(5)), learning_rate=0.01, batch_size=32),
+    "dmpnn": Recipe(
+        partial(DMPNN, hidden_feats=128, readout="sum"),
+        Schedule(epochs=80, rate=WarmCosine()),
+        learning_rate=3e-3,
+        batch_size=32,
+    ),
+    "gilmer": Recipe(
+        _SMALL_GILMER, Schedule(epochs=40, rate=WarmCosine(), max_gradient_norm=4), learning_rate=2e-3, batch_size=32
+    ),
+    "texting": Recipe(TextING, _BY_ACCURACY(epochs=8, rate=WarmCosine()), learning_rate=3e-3, batch_size=64),
+    "mpad": Recipe(MPAD, _BY_ACCURACY(epochs=8, rate=WarmCosine()), learning_rate=1e-3, batch_size=64),
 }

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -77,7 +78,7 @@ class GraphTask(ABC):
 
     def _subset(self, split: str) -> Subset[Any]:
         """Copies no features."""
-        ids = torch.arange(len(self.data))[torch.as_tensor(self.splits.get(split, []), device="cpu").tolist()]
+        ids = np.arange(len(self.data))[self.splits[split].tolist() if split in self.splits else []]
         if not len(ids):
             raise ValueError(f"the split {split!r} has no graphs")
         return Subset(self.data, ids.tolist())
@@ -103,20 +104,20 @@ class GraphRegression(GraphTask):
     criterion: Callable[[Tensor], Tensor] = torch.square  # of each standardised error
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         targets = self.data.tensors[-1]
         if targets.dim() != 2 or not targets.is_floating_point():
             raise ValueError(f"expected float targets [graphs, targets], got {targets.dtype} {list(targets.shape)}")
-        known = targets[self._subset("train").indices]
-        self.mean = known.nanmean(0)
-        if not self.mean.isfinite().all():
-            columns = (~self.mean.isfinite()).nonzero().flatten().tolist()
+        known = targets[self._subset("train").indices].cpu().double()
+        mean = known.nanmean(0)
+        if columns := (~mean.isfinite()).nonzero().flatten().tolist():
             raise ValueError(f"the targets in columns {columns} are infinite, or missing for every training graph")
-        deviation = (known - self.mean).square().nanmean(0).sqrt()
-        self.scale = deviation.masked_fill(deviation == 0, 1)
+        deviation = (known - mean).square().nanmean(0).sqrt()
+        scale = deviation.masked_fill(deviation <= 1e-12 * mean.abs(), 1)  # a constant target, but for rounding
+        super().__post_init__()
+        self.mean, self.scale = mean.to(self.data.tensors[-1]), scale.to(self.data.tensors[-1])
 
     def metrics(self, model: nn.Module, split: str) -> Metrics:
-        """ "rmse" and "mae" are in the targets' units, and averaged over the targets."""
+        """RMSE and MAE are in the targets' units, and averaged over the targets."""
         outputs, targets = self._outputs_and_targets(model, split)
         errors, known = self._errors(outputs, targets) * self.scale, (~targets.isnan()).sum(0)
         return {
