@@ -13,7 +13,7 @@ import torch
 from benchmarks import graphs, report, traffic
 from benchmarks.measure import OURS, compare
 from benchmarks.suite import Result, Suite
-from benchmarks.suites import CPU_SUITES, SUITES
+from benchmarks.suites import CPU_SUITES, GPU_SUITES, SUITES
 
 CONTENDERS = ["ours", "ours-builtin", "ours-uncompiled", "dgl", "pyg", "pyg-compiled", "pyg-sparse", "pyg-cached"]
 CONTENDERS += ["cusparse"]
@@ -29,7 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     workloads = [name for suite in CPU_SUITES.values() for name in (*suite.workloads, *suite.costs)]
     device = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("--device", choices=SUITES, default=device, help="by default a GPU, if there is one")
-    several("--suite", list(CPU_SUITES), "only these suites")
+    several("--suite", list(CPU_SUITES | GPU_SUITES), "only these suites")
     several("--workload", workloads, "only these workloads")
     several("--graph", list(graphs.PAIRS), "these graphs in place of each suite's own")
     parser.add_argument("--width", nargs="+", type=int, default=[], help="these widths in place of each graph's own")
@@ -60,9 +60,9 @@ def run(suite: Suite, options: argparse.Namespace) -> Iterator[Result]:
             torch.manual_seed(0)
             steps = {contender: step for contender, step in workload(graph, width).items() if contender in contenders}
             if steps:
-                measurements = compare(steps)
+                measurements, failures = compare(steps, suite.captured)
                 moved = traffic.bytes_addressed(steps[OURS]) if graph.on_gpu and OURS in measurements else 0
-                result = Result(name, graph, width, measurements, steps.keys() - measurements.keys(), moved)
+                result = Result(name, graph, width, measurements, failures, moved)
                 print(report.progress(result), file=sys.stderr)
                 yield result
 

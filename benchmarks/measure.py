@@ -58,13 +58,37 @@ class Measurement:
         return self.error <= TOLERANCE
 
 
-def compare(steps: Mapping[str, Step]) -> dict[str, Measurement]:
-    """A contender that runs out of a GPU's memory has no measurement."""
+def compare(steps: Mapping[str, Step], captured: bool = False) -> tuple[dict[str, Measurement], dict[str, str]]:
+    """The measurements, and why some contenders have none. Steps that are `captured` are timed as CUDA graphs."""
     errors = _errors(steps)  # also compiles and fills caches
-    steps = {name: steps[name] for name in errors}
-    peaks = {name: peak_bytes(step) for name, step in steps.items()}
-    seconds = _interleaved_seconds(steps)
-    return {name: Measurement(seconds[name], peaks[name], errors[name]) for name in steps}
+    failures = {name: "out of memory" for name in steps if name not in errors}
+    peaks = {name: peak_bytes(steps[name]) for name in errors}
+    timed: dict[str, Callable[[], object]] = {}
+    for name in errors:
+        if captured and _waits_for_the_device(steps[name]):
+            failures[name] = "can't be captured"
+        else:
+            timed[name] = _as_cuda_graph(steps[name]) if captured else steps[name]
+    seconds = _interleaved_seconds(timed)
+    return {name: Measurement(seconds[name], peaks[name], errors[name]) for name in timed}, failures
+
+
+def _waits_for_the_device(step: Step) -> bool:
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        step()
+    except RuntimeError:
+        return True
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    return False
+
+
+def _as_cuda_graph(step: Step) -> Callable[[], None]:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return graph.replay
 
 
 def seconds_of(step: Callable[[], object]) -> float:
@@ -110,7 +134,7 @@ def _relative_error(found: Sequence[Tensor], expected: Sequence[Tensor]) -> floa
     return float((gaps / sizes.clamp(min=1e-3 * sizes.max())).max())
 
 
-def _interleaved_seconds(steps: Mapping[str, Step]) -> dict[str, float]:
+def _interleaved_seconds(steps: Mapping[str, Callable[[], object]]) -> dict[str, float]:
     """Median times, from taking turns so that a change in the machine's speed hits everyone."""
     samples: dict[str, list[float]] = {name: [] for name in steps}
     racing = list(steps)

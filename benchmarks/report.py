@@ -27,7 +27,7 @@ def preamble(device: str) -> str:
 
 
 def progress(result: Result) -> str:
-    entries = "; ".join(f"{name} {_entry(result, name)}" for name in (*result.measurements, *result.out_of_memory))
+    entries = "; ".join(f"{name} {_entry(result, name)}" for name in (*result.measurements, *result.failures))
     return f"{result.workload} on {result.graph.name}, width {result.width}: {_speedup(result)}  ({entries})"
 
 
@@ -52,7 +52,7 @@ def _speedup(result: Result) -> str:
 def _entry(result: Result, contender: str) -> str:
     measurement = result.measurements.get(contender)
     if measurement is None:
-        return "out of memory" if contender in result.out_of_memory else ""
+        return result.failures.get(contender, "")
     entry = f"{_rounded(measurement.seconds * 1e3)} ms, {_rounded(measurement.peak_bytes / 1e6)} MB"
     if contender == OURS and result.bytes_addressed:
         entry += f", {result.bytes_addressed / measurement.seconds / 1e9:,.0f} GB/s"

@@ -17,7 +17,7 @@ class Result:
     graph: Graph
     width: int
     measurements: Mapping[str, Measurement]
-    out_of_memory: Collection[str] = ()
+    failures: Mapping[str, str]  # of the contenders without a measurement
     bytes_addressed: int = 0  # by our GPU kernels
 
     def speedup(self, against: str | None = None) -> float | None:
@@ -69,3 +69,4 @@ class Suite:
     widths: Mapping[str, Sequence[int]]  # by graph
     targets: Sequence[Target]
     costs: Mapping[str, Callable[[], Verdict]] = field(default_factory=dict)  # figures that involve no peer
+    captured: bool = False  # in CUDA graphs, which takes Python out of every contender's time

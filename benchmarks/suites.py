@@ -60,6 +60,16 @@ GPU_SUITES = {
             Target("worst cell", 1, core.WORKLOADS, min),
         ],
     ),
+    "captured": Suite(
+        workloads=core.WORKLOADS,
+        widths={"skewed": [32], "tolokers": [64], "cora": [64]},
+        targets=[
+            Target("attention and gates, worst", 4, ATTENTION, min),
+            Target("sum and mean against cuSPARSE, worst", 1, ["sum", "mean"], min, "cusparse"),
+            Target("worst cell", 1, core.WORKLOADS, min),
+        ],
+        captured=True,
+    ),
     "layers": Suite(
         workloads=layers.WORKLOADS,
         widths={"skewed-10M": [64]},

@@ -45,6 +45,7 @@ def test_a_network_on_the_edges_allocates_only_tiles(monkeypatch, backend):
         )
         graph.ndata["out"].sum().backward()
 
+    step()  # cuBLAS takes its workspace
     assert largest_allocation(step) < graph.num_edges() * 64 * 4 / 10
 
 

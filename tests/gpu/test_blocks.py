@@ -29,6 +29,7 @@ def features(graph, *shape, dtype=torch.float64):
 @pytest.mark.cases(30)
 def test_tasks_cover_every_edge_once_and_are_short(seed, monkeypatch):
     monkeypatch.setattr(tasks, "SHORTEST_PIECE", 4)
+    monkeypatch.setattr(tasks, "LONGEST_UNSPLIT", 8)
     monkeypatch.setattr(tasks, "SORTED_TOGETHER", 16)
     torch.manual_seed(seed)
     topology = skewed(3 + 5 * seed, 50 + 40 * seed).topology

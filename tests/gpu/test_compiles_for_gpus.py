@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 
 import pytest
 import torch
@@ -13,7 +12,7 @@ from benchmarks.suites import GPU_SUITES
 from edgefuse.backends import devices, gpu
 from edgefuse.backends.gpu import launcher
 
-triton = pytest.importorskip("triton")
+pytest.importorskip("triton")
 pytestmark = pytest.mark.backends("compiler")
 
 WIDTHS = None if os.environ.get("EDGEFUSE_FULL") == "1" else 1
@@ -40,7 +39,7 @@ def sources(monkeypatch):
 
 
 @pytest.mark.parametrize("cell", CELLS)
-def test_no_kernel_spills(cell, sources, tmp_path):
+def test_no_kernel_spills(cell, sources):
     from triton.backends.compiler import GPUTarget
 
     from edgefuse.backends.gpu import jit
@@ -53,6 +52,4 @@ def test_no_kernel_spills(cell, sources, tmp_path):
         for capability in (80, 90):
             binary = jit.binary(source, GPUTarget("cuda", capability, 32))
             assert not re.search(r"\b(atom|red)\.", binary.asm["ptx"])
-            (tmp_path / "cubin").write_bytes(binary.asm["cubin"])
-            usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", tmp_path / "cubin"])
-            assert b" STACK:0 " in usage, f"sm_{capability}: {usage.decode()}\n{source.text}"
+            assert jit.spilled_bytes(binary) == 0, f"for sm_{capability}:\n{source.text}"

@@ -19,7 +19,7 @@ def gradients(results, inputs, **options):
     inputs = [tensor for tensor in inputs if tensor.requires_grad]
     if not results or not inputs:
         return [torch.zeros_like(tensor) for tensor in inputs]
-    weights = [((torch.arange(y.numel()) * 7 % 11 - 4.5) / 4).to(y.dtype).view(y.shape) for y in results]
+    weights = [((torch.arange(y.numel()) * 7 % 11 - 4.5) / 4).to(y.device, y.dtype).view(y.shape) for y in results]
     return list(torch.autograd.grad(results, inputs, weights, materialize_grads=True, **options))
 
 

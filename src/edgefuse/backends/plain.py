@@ -28,6 +28,8 @@ def scatter(topology: Topology, side: Place, edges: Tensor, kind: str, empty: fl
 
 def merge(start: Tensor, ids: Tensor, rows: Tensor, kind: str, include_start: bool = True) -> Tensor:
     """Reduce each of `rows` into the row of `start` that `ids` names."""
+    if rows.dtype == torch.bool:  # CUDA scatters no booleans
+        return merge(start.long(), ids, rows.long(), kind, include_start).bool()
     index = _along_rows(ids, rows).expand_as(rows)
     if kind == "sum":
         return start.scatter_add(0, index, rows)

@@ -9,7 +9,7 @@ __all__ = ["allocate", "launch"]
 
 KERNEL_PRODUCT_LIMIT = 0
 PLANS_FOR_THE_GRAPH = False  # a kernel splits hubs by itself, and compiling a second one takes seconds
-TILE_BYTES = 1 << 30  # a tile must keep the device busy while Python launches the next
+TILE_BYTES = 2 << 30  # a tile must keep the device busy while Python launches the next
 OLDEST_CAPABILITY = (8, 0)
 
 

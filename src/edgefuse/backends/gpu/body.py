@@ -101,10 +101,7 @@ class Body:
             terms = t.where((frame.finishes,), self.values.read(x, cover.index, 0), zero)
         before = frame.loop.variable(terms.axes)
         sums = frame.loop.carry(t.broadcast(zero, terms.axes), before, t.combine("sum", node.dtype, before, terms))
-        address = t(
-            f"tl.broadcast_to({{}}, {t.shape(cover.index.axes)})",
-            self._address(buffer, frame.program, node.size, cover.index),
-        )
+        address = self._address(buffer, frame.program, node.size, cover.index)
         self._statements.append(t.store(address, t.reduce("sum", node.dtype, sums.result, frame.row_axis), cover.valid))
 
     def _write(self, address: Term, node: Node, cover: Cover, slot: int, live: Term, merging: str | None) -> Term:

@@ -2,6 +2,8 @@
 
 import hashlib
 import linecache
+import re
+import subprocess
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,11 +35,22 @@ def binary(source: Source, target: Any = None) -> Any:
     options = {
         "num_warps": source.warps,
         "num_stages": 1,
-        "maxnreg": min(THREAD_REGISTERS, PROGRAM_REGISTERS // (32 * source.warps)),  # or ptxas spills to fit more warps
         "enable_fp_fusion": False,  # a value must round alike in every kernel
         "enable_reflect_ftz": False,
     }
-    return triton.compile(ASTSource(function(source), signature, attrs=aligned), target, options)
+    code = ASTSource(function(source), signature, attrs=aligned)
+    compiled = triton.compile(code, target, options)
+    if spilled_bytes(compiled):  # left to itself, ptxas spills a little to fit more warps on a processor
+        registers = min(THREAD_REGISTERS, PROGRAM_REGISTERS // (32 * source.warps))
+        compiled = triton.compile(code, target, options | {"maxnreg": registers})
+    return compiled
+
+
+def spilled_bytes(compiled: Any) -> int:
+    """Of each thread, in local memory."""
+    cubin = next(path for name, path in compiled.metadata_group.items() if name.endswith(".cubin"))
+    usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
+    return sum(map(int, re.findall(r"STACK:(\d+)", usage)))
 
 
 def load(source: Source, device: torch.device) -> Launch:

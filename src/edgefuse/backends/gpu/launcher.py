@@ -19,7 +19,7 @@ from edgefuse.topology import EDGE, SHARED, Topology
 
 LOADED_KERNELS = 1024
 MOST_PROGRAMS = 2**31 - 1
-MOST_SUMMING_PROGRAMS = 8192
+MOST_SUMMING_PROGRAMS = 20_000  # no power of two, or the same ones would get the longest tasks of each sorted group
 PARTIAL_SUM_ELEMENTS = 32 << 20  # one copy of a shared sum is kept per program
 
 
@@ -31,54 +31,53 @@ def launch(
     kernel: Kernel, topology: Topology, piece: Piece | None, inputs: Sequence[Any], outputs: Sequence[Tensor]
 ) -> None:
     device = topology.device
-    checked, *earlier, last = _steps(kernel, topology.sources.dtype, device)
-    words, alive = checked.words(inputs, topology, piece)
+    expected, earlier, last = _steps(kernel, topology.sources.dtype, device)
+    words, alive = expected.words(inputs, topology, piece)
     for step in earlier:
         totals = [allocate(node, topology.count(node.place), device) for node in step.kernel.outputs]
         step.run(topology, piece, words, totals)
-        words += [total.data_ptr() for total in totals]
+        words += map(Tensor.data_ptr, totals)
         alive += totals
     last.run(topology, piece, words, outputs)
 
 
 class _Step:
-    """A kernel with one loop over the edges, compiled."""
+    """A kernel with at most one loop over the edges, compiled."""
 
     def __init__(self, kernel: Kernel, id_dtype: torch.dtype, device: torch.device) -> None:
         self.kernel, self._source = kernel, render(kernel, id_dtype)
         self._launch = _loaded(self._source, device)
-        self._shared = [i for i, node in enumerate(kernel.outputs) if node.place is SHARED]
         self._finishes_nodes = any((n.args[0] if n.place is SHARED else n).place is not EDGE for n in kernel.outputs)
-        size = sum(kernel.outputs[i].size for i in self._shared)
+        self._sums = {i: node for i, node in enumerate(kernel.outputs) if node.place is SHARED}
+        size = sum(node.size for node in self._sums.values())
         self._most_programs = min(MOST_SUMMING_PROGRAMS, PARTIAL_SUM_ELEMENTS // size + 1) if size else MOST_PROGRAMS
 
     def run(self, topology: Topology, piece: Piece | None, inputs: list[Any], outputs: Sequence[Tensor]) -> None:
-        source, tasks = self._source, _tasks(self.kernel, topology, piece)
-        counts, scratch = [tasks.count], None
-        if tasks.pieces > 0 and self._finishes_nodes:
-            counts.append(tasks.pieces)
-            scratch = torch.empty(tasks.pieces * source.scratch_bytes, dtype=torch.uint8, device=topology.device)
-        programs = [min(-(-count // source.rows), self._most_programs) for count in counts]
-        sums = {i: self._partial_sums(self.kernel.outputs[i], outputs[i], sum(programs)) for i in self._shared}
-        addresses = [sums.get(i, output).data_ptr() for i, output in enumerate(outputs)]
-        buffers = (0 if scratch is None else scratch.data_ptr(), *inputs, *addresses)
-        for phase, count in enumerate(counts):
-            if count:
-                arguments = (*tasks.addresses, count, tasks.pieces, phase, phase * programs[0], *buffers)
-                self._launch((programs[phase], source.tiles, 1), arguments)
-        for i, partial in sums.items():
-            torch.sum(partial, 0, out=outputs[i])
+        source, (count, pieces, tables, _) = self._source, _tasks(self.kernel, topology, piece)
+        programs, merging, scratch = self._programs(count), 0, 0
+        if pieces > 0 and self._finishes_nodes:
+            saved = torch.empty(pieces * source.scratch_bytes, dtype=torch.uint8, device=topology.device)
+            merging, scratch = self._programs(pieces), saved.data_ptr()
+        written = list(outputs)
+        for i, node in self._sums.items():
+            new = outputs[i].new_zeros if node.op == "deposit" else outputs[i].new_empty
+            written[i] = new((programs + merging, *node.shape))
+        buffers = scratch, *inputs, *map(Tensor.data_ptr, written)
+        if programs:
+            self._launch((programs, source.tiles, 1), (*tables, count, pieces, 0, 0, *buffers))
+        if merging:
+            self._launch((merging, source.tiles, 1), (*tables, pieces, pieces, 1, programs, *buffers))
+        for i in self._sums:
+            torch.sum(written[i], 0, out=outputs[i])
 
-    @staticmethod
-    def _partial_sums(node: Node, output: Tensor, programs: int) -> Tensor:
-        return (output.new_zeros if node.op == "deposit" else output.new_empty)((programs, *node.shape))
+    def _programs(self, tasks: int) -> int:
+        return min(-(-tasks // self._source.rows), self._most_programs)
 
 
 @functools.lru_cache(LOADED_KERNELS)
-def _steps(kernel: Kernel, id_dtype: torch.dtype, device: torch.device) -> tuple[Any, ...]:
-    return Inputs(kernel, ALIGNMENT, lambda like: like.new_empty(like.shape)), *(
-        _Step(part, id_dtype, device) for part in peel(kernel)
-    )
+def _steps(kernel: Kernel, id_dtype: torch.dtype, device: torch.device) -> tuple[Inputs, list[_Step], _Step]:
+    *earlier, last = (_Step(part, id_dtype, device) for part in peel(kernel))
+    return Inputs(kernel, ALIGNMENT, lambda like: like.new_empty(like.shape)), earlier, last
 
 
 @functools.lru_cache(LOADED_KERNELS)

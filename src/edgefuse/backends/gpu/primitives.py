@@ -38,6 +38,11 @@ def held_type(dtype: torch.dtype) -> str:
     return "tl.int1" if dtype == torch.bool else _type(torch.float32 if dtype in HALVES else dtype)
 
 
+def cost(term: Term) -> int:
+    """Roughly the instructions for one element."""
+    return 16 if term.template.startswith(("libdevice", "tl.div_rn", "tl.sqrt_rn")) else 1
+
+
 def _type(dtype: torch.dtype) -> str:
     return str(dtype).replace("torch", "tl")
 
@@ -85,7 +90,8 @@ class Primitives(Terms):
 
     def store(self, address: Term, x: Term, masks: tuple[Term, ...]) -> Term:
         mask = self.all_of(*masks)
-        return self("tl.store({}, {}, {})", self.broadcast(address, mask.axes | x.axes), x, mask)
+        shape = self.shape(address.axes | mask.axes | x.axes)
+        return self(f"tl.store(tl.broadcast_to({{}}, {shape}), {{}}, {{}})", address, x, mask)
 
     def combine(self, kind: str, dtype: torch.dtype, first: Term, second: Term) -> Term:
         return self.apply(COMBINERS[kind], dtype, first, second)

@@ -7,8 +7,8 @@ import torch
 
 from edgefuse.backends.gpu.body import Body, Layout
 from edgefuse.backends.gpu.frame import ALIGNMENT, Parameter, parameters
-from edgefuse.backends.gpu.primitives import PRELUDE
-from edgefuse.backends.gpu.terms import lanes_of
+from edgefuse.backends.gpu.primitives import PRELUDE, cost
+from edgefuse.backends.gpu.terms import Term, lanes_of, power_of_two
 from edgefuse.backends.gpu.values import WIDEST
 from edgefuse.compiler.plan import Kernel
 from edgefuse.compiler.recursion import room_to_recurse
@@ -19,8 +19,9 @@ TILE = 128  # lanes: one vector for each thread of a warp
 MOST_TILES = 65_535  # CUDA's limit on the second dimension of a grid
 WARP_LANES = 256  # of a wider row, for each warp
 MOST_WARPS = 16
-MOST_SLOTS = 8
+MOST_SLOTS = 4
 LOADS_IN_FLIGHT = 32  # registers of a thread
+LOOP_WORK = 1200  # instructions of a thread; more hides no latency, and takes long to compile
 NODE_WARPS = 4
 
 
@@ -72,13 +73,20 @@ def _block_sizes(draft: Body) -> tuple[int, int, int]:
     warps = min(max(widest // WARP_LANES, 1), MOST_WARPS)
     if any(node.op == "deposit" for node in kernel.outputs):
         return warps, 1, 1
-    looped = draft.frame.edges.loop if kernel.has_edges else draft.frame.loop
-    loads = [(lanes_of(term.axes), node) for term, node in draft.loads.items() if looped in term.loops]
-    vectors = [math.gcd(node.size, ALIGNMENT // node.dtype.itemsize, lanes) for lanes, node in loads if lanes == widest]
-    threads = widest // min(vectors, default=1)  # for one row
-    if not kernel.has_edges:
-        warps = max(warps, NODE_WARPS)
-    rows = max(WARP * warps // threads, 1)
-    registers = sum(max(lanes * rows // (WARP * warps), 1) * max(node.dtype.itemsize // 4, 1) for lanes, node in loads)
-    slots = 1 << max(LOADS_IN_FLIGHT // max(registers, 1), 1).bit_length() - 1
-    return warps, rows, min(slots, MOST_SLOTS) if kernel.has_edges else 1
+    loop = draft.frame.edges.loop if kernel.has_edges else draft.frame.loop
+    loads = {term: node for term, node in draft.loads.items() if loop in term.loops}
+    vectors = [
+        math.gcd(node.size, widest, ALIGNMENT // node.dtype.itemsize)
+        for term, node in loads.items()
+        if lanes_of(term.axes) == widest
+    ]
+    warps = warps if kernel.has_edges else max(warps, NODE_WARPS)
+    rows = max(WARP * warps * min(vectors, default=1) // widest, 1)
+
+    def per_thread(term: Term) -> int:
+        return max(lanes_of(term.axes) * rows // (WARP * warps), 1)
+
+    registers = sum(per_thread(term) * max(node.dtype.itemsize // 4, 1) for term, node in loads.items())
+    work = sum(per_thread(term) * cost(term) for term in draft.terms.made() if loop in term.loops)
+    most = min(MOST_SLOTS, LOADS_IN_FLIGHT // max(registers, 1), LOOP_WORK // work)
+    return warps, rows, power_of_two(most + 1) // 2 or 1

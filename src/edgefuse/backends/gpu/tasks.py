@@ -10,10 +10,11 @@ from torch import Tensor
 
 from edgefuse.topology import Rows
 
-SHORTEST_PIECE, LONGEST_PIECE = 128, 1024
+SHORTEST_PIECE, LONGEST_PIECE = 64, 256
 PIECES_TO_FILL_A_GPU = 8192
+LONGEST_UNSPLIT = 256  # splitting takes a second launch
 SORTED_EDGES = 100_000  # with fewer, sorting the tasks costs more than it saves
-SORTED_TOGETHER = 1 << 15  # nodes; those with close ids often share neighbours, so they stay close
+LIGHT, SORTED_TOGETHER = 16, 1 << 15  # edges and tasks
 
 
 class Tasks(NamedTuple):
@@ -27,17 +28,18 @@ class Tasks(NamedTuple):
 
 TABLES = ("owners", "begins", "ends", "merges")  # `merges` is how many pieces a hub has, at the first of them
 IDS = ("neighbours", "edge_ids", "positions")
+_NO_TABLES = (0,) * len(TABLES + IDS)
 
 
 def node_tasks(count: int) -> Tasks:
-    return Tasks(count, -1, (0,) * len(TABLES + IDS), ())
+    return Tasks(count, -1, _NO_TABLES, ())
 
 
 def edge_tasks(rows: Rows, degree_bound: int, owners: Tensor | None = None, positions: Tensor | None = None) -> Tasks:
     """`owners` has the node of each row, if the rows are not all the nodes."""
     edges, begins, ends = len(rows.neighbours), rows.offsets[:-1], rows.offsets[1:]
     length = min(max(edges // PIECES_TO_FILL_A_GPU, SHORTEST_PIECE), LONGEST_PIECE)
-    has_hub = min(degree_bound, edges) > 2 * length
+    has_hub = min(degree_bound, edges) > LONGEST_UNSPLIT
     pieces, merges = -1 if owners is None else 0, begins
     if has_hub or edges >= SORTED_EDGES:
         nodes = torch.arange(len(begins), device=begins.device) if owners is None else owners
@@ -71,6 +73,10 @@ def _with_pieces(table: Tensor, length: int, pieces: int) -> tuple[Tensor, Tenso
 
 
 def _sort_by_degree(table: Tensor) -> None:
-    """A program runs for as long as its longest task, so tasks of like length go together, the longest first."""
-    group = torch.arange(table.shape[1], device=table.device) // SORTED_TOGETHER
-    table.copy_(table[:, torch.argsort((group << 32) - (table[2] - table[1]), stable=True)])
+    """A program runs for as long as its longest task, so tasks of like length go together, the longest first.
+
+    Light ones can't hold a launch up. They stay near their place, as nodes with close ids often share neighbours.
+    """
+    degrees = table[2] - table[1]
+    group = torch.where(degrees > LIGHT, 0, torch.arange(len(degrees), device=table.device) // SORTED_TOGETHER)
+    table.copy_(table[:, torch.argsort((group << 32) - degrees, stable=True)])

@@ -70,9 +70,12 @@ class Terms:
         loops = frozenset(loop for arg in args for loop in arg.loops)
         return self._made.setdefault((template, args, spanned), Term(template, args, spanned, loops))
 
+    def made(self) -> Iterable[Term]:
+        return self._made.values()
+
     def widest(self) -> int:
         """The most lanes that a block has."""
-        return max(lanes_of(term.axes) for term in self._made.values())
+        return max(lanes_of(term.axes) for term in self.made())
 
     def new_axis(self, lanes: int) -> Axis:
         self.axes.append(Axis(len(self.axes), lanes))

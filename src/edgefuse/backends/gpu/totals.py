@@ -102,7 +102,7 @@ class Totals:
             return t.cast(t("{} == {}", x, extreme), dtype)
         # A finite score may be yet to come, so −∞ must weigh nothing against itself.
         finite = t.where((t("{} == {}", extreme, t.identity("max", dtype)),), t.constant(0, dtype), extreme)
-        return t.apply("exp", dtype, t.apply("sub", dtype, x, finite))
+        return t("tl.exp({} - {})", x, finite)  # this quick one loses digits only where the weight is tiny
 
     def _through_scratch(self, total: Term, dtype: torch.dtype) -> list[Term]:
         """Have pieces save a total, and return what a hub reads back."""
