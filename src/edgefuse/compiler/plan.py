@@ -16,6 +16,8 @@ class Kernel:
 
     A `partial` kernel sees just some of a node's edges at a time, so it merges into its outputs and never reads them.
     Its `tiled` inputs and outputs hold only the edges of the current tile.
+
+    In an `exact` kernel a sum over features must round just as it does in the program's other kernels.
     """
 
     side: Place
@@ -23,6 +25,7 @@ class Kernel:
     outputs: tuple[Node, ...]
     partial: bool
     tiled: frozenset[Node]
+    exact: bool
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -36,7 +39,8 @@ class Kernel:
     def key(self) -> Hashable:
         """Equal for kernels that render to the same code."""
         structure, _ = ir.signature((*self.inputs, *self.outputs))
-        return self.side, self.partial, tuple(node in self.tiled for node in (*self.inputs, *self.outputs)), structure
+        tiled = tuple(node in self.tiled for node in (*self.inputs, *self.outputs))
+        return self.side, self.partial, self.exact, tiled, structure
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,6 +52,7 @@ class Program:
         self._differentiated: dict[tuple[bool, ...], dict[int, Node]] = {}
 
         gradients = list(self._gradients(self.differentiable).values())
+        self._exact = _compares_sums([*self.rewritten, *gradients])
         late = ir.dependents(gradients, self.cotangents)
         dear = {
             node
@@ -69,7 +70,7 @@ class Program:
     def forward(self, split_rows: bool) -> Plan:
         if split_rows not in self._forward_plans:
             self._forward_plans[split_rows] = schedule(
-                [*self._simplify(self.rewritten), *self._saved], split_rows, self._in_blocks
+                [*self._simplify(self.rewritten), *self._saved], split_rows, self._in_blocks, self._exact
             )
         return self._forward_plans[split_rows]
 
@@ -79,7 +80,7 @@ class Program:
         if key not in self._backward_plans:
             saved = dict(zip(self._saved, self.residuals, strict=True)) if has_residuals else {}
             roots = ir.transform(list(self._gradients(given).values()), known=saved)
-            self._backward_plans[key] = schedule(roots, split_rows, self._in_blocks)
+            self._backward_plans[key] = schedule(roots, split_rows, self._in_blocks, self._exact)
         return self._backward_plans[key]
 
     def served(self, given: tuple[bool, ...]) -> Iterable[int]:
@@ -94,6 +95,13 @@ class Program:
             factored = factor_out_cotangents(list(found.values()), self.cotangents)
             self._differentiated[given] = dict(zip(found, self._simplify(factored), strict=True))
         return self._differentiated[given]
+
+
+def _compares_sums(roots: Sequence[Node]) -> bool:
+    """Whether a sum over features is tested for equality with another value, as it is to find what won a maximum."""
+    order = ir.walk(roots)
+    summed = ir.dependents(roots, (node for node in order if node.op in ("fold", "matmul")))
+    return any(node.op == "eq" and all(arg in summed for arg in node.args) for node in order)
 
 
 def _slab_row_bytes(outputs: Sequence[Node]) -> int:

@@ -19,7 +19,7 @@ GIVEN = (*ir.BOUND, "degree")
 NOMINAL_ROW_BYTES = 2048
 
 
-def schedule(outputs: Sequence[Node], split_rows: bool, in_blocks: bool) -> Plan:
+def schedule(outputs: Sequence[Node], split_rows: bool, in_blocks: bool, exact: bool) -> Plan:
     """`split_rows` lets the back end cut one node's edges into pieces, and `in_blocks` allows kernels over blocks."""
     outputs = _with_own_buffers(ir.transform(outputs, _copy_edge_operands))
     order = ir.walk(outputs)
@@ -28,8 +28,8 @@ def schedule(outputs: Sequence[Node], split_rows: bool, in_blocks: bool) -> Plan
 
     def stage(draft: Draft, reads: tuple[Node, ...], writes: tuple[Node, ...]) -> Stage:
         if draft.side is EDGE:
-            return _sweep(reads, writes, draft.stored, in_blocks, fixed_tiles)
-        return _step(draft.side, reads, writes, None)
+            return _sweep(reads, writes, draft.stored, in_blocks, fixed_tiles, exact)
+        return _step(draft.side, reads, writes, None, exact)
 
     drafts = _Placement(order, outputs, split_rows, in_blocks).drafts()
     return Plan(tuple(stage(*live) for live in _live(drafts, outputs)), tuple(outputs))
@@ -169,10 +169,15 @@ def _live(drafts: list[Draft], outputs: Sequence[Node]) -> list[tuple[Draft, tup
 
 
 def _sweep(
-    reads: tuple[Node, ...], writes: tuple[Node, ...], stored: frozenset[Node], in_blocks: bool, fixed_tiles: bool
+    reads: tuple[Node, ...],
+    writes: tuple[Node, ...],
+    stored: frozenset[Node],
+    in_blocks: bool,
+    fixed_tiles: bool,
+    exact: bool,
 ) -> Sweep:
     live = _live(sweep_steps(list(writes), stored, in_blocks), writes)
-    steps = tuple(_step(draft.side, read, written, stored.union(writes)) for draft, read, written in live)
+    steps = tuple(_step(draft.side, read, written, stored.union(writes), exact) for draft, read, written in live)
     if all(draft.side in (SOURCE, TARGET) for draft, *_ in live):
         return Sweep(steps, reads, writes, None)
     row_bytes = sum(node.size * node.dtype.itemsize for step in steps for node in step.writes if node not in writes)
@@ -180,17 +185,19 @@ def _sweep(
 
 
 def _step(
-    side: Place, reads: tuple[Node, ...], writes: tuple[Node, ...], outside: frozenset[Node] | None
+    side: Place, reads: tuple[Node, ...], writes: tuple[Node, ...], outside: frozenset[Node] | None, exact: bool
 ) -> Pass | Call:
     """Inside a sweep, `outside` has the buffers that outlast a tile."""
-    return Call(reads, writes) if side is SHARED else Pass(_kernel(side, reads, writes, outside), reads, writes)
+    return Call(reads, writes) if side is SHARED else Pass(_kernel(side, reads, writes, outside, exact), reads, writes)
 
 
-def _kernel(side: Place, reads: Sequence[Node], writes: Sequence[Node], outside: frozenset[Node] | None) -> Kernel:
+def _kernel(
+    side: Place, reads: Sequence[Node], writes: Sequence[Node], outside: frozenset[Node] | None, exact: bool
+) -> Kernel:
     inputs = [ir.number(node.dtype) if node.op == "number" else ir.input_like(node) for node in reads]
     bodies = Simplifier(lower=True)(ir.transform(writes, known=dict(zip(reads, inputs, strict=True))))
     # Each output on the edges is a node of its own, so that it can be told from an equal one with another buffer.
     outputs = [ir.apply("clone", node) if node.place is EDGE else node for node in bodies]
     buffers = zip((*reads, *writes), (*inputs, *outputs), strict=True)
     tiled = frozenset(node for buffer, node in buffers if outside is not None and buffer not in outside)
-    return Kernel(side, tuple(inputs), tuple(outputs), outside is not None, tiled)
+    return Kernel(side, tuple(inputs), tuple(outputs), outside is not None, tiled, exact)

@@ -29,19 +29,20 @@ class Body:
         self.terms = t = Primitives(layout.rank)
         self.frame = frame = Frame(t, kernel, layout.rows, layout.slots)
         self.indexing = Indexing(t, layout.cuts)
-        self.values = Values(t, self.indexing, self, frame.row_axis)
+        self.values = Values(t, self.indexing, self, kernel.exact)
         self.totals = Totals(t, frame, self.indexing, self.values, Levels(kernel.nodes, online=True).online)
         self.loads: dict[Term, Node] = {}
         self._buffers = {node: t(f"in{i}") for i, node in enumerate(kernel.inputs)}
         self._statements = [frame.loop.statement()]
         rows = [node.args[0] if node.op == "deposit" else node for node in kernel.outputs]
-        covers = [self.indexing.cover(row.size, layout.tile) for row in rows]
-        self.tiles = max(cover.tiles for cover in covers)
+        sizes = sorted({row.size for row in rows}, reverse=True)  # the widest chooses its axes first
+        covers = {size: self.indexing.cover(size, layout.tile) for size in sizes}
+        self.tiles = max(cover.tiles for cover in covers.values())
         if kernel.has_edges:
             frame.loop.effects += [frame.edges.loop.statement(), frame.if_saving.statement()]
-        for i, (node, cover) in enumerate(zip(kernel.outputs, covers, strict=True)):
+        for i, (node, row) in enumerate(zip(kernel.outputs, rows, strict=True)):
             write = self._deposit if node.op == "deposit" else self._sum if node.place is SHARED else self._store
-            write(node, t(f"out{i}"), cover)
+            write(node, t(f"out{i}"), covers[row.size])
 
     def lines(self) -> list[str]:
         writer = Writer()

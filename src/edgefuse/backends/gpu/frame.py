@@ -6,7 +6,7 @@ import torch
 
 from edgefuse.backends.gpu.primitives import Primitives, stored_type
 from edgefuse.backends.gpu.tasks import IDS, TABLES
-from edgefuse.backends.gpu.terms import Loop, Term
+from edgefuse.backends.gpu.terms import Axis, Loop, Term
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.plan import Kernel
 from edgefuse.topology import EDGE, SHARED, Place
@@ -53,7 +53,7 @@ class Frame:
 
     def __init__(self, t: Primitives, kernel: Kernel, rows: int, slots: int) -> None:
         self._t, self._kernel, self._slots = t, kernel, slots
-        self.row_axis = t.new_axis(rows)
+        self.row_axis = Axis(0, rows)
         first = t(f"tl.program_id(0).to(tl.int64) * {rows}")
         self.loop = Loop(first, t("tasks"), t(f"tl.num_programs(0).to(tl.int64) * {rows}"))
         self.program = t("first_program + tl.program_id(0)")

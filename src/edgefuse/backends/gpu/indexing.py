@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -76,12 +76,12 @@ class Indexing:
 
     def __init__(self, terms: Terms, cuts: dict[int, int]) -> None:
         self.terms, self._cuts, self.cuts = terms, cuts, dict(cuts)
-        self.tiled: set[Axis] = set()
-        self._axes: dict[tuple[int, ...], list[Axis]] = {}
+        self._tiled: set[Variable] = set()
+        self._axes: dict[tuple[int, int], list[Axis]] = {}
 
     # Laying rows out
 
-    def cover(self, size: int, most_lanes: int, taken: Iterable[Axis] = ()) -> Cover:
+    def cover(self, size: int, most_lanes: int, beside: Index | None = None) -> Cover:
         lengths, tiles = self.factors(size), 1
         layout = []
         for length in reversed(lengths):
@@ -91,24 +91,32 @@ class Indexing:
             tiles *= -(-length // lanes)
         index, tile = Index(), self.terms("tl.program_id(1)")
         for length, lanes, stride in reversed(layout):
-            axis = self.axis(length, lanes, index.axes.union(taken), stride)
             start = self.terms(f"{{}} // {stride} % {-(-length // lanes)} * {lanes}", tile) if stride else None
-            index = index * length + Index.of(self.variable(axis, length, start))
-            if stride:
-                self.tiled.add(axis)
+            variable = self.variable(self.axis(length, lanes, index + (beside or 0)), length, start)
+            index = index * length + Index.of(variable)
+            self._tiled.update([variable] if stride else [])
         return Cover(index, tiles, (self.terms(f"{{}} < {tiles}", tile), *index.valid))
+
+    def is_in_one_tile(self, index: Index) -> bool:
+        """Whether no other program computes these same elements."""
+        return self._tiled.issubset(variable for _, variable in index.parts)
 
     def factors(self, length: int) -> list[int]:
         if inner := self._cuts.get(length):
             return self.factors(length // inner) + self.factors(inner)
         return [length] * (length > 1)
 
-    def axis(self, length: int, lanes: int, taken: frozenset[Axis], tile_stride: int = 0) -> Axis:
-        """Like axes are used again, so that the values along them are shared."""
-        alike = self._axes.setdefault((length, lanes, tile_stride), [])
-        if taken.issuperset(alike):
-            alike.append(self.terms.new_axis(lanes))
-        return next(axis for axis in alike if axis not in taken)
+    def axis(self, length: int, lanes: int, beside: Index) -> Axis:
+        """An axis like an earlier one is that one again, so that the values along it are shared.
+
+        Axes that never meet share a dimension. Triton may give one block the layout of another, and if that layout
+        spread the threads along some other dimension, each thread would hold the whole block.
+        """
+        taken = {axis.position for axis in beside.axes}
+        alike = self._axes.setdefault((length, lanes), [])
+        if all(axis.position in taken for axis in alike):
+            alike.append(Axis(next(position for position in itertools.count(1) if position not in taken), lanes))
+        return next(axis for axis in alike if axis.position not in taken)
 
     def variable(self, axis: Axis, length: int, start: Term | None = None) -> Variable:
         term = self.terms("{} + {}", start, self.terms.lane(axis)) if start else self.terms.lane(axis)

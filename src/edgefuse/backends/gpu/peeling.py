@@ -1,5 +1,7 @@
 """A GPU kernel has one loop over the edges. Reductions that it would have to wait for become a kernel of their own."""
 
+from dataclasses import replace
+
 from edgefuse.backends.gpu.values import folds_in_a_loop
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
@@ -27,8 +29,10 @@ def peel(kernel: Kernel) -> list[Kernel]:
     read = set(ir.walk(outputs))
     firsts = [node for node in firsts if totals[node] in read]
     inputs = (*kernel.inputs, *(totals[node] for node in firsts))
-    rest = Kernel(kernel.side, inputs, tuple(outputs), kernel.partial, frozenset(known.get(n, n) for n in kernel.tiled))
-    return [Kernel(kernel.side, kernel.inputs, tuple(firsts), False, kernel.tiled), *peel(rest)]
+    rest = replace(
+        kernel, inputs=inputs, outputs=tuple(outputs), tiled=frozenset(known.get(n, n) for n in kernel.tiled)
+    )
+    return [replace(kernel, outputs=tuple(firsts), partial=False), *peel(rest)]
 
 
 def _sums_edges(node: Node) -> bool:

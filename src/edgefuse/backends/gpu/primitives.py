@@ -111,4 +111,5 @@ class Primitives(Terms):
             shape[at] //= 2
             paired = [*shape[: at + 1], 2, *shape[at + 1 :]]
             x = self(f"tl.reduce(tl.reshape({{}}, {paired}), {at + 1}, {kind}_of)", x, axes=x.axes - {axis})
-        return x
+        # The last sum is in every thread. Triton would pass that layout on to whole rows, but not through a gather.
+        return self(f"tl.gather({{}}, tl.zeros({shape}, tl.int32), {at})", x)

@@ -38,7 +38,7 @@ def render(kernel: Kernel, id_dtype: torch.dtype) -> Source:
     with room_to_recurse(len(kernel.nodes)):
         draft = _best_tiled(kernel)
         warps, rows, slots = _block_sizes(draft)
-        body = Body(kernel, draft.layout._replace(rank=len(draft.terms.axes), rows=rows, slots=slots))
+        body = Body(kernel, draft.layout._replace(rank=draft.terms.rank_needed(), rows=rows, slots=slots))
         lines = body.lines()
     signature = parameters(kernel, id_dtype)
     head = f"@triton.jit\ndef {ENTRY}({', '.join(parameter.name for parameter in signature)}):"
@@ -49,7 +49,7 @@ def render(kernel: Kernel, id_dtype: torch.dtype) -> Source:
 def _best_tiled(kernel: Kernel) -> Body:
     """Rows are cut into narrow tiles, unless each tile would then repeat a fold."""
     draft = _draft(kernel, TILE)
-    while draft.tiles > MOST_TILES or any(not at.axes >= draft.indexing.tiled for at in draft.values.folded_at):
+    while draft.tiles > MOST_TILES or not all(map(draft.indexing.is_in_one_tile, draft.values.folded_at)):
         wider = _draft(kernel, 2 * draft.layout.tile)
         if wider.terms.widest() > WIDEST:
             break

@@ -61,7 +61,6 @@ class Terms:
 
     def __init__(self, rank: int) -> None:
         self.rank = rank
-        self.axes: list[Axis] = []
         self._made: dict[tuple[object, ...], Term] = {}
 
     def __call__(self, template: str, *args: Term, axes: Iterable[Axis] | None = None) -> Term:
@@ -77,13 +76,14 @@ class Terms:
         """The most lanes that a block has."""
         return max(lanes_of(term.axes) for term in self.made())
 
-    def new_axis(self, lanes: int) -> Axis:
-        self.axes.append(Axis(len(self.axes), lanes))
-        return self.axes[-1]
+    def rank_needed(self) -> int:
+        return 1 + max(axis.position for term in self.made() for axis in term.axes)
 
     def shape(self, axes: Iterable[Axis]) -> list[int]:
         lengths = dict(axes)
-        return [lengths.get(position, 1) for position in range(max(self.rank, len(self.axes)))]
+        return [
+            lengths.get(position, 1) for position in range(max(self.rank, *(position + 1 for position in lengths), 1))
+        ]
 
     def lane(self, axis: Axis) -> Term:
         place = ", ".join(":" if position == axis.position else "None" for position in range(self.rank))

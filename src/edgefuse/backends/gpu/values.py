@@ -5,7 +5,7 @@ from typing import Protocol
 
 from edgefuse.backends.gpu.indexing import Index, Indexing
 from edgefuse.backends.gpu.primitives import Primitives
-from edgefuse.backends.gpu.terms import Axis, Loop, Term, lanes_of, power_of_two
+from edgefuse.backends.gpu.terms import Loop, Term, lanes_of, power_of_two
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.operations import VIEWS
 
@@ -32,8 +32,8 @@ def folds_in_a_loop(node: Node) -> bool:
 
 
 class Values:
-    def __init__(self, t: Primitives, indexing: Indexing, sources: Sources, row_axis: Axis) -> None:
-        self._t, self._indexing, self._sources, self._row_axis = t, indexing, sources, row_axis
+    def __init__(self, t: Primitives, indexing: Indexing, sources: Sources, exact: bool) -> None:
+        self._t, self._indexing, self._sources, self._exact = t, indexing, sources, exact
         self._known: dict[tuple[Node, Index, int], Term] = {}
         self.folded_at: list[Index] = []
 
@@ -59,7 +59,7 @@ class Values:
                 self.folded_at.append(index)
                 return self._handed_out(node, index, slot) or self._fold(node, index, slot)
             case "reduce":
-                return self._handed_out(node, index, slot) or self._sources.total(node, index)
+                return self._sources.total(node, index)
         args = [self.read(arg, self._indexing.operand(node, arg, index), slot) for arg in node.args]
         if node.op in ("gather", "spread", "clone", *VIEWS):
             return args[0]
@@ -79,7 +79,7 @@ class Values:
     def _fold(self, node: Node, index: Index, slot: int) -> Term:
         t, indexing, (x,), (kind, _, along) = self._t, self._indexing, node.args, node.params
         length, inner = x.shape[along], math.prod(x.shape[along + 1 :])
-        axis = indexing.axis(length, fold_lanes(node), index.axes)
+        axis = indexing.axis(length, fold_lanes(node), index)
         loop = Loop(t("0"), t(str(length)), t(str(axis.lanes))) if folds_in_a_loop(node) else None
         step = indexing.variable(axis, length, loop.counter if loop else None)
         outer, rest = indexing.divide(index, inner)
@@ -90,23 +90,20 @@ class Values:
             terms = loop.carry(
                 t.broadcast(neutral, before.axes), before, t.combine(kind, x.dtype, before, terms)
             ).result
-        if not node.dtype.is_floating_point or kind in ("max", "min"):
-            return t.reduce(kind, node.dtype, terms, axis)
+        in_pairs = self._exact and node.dtype.is_floating_point and kind in ("sum", "prod")
+        total = t.reduce_in_pairs(kind, terms, axis) if in_pairs else t.reduce(kind, node.dtype, terms, axis)
         # PyTorch's sums start from +0, so they never give the −0 that would turn an angle or a reciprocal around.
-        return t.combine(kind, node.dtype, t.reduce_in_pairs(kind, terms, axis), neutral)
+        return t.combine(kind, node.dtype, total, neutral) if kind == "sum" else total
 
     def _handed_out(self, node: Node, index: Index, slot: int) -> Term | None:
-        """If the lanes want a reduction's elements in no regular order, each is reduced once and then handed out."""
+        """If many lanes want the same few elements of a fold, each is folded once and the lanes then select theirs."""
         t, indexing = self._t, self._indexing
         lengths = indexing.factors(node.size)
-        if not index.derived or not 1 < math.prod(map(power_of_two, lengths)) <= lanes_of(index.axes):
+        if not index.derived or math.prod(map(power_of_two, lengths)) >= min(fold_lanes(node), lanes_of(index.axes)):
             return None
-        own = indexing.cover(node.size, lanes_of(index.axes)).index
-        axes = [next(iter(variable.term.axes)) for _, variable in own.parts]
-        digits = dict(zip(axes, indexing.digits(index, lengths), strict=True))
-        lane = sum((digits[axis] * lanes_of(a for a in axes if a > axis) for axis in axes), Index())
-        value = t.broadcast(self.read(node, own, slot), axes)
-        rows = value.axes & {self._row_axis}
-        lanes = t.broadcast(t(f"{{}} & {lanes_of(axes) - 1}", indexing.term(lane)), rows | index.axes)
-        flat = [t(f"tl.reshape({{}}, {[lanes_of(rows), lanes_of(x.axes - rows)]})", x) for x in (value, lanes)]
-        return t(f"tl.reshape(tl.gather({{}}, {{}}, 1), {t.shape(lanes.axes)})", *flat, axes=lanes.axes)
+        own = indexing.cover(node.size, WIDEST, beside=index).index
+        value = self.read(node, own, slot)
+        for (_, variable), digit in zip(own.parts, indexing.digits(index, lengths), strict=True):
+            (axis,), is_wanted = variable.term.axes, t("{} == {}", variable.term, indexing.term(digit))
+            value = t.reduce("max", node.dtype, t.where((is_wanted,), value, t.identity("max", node.dtype)), axis)
+        return value
