@@ -84,7 +84,6 @@ def test_doubles(function, arguments):
 def test_powers(exponent, arguments):
     x = torch.cat([arguments[::16], torch.ones(1, WIDTH)])
     exact = (x.double() ** torch.tensor(exponent).double()).float()
-    if x.is_cuda:  # there it is CUDA's function, as it is in PyTorch
-        exact = x ** torch.tensor(exponent)
+    units = 4 if x.is_cuda else 1  # on a GPU it is CUDA's own function, which promises that
     actual = in_kernel(lambda base: base ** torch.tensor(exponent), x)
-    torch.testing.assert_close(actual, exact, rtol=1.2e-7, atol=2e-45, equal_nan=True)
+    torch.testing.assert_close(actual, exact, rtol=units * 1.2e-7, atol=units * 2e-45, equal_nan=True)

@@ -41,7 +41,7 @@ FUSED = {
     "addcmul": ["f(x, y, b, value=2)"],
     "float double half bfloat16 bool clone": ["f(x) + 0", "f(i) + 0"],
     "long int": ["f(x.nan_to_num(0, 0, 0))", "f(p)"],
-    "Tensor.to": ["f(x, torch.float64)", "f(i, 'cpu', dtype=torch.float32)", "f(x, copy=True)", "f(p, b)"],
+    "Tensor.to": ["f(x, torch.float64)", "f(i, str(i.device), dtype=torch.float32)", "f(x, copy=True)", "f(p, b)"],
     "zeros_like ones_like": ["f(x)", "f(i, dtype=torch.float32) * x"],
     "full_like": ["torch.where(p, x, f(x, -inf))", "f(i, 2.5)", "f(p, 0.5)"],
     "type_as": ["f(i, x)"],

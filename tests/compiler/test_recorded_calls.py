@@ -1,5 +1,6 @@
 """Every recorded call gives PyTorch's values, dtypes, shapes, gradients and errors."""
 
+import functools
 import math
 
 import pytest
@@ -18,11 +19,16 @@ from tests.support.oracle import TOLERANCE, as_list, gradients
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 EDGES = 64
-LOOPS = ef.graph((torch.arange(EDGES), torch.arange(EDGES)))  # so that every element and its gradient can be seen
 NAMESPACES = {"torch": torch, "Tensor": torch.Tensor, "F": F, "linalg": torch.linalg, "special": torch.special}
 KINKS = [0.0, -0.0, 1, -1, 0.5, -0.5, 2, 3, -3, 6, 2.5, 25, -25]
 POOLS = {"ordinary": None, "kinks and ties": KINKS, "not finite": [*KINKS, math.nan, math.inf, -math.inf]}
 CASES = [(names, call) for names, calls in FUSED.items() for call in calls]
+
+
+@functools.cache
+def loops(device):
+    """A graph on which every element and its gradient can be seen."""
+    return ef.graph((torch.arange(EDGES), torch.arange(EDGES))).to(device)
 
 
 def spellings(name):
@@ -56,11 +62,11 @@ def operands(dtype, pool=None):
     return on_nodes, {name: floats(*shape) for name, shape in shapes.items()}
 
 
-def run(call, function, tensors, collect=lambda value: ef.aggregate(LOOPS, value)):
+def run(call, function, tensors, collect=lambda value: ef.aggregate(loops(value.device), value)):
     """The call's results, and the gradients of the operands that it names."""
     on_nodes, ordinary = tensors
     code = compile(call, call, "eval")
-    names = {name: ef.source(LOOPS, rows) for name, rows in on_nodes.items() if name in code.co_names}
+    names = {name: ef.source(loops(rows.device), rows) for name, rows in on_nodes.items() if name in code.co_names}
     results = as_list(eval(code, {"f": function, "torch": torch, "F": F, "inf": math.inf, **ordinary, **names}))
     results = [collect(value) for value in results]
     inputs = [tensor for name, tensor in (on_nodes | ordinary).items() if name in code.co_names]
@@ -69,10 +75,12 @@ def run(call, function, tensors, collect=lambda value: ef.aggregate(LOOPS, value
 
 def compare(call, function, dtype, pool=None):
     tensors = operands(dtype, pool)
-    with ef.eager():
-        expected, expected_gradients = run(call, function, tensors)
+    # PyTorch's devices disagree on some gradients at NaN. Ours all follow its CPU.
+    on_host = [{name: x.detach().cpu().requires_grad_(x.requires_grad) for name, x in own.items()} for own in tensors]
+    with ef.eager(), torch.device("cpu"):
+        expected, expected_gradients = run(call, function, on_host)
     with ef.explain() as report:
-        actual, actual_gradients = run(call, function, tensors)
+        actual, actual_gradients = ([value.cpu() for value in values] for values in run(call, function, tensors))
     assert report.fused, str(report)
     assert [value.requires_grad for value in actual] == [value.requires_grad for value in expected]
     rows = ...

@@ -52,4 +52,4 @@ def test_no_kernel_spills(cell, sources):
         for capability in (80, 90):
             binary = jit.binary(source, GPUTarget("cuda", capability, 32))
             assert not re.search(r"\b(atom|red)\.", binary.asm["ptx"])
-            assert jit.spilled_bytes(binary) == 0, f"for sm_{capability}:\n{source.text}"
+            assert jit.usage(binary)[1] == 0, f"for sm_{capability}:\n{source.text}"

@@ -40,17 +40,20 @@ def binary(source: Source, target: Any = None) -> Any:
     }
     code = ASTSource(function(source), signature, attrs=aligned)
     compiled = triton.compile(code, target, options)
-    if spilled_bytes(compiled):  # left to itself, ptxas spills a little to fit more warps on a processor
-        registers = min(THREAD_REGISTERS, PROGRAM_REGISTERS // (32 * source.warps))
-        compiled = triton.compile(code, target, options | {"maxnreg": registers})
+    registers, spilled = usage(compiled)
+    most = min(THREAD_REGISTERS, PROGRAM_REGISTERS // (32 * source.warps))
+    # Left to itself, ptxas spills a little to fit more warps on a processor. Sines use local memory in any case.
+    if spilled and registers < most and not re.search(r"libdevice\.(sin|cos)", source.text):
+        return triton.compile(code, target, options | {"maxnreg": most})
     return compiled
 
 
-def spilled_bytes(compiled: Any) -> int:
-    """Of each thread, in local memory."""
+def usage(compiled: Any) -> tuple[int, int]:
+    """A thread's registers, and its bytes of local memory."""
     cubin = next(path for name, path in compiled.metadata_group.items() if name.endswith(".cubin"))
-    usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
-    return sum(map(int, re.findall(r"STACK:(\d+)", usage)))
+    report = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
+    registers, stack = re.findall(r"REG:(\d+) STACK:(\d+)", report)[0]
+    return int(registers), int(stack)
 
 
 def load(source: Source, device: torch.device) -> Launch:
