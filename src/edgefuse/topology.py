@@ -15,7 +15,6 @@ from torch.utils._python_dispatch import _disable_current_modes
 T = TypeVar("T")
 INT32_LIMIT = 2**31 - 1
 SLACK = 96
-ALIGNMENT = 16  # bytes; a GPU kernel is compiled again for an address that is less aligned
 RADIX_SORT_EDGES = 16_384  # up to here NumPy is done before SciPy has set up
 STAGED_BYTES = 16 << 20  # PyTorch never frees pinned memory, so only this much is pinned for one copy
 
@@ -207,6 +206,8 @@ class Topology:
                 return build()
             with _disable_current_modes(), torch._C.DisableTorchFunction():  # to the trace, these edges are constants
                 return build()
+        if is_capturing(self.device):  # then nothing is computed until the CUDA graph is replayed
+            return build()
         with torch.inference_mode(False):  # inference tensors could not be used in training later
             return self._derived.setdefault(key, build())
 
@@ -236,6 +237,11 @@ def is_tracing() -> bool:
     )
 
 
+def is_capturing(device: torch.device) -> bool:
+    """Whether work on that device goes into a CUDA graph, so that the host can't wait for any result."""
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
 def id_dtype(*counts: int) -> torch.dtype:
     """The narrowest type for the ids among that many nodes and edges."""
     return torch.int32 if max(counts) < INT32_LIMIT else torch.int64
@@ -249,11 +255,11 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def _send_together(vectors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
-    """Vectors of ids on `device` by one copy. Each is aligned, and followed by `SLACK` zeros."""
-    zeros = vectors[0].new_zeros(8 * SLACK + ALIGNMENT, dtype=torch.uint8)
+    """Vectors of ids on `device` by one copy. Each starts at a multiple of 8 bytes, and is followed by `SLACK` zeros."""
+    zeros = vectors[0].new_zeros(8 * SLACK + 8, dtype=torch.uint8)
     parts = []
     for vector in vectors:
-        parts += [vector.view(torch.uint8) if len(vector) else zeros[:0], zeros[vector.nbytes % ALIGNMENT :]]
+        parts += [vector.view(torch.uint8) if len(vector) else zeros[:0], zeros[vector.nbytes % 8 :]]
     arrived = send(torch.cat(parts), device).split([len(part) for part in parts])
     return [part.view(vector.dtype) for part, vector in zip(arrived[::2], vectors, strict=True)]
 

@@ -125,6 +125,14 @@ def test_a_training_step_is_captured_in_a_cuda_graph(make):
     assert report.fused and report.kernels("backward") and loss < first
 
 
+def test_a_graph_that_is_first_used_in_a_capture_is_right_before_any_replay():
+    outcome(*step_on(skewed(100, 1000), "gate"))
+    step = step_on(skewed(200, 3000), "gate")
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        step[0]()
+    check(*step)
+
+
 def test_each_replay_draws_a_new_dropout_mask():
     graph, x = skewed(100, 1000), torch.ones(100, 8).cuda()
 

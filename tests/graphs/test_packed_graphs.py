@@ -11,7 +11,7 @@ from edgefuse import topology
 from edgefuse.graphs import arrays
 from edgefuse.graphs.packed import PackedGraphs
 from edgefuse.graphs.readouts import membership
-from edgefuse.topology import ALIGNMENT, SOURCE, TARGET, Topology
+from edgefuse.topology import SOURCE, TARGET, Topology
 from tests.support.small_graphs import assert_same, assert_sorted_forms_are_true, small_graphs
 
 
@@ -20,10 +20,6 @@ def either_arrays(request, monkeypatch):
     """Also run on the CPU what a GPU would run."""
     if request.param == "device":
         monkeypatch.setattr(arrays, "HOST", arrays.OnDevice(torch.device("cpu")))
-
-
-def tensors_of(t):
-    return [t.sources, t.targets, *t.rows(SOURCE), *t.rows(TARGET)]
 
 
 @pytest.mark.cases(100, sample=5)
@@ -38,7 +34,6 @@ def test_a_packed_batch_is_the_batch_of_its_graphs(either_arrays, monkeypatch, s
     for t in (g.topology, membership(g), membership(g, "edges")):
         assert len(t.known_degree_bounds()) == 2
         assert_sorted_forms_are_true(t)
-        assert all(tensor.data_ptr() % ALIGNMENT == 0 for tensor in tensors_of(t) if len(tensor))
 
 
 @pytest.mark.parametrize(
@@ -117,7 +112,6 @@ def test_a_sent_topology_arrives_sorted(monkeypatch, ids):
     monkeypatch.delattr(topology, "sort_edges")
     sent = packed.batch(ids).topology._sent(torch.device("cpu"))
     assert_sorted_forms_are_true(sent)
-    assert all(tensor.data_ptr() % ALIGNMENT == 0 for tensor in tensors_of(sent) if len(tensor))
 
 
 @pytest.mark.parametrize(

@@ -83,11 +83,6 @@ def why_no_kernel_reads(tensor: Tensor) -> str | None:
     return "a feature axis is empty" if 0 in tensor.shape[1:] else None
 
 
-def is_capturing(device: torch.device) -> bool:
-    """Whether work on that device goes into a CUDA graph, so that the host can't wait for any result."""
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
-
-
 def saved_tensor_hooks() -> Any:
     """Which checkpointed or offloaded region, if any, this code runs in."""
     return torch._C._autograd._top_saved_tensors_default_hooks(False)

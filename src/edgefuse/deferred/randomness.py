@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from edgefuse.deferred.modes import is_capturing
+from edgefuse.topology import is_capturing
 
 
 def draw_seeds(device: torch.device) -> Tensor:

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from edgefuse.deferred.modes import is_capturing, state
+from edgefuse.deferred.modes import state
 from edgefuse.deferred.scope import Recorded
-from edgefuse.topology import TARGET, Topology
+from edgefuse.topology import TARGET, Topology, is_capturing
 
 
 class _HandedOut(list[tuple[Topology, Tensor, int]]):

@@ -18,7 +18,6 @@ from edgefuse.deferred.interception import OnEdges, recorded
 from edgefuse.deferred.modes import (
     KERNEL_TYPES,
     Unsupported,
-    is_capturing,
     no_overrides,
     state,
     why_eager,
@@ -26,7 +25,7 @@ from edgefuse.deferred.modes import (
 )
 from edgefuse.deferred.scope import Scope
 from edgefuse.deferred.watching import Watch, stand_in
-from edgefuse.topology import Topology
+from edgefuse.topology import Topology, is_capturing
 
 aten = torch.ops.aten
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edgefuse.topology import ALIGNMENT, id_dtype, is_tracing, send
+from edgefuse.topology import id_dtype, is_tracing, send
 
 Array = Any  # a NumPy array on the host, a tensor on a device
 
@@ -74,8 +74,3 @@ def arrays_on(device: torch.device) -> OnHost | OnDevice:
 def numpy_ids(*counts: int) -> type[np.integer]:
     """`id_dtype`, as NumPy spells it."""
     return np.int32 if id_dtype(*counts) is torch.int32 else np.int64
-
-
-def aligned(count: int) -> int:
-    """A length of at least `count` ids, such that rows of that length all start at aligned addresses."""
-    return count + -count % (ALIGNMENT // 4)

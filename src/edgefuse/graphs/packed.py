@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edgefuse.graphs.arrays import aligned, arrays_on, numpy_ids
+from edgefuse.graphs.arrays import arrays_on, numpy_ids
 from edgefuse.graphs.batching import batch
 from edgefuse.graphs.boundaries import check_boundaries
 from edgefuse.graphs.construction import graph
@@ -130,15 +130,15 @@ class PackedGraphs:
         node_rows, edge_rows = xp.arange(nodes.num_rows) - at_nodes[0], xp.arange(edges.num_rows) - at_edges[1]
 
         # No edge leaves its graph, so the sorted forms of a batch are those of its graphs, moved along with them.
-        ids, stored = xp.full((6, aligned(edges.num_rows + SLACK)), 0, plan), xp.take(self._by_edge, edge_rows)
+        ids, stored = xp.full((6, edges.num_rows + SLACK), 0, plan), xp.take(self._by_edge, edge_rows)
         xp.add(stored[:4], at_edges[0], out=ids[:4, : edges.num_rows])
         xp.add(stored[4:], at_edges[1], out=ids[4:, : edges.num_rows])
-        offsets = xp.full((2, aligned(nodes.num_rows + 1)), edges.num_rows, node_rows)
+        offsets = xp.full((2, nodes.num_rows + 1), edges.num_rows, node_rows)
         xp.add(xp.take(self._by_node, node_rows), at_nodes[1], out=offsets[:, : nodes.num_rows])
 
         topology = _topology(
             xp.tensor(ids)[:, : edges.num_rows],
-            xp.tensor(offsets)[:, : nodes.num_rows + 1],
+            xp.tensor(offsets),
             np.maximum.reduce(self._degree_bounds.take(graphs, 1), 1, initial=0).tolist(),
         )
         edata, ndata = self._edata.take(xp.tensor(edge_rows), edges), self._ndata.take(xp.tensor(node_rows), nodes)

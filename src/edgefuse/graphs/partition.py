@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edgefuse.graphs.arrays import aligned, arrays_on, numpy_ids
+from edgefuse.graphs.arrays import arrays_on, numpy_ids
 from edgefuse.passing.subsets import Ids
 from edgefuse.topology import SLACK, SOURCE, TARGET, Rows, Topology, is_tracing, send
 
@@ -87,7 +87,7 @@ class Partition:
         """An edge from each row to its graph. Both sort orders are the order that the rows already have."""
         xp, count = arrays_on(self.device), self.num_rows
         graphs = xp.send(np.arange(len(self), dtype=numpy_ids(count, len(self))))
-        steps, ids = xp.arange(count + 1), xp.full((2, aligned(count + SLACK)), 0, graphs)
+        steps, ids = xp.arange(count + 1), xp.full((2, count + SLACK), 0, graphs)
         ids[0, :count], ids[1, :count] = steps[:-1], xp.repeat(graphs, xp.send(self.counts), count)
         rows, owners = xp.tensor(ids)[:, :count].unbind()
         steps, offsets = xp.tensor(steps), xp.tensor(xp.send(self.offsets))

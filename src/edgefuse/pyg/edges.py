@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from edgefuse.deferred import report
-from edgefuse.deferred.modes import is_capturing
 from edgefuse.passing.core import on_edges, source, target
 from edgefuse.pyg.cache import cached_topology
 from edgefuse.pyg.groups import is_first
 from edgefuse.pyg.ids import count_nodes, ids_from_offsets
-from edgefuse.topology import SOURCE, TARGET, Place, Topology, is_tracing
+from edgefuse.topology import SOURCE, TARGET, Place, Topology, is_capturing, is_tracing
 
 Size = Sequence[int | None] | None
 

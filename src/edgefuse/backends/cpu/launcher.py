@@ -4,6 +4,7 @@ import ctypes
 import functools
 import struct
 import weakref
+from array import array
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,13 +16,14 @@ from edgefuse.backends.cpu.header import Header
 from edgefuse.backends.cpu.memory import empty
 from edgefuse.backends.cpu.threads import run_on_threads
 from edgefuse.backends.inputs import Inputs
-from edgefuse.backends.pieces import PartialRows, Piece
+from edgefuse.backends.pieces import Piece
 from edgefuse.compiler.plan import Kernel
 from edgefuse.topology import SHARED, Rows, Topology
 
 LOADED_KERNELS = 1024
 MOST_CHUNKS = 256
 CHUNK_WORK = 1024  # edges and rows
+BALANCED_WORK = 16 * CHUNK_WORK  # a smaller graph is often a batch, used once, and is cut by its rows alone
 PARALLEL_WORK = 60_000  # elements computed; less is over before another thread has started
 PARTIAL_SUM_ELEMENTS = 4 << 20  # one copy of a shared sum is kept per chunk
 
@@ -73,35 +75,45 @@ def _loaded(kernel: Kernel, id_dtype: torch.dtype) -> _Loaded:
 class _Work(NamedTuple):
     header: Header
     amount: int
-    bounds: np.ndarray  # kept alive for the header
+    bounds: array  # kept alive for the header
 
 
 def _work(kernel: Kernel, topology: Topology, piece: Piece | None, most_chunks: int) -> _Work:
     side = kernel.side
     if piece is not None:
         partial = piece.rows(side)
-        cache = partial.launch_cache
-        return cache.get(most_chunks) or cache.setdefault(most_chunks, _edge_work(partial.rows, partial, most_chunks))
+        if most_chunks not in partial.launch_cache:
+            longest = int(np.diff(partial.rows.offsets.numpy()).max(initial=0))
+            tensors = partial.owners, partial.slots, partial.positions
+            partial.launch_cache.setdefault(most_chunks, _edge_work(partial.rows, longest, tensors, most_chunks))
+        return partial.launch_cache[most_chunks]
     if not kernel.has_edges:
         return _node_work(topology.count(side), most_chunks)
-    return topology.derived(("cpu work", side, most_chunks), lambda: _edge_work(topology.rows(side), None, most_chunks))
+    return topology.derived(
+        ("cpu work", side, most_chunks),
+        lambda: _edge_work(topology.rows(side), topology.degree_bound(side), (), most_chunks),
+    )
 
 
 @functools.lru_cache(256)
 def _node_work(count: int, most_chunks: int) -> _Work:
-    chunks = min(8 * count // CHUNK_WORK + 1, most_chunks)
-    bounds = np.arange(chunks + 1, dtype=np.int64) * count // chunks
-    return _Work(Header(0, chunks, bounds.ctypes.data), count, bounds)
+    bounds = _evenly(count, min(8 * count // CHUNK_WORK + 1, most_chunks))
+    return _Work(Header(0, len(bounds) - 1, bounds.buffer_info()[0]), count, bounds)
 
 
-def _edge_work(rows: Rows, partial: PartialRows | None, most_chunks: int) -> _Work:
+def _edge_work(rows: Rows, longest_row: int, of_piece: Sequence[Tensor], most_chunks: int) -> _Work:
     """Chunks of equal work. They depend on the graph alone, so shared sums don't depend on who computes which."""
-    before = rows.offsets.numpy() + np.arange(len(rows.offsets))
-    amount = int(before[-1])
+    count = rows.offsets.shape[0] - 1
+    amount = count + rows.neighbours.shape[0]
     chunks = min(amount // CHUNK_WORK + 1, most_chunks)
-    bounds = before.searchsorted(np.arange(chunks + 1) * amount // chunks).astype(np.int64)
-    pieces = (partial.owners, partial.slots, partial.positions) if partial else ()
-    addresses = [tensor.data_ptr() for tensor in (*rows, *pieces)]
-    longest_row = int(np.diff(before).max(initial=0))
-    header = Header(0, chunks, bounds.ctypes.data, longest_row, *addresses)
-    return _Work(header, amount, bounds)
+    if amount < BALANCED_WORK:
+        bounds = _evenly(count, chunks)
+    else:
+        before = rows.offsets.numpy() + np.arange(count + 1)
+        bounds = array("q", before.searchsorted(_evenly(amount, chunks)).tolist())
+    addresses = map(Tensor.data_ptr, (*rows, *of_piece))
+    return _Work(Header(0, chunks, bounds.buffer_info()[0], longest_row + 1, *addresses), amount, bounds)
+
+
+def _evenly(count: int, chunks: int) -> array:
+    return array("q", [chunk * count // chunks for chunk in range(chunks + 1)])
