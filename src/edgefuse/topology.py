@@ -255,7 +255,7 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def _send_together(vectors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
-    """Vectors of ids on `device` by one copy. Each starts at a multiple of 8 bytes, and is followed by `SLACK` zeros."""
+    """Vectors of ids on `device` by one copy. Each is aligned, and followed by `SLACK` zeros."""
     zeros = vectors[0].new_zeros(8 * SLACK + 8, dtype=torch.uint8)
     parts = []
     for vector in vectors:

@@ -96,6 +96,12 @@ class Primitives(Terms):
     def combine(self, kind: str, dtype: torch.dtype, first: Term, second: Term) -> Term:
         return self.apply(COMBINERS[kind], dtype, first, second)
 
+    def accumulate(self, kind: str, dtype: torch.dtype, total: Term, x: Term) -> Term:
+        """One step of a reduction over edges. Only here do products fuse with sums."""
+        if kind == "sum" and dtype.is_floating_point and x.template == _TEMPLATES["mul"]:
+            return self("tl.fma({}, {}, {})", *(self.broadcast(arg, total.axes) for arg in x.args), total)
+        return self.combine(kind, dtype, total, x)
+
     def reduce(self, kind: str, dtype: torch.dtype, x: Term, axis: Axis) -> Term:
         """In an order that Triton chooses, and that is the same on every run of one kernel."""
         if dtype == torch.bool:

@@ -69,7 +69,7 @@ class Totals:
         before = walk.loop.variable(terms[0].axes | {self._frame.row_axis})
         total = t.apply("mul", node.dtype, before, scale) if scale else before
         for term, live in zip(terms, walk.live, strict=True):
-            total = t.where((live,), t.combine(kind, node.dtype, total, term), total)
+            total = t.where((live,), t.accumulate(kind, node.dtype, total, term), total)
         return walk.loop.carry(start or t.broadcast(t.identity(kind, node.dtype), before.axes), before, total)
 
     def _total(self, node: Node, index: Index) -> _Total:
