@@ -3,6 +3,8 @@
 import contextlib
 import copy
 import json
+import os
+import subprocess
 import sys
 
 import pytest
@@ -220,6 +222,17 @@ def test_without_triton_pytorch_runs_and_the_report_says_why(monkeypatch):
     report = check(*step_on(skewed(50, 300), "gate"), fused=False)
     devices.why_no_backend.cache_clear()
     assert "Triton can't run here" in str(report)
+
+
+def test_without_a_c_compiler_too(tmp_path):
+    code = """if True:
+        import torch, edgefuse as ef
+        with ef.explain() as report:
+            print(ef.ops.copy_u_sum(ef.graph(([0, 1], [1, 1])).to("cuda"), torch.ones(2).cuda()).tolist())
+        print(report)"""
+    environment = os.environ | {"CC": str(tmp_path / "missing"), "TRITON_CACHE_DIR": str(tmp_path)}
+    printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert "[0.0, 2.0]" in printed and "Triton can't run here" in printed
 
 
 def test_the_command_trains_on_the_gpu(capsys):

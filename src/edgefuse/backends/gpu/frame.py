@@ -55,9 +55,14 @@ class Frame:
         self._t, self._kernel, self._slots = t, kernel, slots
         self.row_axis = Axis(0, rows)
         first = t(f"tl.program_id(0).to(tl.int64) * {rows}")
-        self.loop = Loop(first, t("tasks"), t(f"tl.num_programs(0).to(tl.int64) * {rows}"))
+        if any(node.place is SHARED for node in kernel.outputs):  # few programs, so that there are few sums to merge
+            self.loop = Loop(first, t("tasks"), t(f"tl.num_programs(0).to(tl.int64) * {rows}"))
+            self._first = self.loop.counter
+        else:  # Triton drops a loop of one step, and then holds no registers for what it would have hoisted
+            self.loop = Loop(t("1"))
+            self._first = t("{} + {}", first, self.loop.counter)
         self.program = t("first_program + tl.program_id(0)")
-        self.task = t("{} + {}", self.loop.counter, t.lane(self.row_axis))
+        self.task = t("{} + {}", self._first, t.lane(self.row_axis))
         self.owner, self.live = self.task, t("{} < tasks", self.task)
         self.finishes = self.live
         if kernel.has_edges:
@@ -75,7 +80,7 @@ class Frame:
         self.pieces = self._walk(merges)
         self.saves = t("{} & {}", is_piece, self.live)
         self.finishes = t("{} & (~{} | ({} > 0))", self.live, is_piece, merges)
-        self.if_saving = Loop(t("(({} < pieces) & (phase == 0)).to(tl.int32)", self.loop.counter))
+        self.if_saving = Loop(t("(({} < pieces) & (phase == 0)).to(tl.int32)", self._first))
 
     def row(self, node: Node, slot: int) -> tuple[Term, tuple[Term, ...]]:
         """Which row of its buffer a value has for the current task or edge, and the lanes in which it has one."""

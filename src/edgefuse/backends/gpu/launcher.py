@@ -1,6 +1,7 @@
 """Launch a kernel: once for the edges and, if there are hubs, once more to merge their pieces."""
 
 import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,6 @@ from edgefuse.compiler.plan import Kernel
 from edgefuse.topology import EDGE, SHARED, Topology
 
 LOADED_KERNELS = 1024
-MOST_PROGRAMS = 2**31 - 1
 MOST_SUMMING_PROGRAMS = 20_000  # no power of two, or the same ones would get the longest tasks of each sorted group
 PARTIAL_SUM_ELEMENTS = 32 << 20  # one copy of a shared sum is kept per program
 
@@ -50,7 +50,7 @@ class _Step:
         self._finishes_nodes = any((n.args[0] if n.place is SHARED else n).place is not EDGE for n in kernel.outputs)
         self._sums = {i: node for i, node in enumerate(kernel.outputs) if node.place is SHARED}
         size = sum(node.size for node in self._sums.values())
-        self._most_programs = min(MOST_SUMMING_PROGRAMS, PARTIAL_SUM_ELEMENTS // size + 1) if size else MOST_PROGRAMS
+        self._most_programs = min(MOST_SUMMING_PROGRAMS, PARTIAL_SUM_ELEMENTS // size + 1) if size else sys.maxsize
 
     def run(self, topology: Topology, piece: Piece | None, inputs: list[Any], outputs: Sequence[Tensor]) -> None:
         source, (count, pieces, tables, _) = self._source, _tasks(self.kernel, topology, piece)
