@@ -20,7 +20,7 @@ def install():
     devices.BACKENDS["cpu"] = gpu
     gpu.why_unavailable = lambda device: None
     jit.load = load
-    render.WARP = 2048  # it takes as long for many tasks at once as for one
+    render.WARP = 512  # it takes as long for many tasks at once as for one
     # What the interpreter lacks, or does an element at a time.
     for name in LIBDEVICE:
         setattr(libdevice, name, functools.partial(_elementwise, getattr(torch, "round" if name == "rint" else name)))

@@ -59,13 +59,13 @@ def usage(compiled: Any) -> tuple[int, int]:
 def load(source: Source, device: torch.device) -> Launch:
     with torch.cuda.device(device):
         compiled = binary(source)
-        run, index = compiled.run, device.index  # asking for it loads the binary
-    fixed = (compiled.function, compiled.packed_metadata, None, None, None)
+        run, index = compiled.run, device.index  # asking for it loads the binary, for as long as `compiled` lives
 
     def launch(grid: tuple[int, int, int], arguments: Sequence[Any]) -> None:
         previous = torch.cuda._exchange_device(index)
         try:
-            run(*grid, torch._C._cuda_getCurrentRawStream(index), *fixed, *arguments)
+            stream = torch._C._cuda_getCurrentRawStream(index)
+            run(*grid, stream, compiled.function, compiled.packed_metadata, None, None, None, *arguments)
         finally:
             torch.cuda._maybe_exchange_device(previous)
 

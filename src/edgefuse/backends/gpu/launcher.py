@@ -80,9 +80,9 @@ def _steps(kernel: Kernel, id_dtype: torch.dtype, device: torch.device) -> tuple
     return Inputs(kernel, ALIGNMENT, lambda like: like.new_empty(like.shape)), earlier, last
 
 
-@functools.lru_cache(LOADED_KERNELS)
+@functools.cache
 def _loaded(source: Source, device: torch.device) -> Any:
-    """Kernels of different programs share their code when they have the same text."""
+    """Kernels with the same text share their code. It stays loaded, as a CUDA graph may replay it at any time."""
     from edgefuse.backends.gpu import jit  # Triton is slow to import, and may be missing
 
     return jit.load(source, device)
