@@ -103,7 +103,7 @@ FUSED = {
         "f('ei,ei->ei', x, e)",
     ],
     # Tables
-    "__getitem__": ["f(T, k)", "f(c, k) * x[:, 0]"],
+    "__getitem__": ["f(T, k)", "f(c, k) * x[:, 0]", "f(c, k)[:, None] * m[:, 1, :2] * n[:, 1:, None, 2][..., 0]"],
     "index_select": ["f(W, 0, k)", "f(W, 0, 3 - k)"],
     "F.embedding": ["f(k, W)", "f(k, W, padding_idx=-3)"],
     "one_hot": ["f(k, 5)", "f(k, num_classes=4)"],

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import edgefuse as ef
+from tests.support.oracle import check
 
 WRITES = {
     "+=": lambda m, e: m.__iadd__(e),
@@ -218,3 +219,16 @@ def test_other_subclasses_can_still_be_assigned_to_data():
     target = torch.zeros(2)
     target.data = torch.Tensor._make_subclass(Tagged, torch.ones(3))
     assert target.tolist() == [1, 1, 1]
+
+
+def test_a_write_reaches_a_view_taken_along_several_axes(g):
+    x = torch.randn(g.num_nodes(), 3, 4, requires_grad=True)
+
+    def step():
+        m = ef.source(g, x) * 2
+        part = m[:, 1, :2]
+        m.add_(1)
+        part.mul_(3)
+        return ef.aggregate(g, part), ef.aggregate(g, m)
+
+    check(step, [x], fused=False)

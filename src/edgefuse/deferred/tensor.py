@@ -44,6 +44,7 @@ class Deferred(OnEdges):
     _buffer: Tensor | None = None
     _base_value: Deferred | None = None  # of a view
     _is_viewed = False
+    _is_new_view = False  # made by the viewing call that is under way
     _watch: Watch | None = None
     # How autograd saw it when it was made. Anything else means that it has a gradient which we know nothing of.
     _autograd_state: tuple[Any, bool] | None = None
@@ -199,11 +200,17 @@ class Deferred(OnEdges):
         if result is None:
             return recorded(Tensor.clone, [self], {}).viewed(function, args, kwargs)
         for view in result if isinstance(result, tuple) else [result]:
-            if isinstance(view, Deferred) and view._expression and view is not self:
-                if view.grad_fn is None:
-                    view._expression.node = ir.detach(view._expression.node)
-                view._vouch()
+            if isinstance(view, Deferred):
+                view._vouch_if_new_view()
         return result
+
+    def _vouch_if_new_view(self) -> None:
+        """Autograd has seen a view once it is returned, or is viewed again in the same call, as by `m[:, 0, :3]`."""
+        if self._is_new_view and self._expression:
+            if self.grad_fn is None:
+                self._expression.node = ir.detach(self._expression.node)
+            self._vouch()
+        self._is_new_view = False
 
     def _view(self, operator: Any, args: Arguments, kwargs: Keywords) -> Any:
         """A view operator, which autograd has already seen."""
@@ -216,6 +223,7 @@ class Deferred(OnEdges):
         return replaced(Tensor, self._around, result) if state.viewing else result
 
     def _recorded_view(self, operator: Any, args: Arguments, kwargs: Keywords) -> Any:
+        self._vouch_if_new_view()
         scope, expression = Scope(self.topology), self._expression
         reason = self._why_not_inlined(scope)
         if reason and (state.viewing or expression is None):
@@ -232,6 +240,7 @@ class Deferred(OnEdges):
         for view, node in zip(wrapped, nodes, strict=True):
             view._expression = Expression(ir.alias(node), scope)
             view._base_value = self if self._base_value is None else self._base_value
+            view._is_new_view = state.viewing
             loans.register(view, view._expression)
         return wrapped if isinstance(results, list) else wrapped[0]
 
