@@ -12,6 +12,7 @@ import edgefuse as ef
 from edgefuse.deferred import distinct
 from edgefuse.passing.core import on_edges
 from tests.support.allocations import largest_allocation
+from tests.support.devices import INTERPRETED
 from tests.support.graphs import random_graph
 from tests.support.oracle import assert_agree, check, outcome
 
@@ -136,7 +137,8 @@ def test_backward_finds_the_maximum_that_forward_saw(dtype, reduce, monkeypatch,
 @pytest.mark.parametrize("reduce", ["max", "min", lambda m: (m.softmax(1) * m).sum(1), lambda m: m.std(1, False)])
 @pytest.mark.parametrize("name", ["MLP", "LayerNorm"])
 @pytest.mark.backends("cpu", "gpu")
-def test_reductions_that_read_each_other_back_over_tiles(name, reduce, small_tiles, either_product):
+def test_reductions_that_read_each_other_back_over_tiles(name, reduce, monkeypatch, backend, either_product):
+    monkeypatch.setattr(backend, "tile_edges", lambda row_bytes: 700 if INTERPRETED else 16)
     Layer(random_graph("dense")).check(STAYING[name], reduce)
 
 

@@ -21,6 +21,7 @@ from edgefuse.cli import main
 from edgefuse.dataloading import GraphDataLoader, GraphDataset
 from tests.support.oracle import TOLERANCE, assert_agree, check, outcome
 from tests.support.workloads import STEPS
+from tests.test_docs import ROOT, script_of
 
 pytestmark = [pytest.mark.backends("gpu"), pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 
@@ -233,6 +234,12 @@ def test_without_a_c_compiler_too(tmp_path):
     environment = os.environ | {"CC": str(tmp_path / "missing"), "TRITON_CACHE_DIR": str(tmp_path)}
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
     assert "[0.0, 2.0]" in printed and "Triton can't run here" in printed
+
+
+def test_the_manuals_examples_run_on_the_gpu():
+    names = {}
+    exec(script_of(ROOT / "docs" / "gpu.md"), names)
+    assert names["x"].is_cuda and names["layer"].fc.weight.isfinite().all()
 
 
 def test_the_command_trains_on_the_gpu(capsys):

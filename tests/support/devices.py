@@ -2,6 +2,5 @@ import os
 
 import pytest
 
-on_a_device = pytest.mark.skipif(
-    os.environ.get("TRITON_INTERPRET") == "1", reason="too large for Triton's interpreter, or beyond what it models"
-)
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+on_a_device = pytest.mark.skipif(INTERPRETED, reason="too large for Triton's interpreter, or beyond what it models")
