@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from sklearn.model_selection import StratifiedKFold
 from torch import Tensor, nn
 
 from edgefuse.training import Metrics, Recipe, Task, fit
@@ -54,20 +55,16 @@ class Experiment(ABC):
 class Row:
     name: str  # model/data
     experiment: Experiment
-    cells: int
+    cells: int  # seeds or folds
     published: str = ""
     at_least: float | None = None
     within: float | None = None  # of the published figure
     below: str | None = None  # the row whose figure this one must beat
-    digits: int = 1
+    digits: int = 1  # after the point
 
 
 def train(
-    recipe: Recipe,
-    widths: Iterable[int],
-    task: Task,
-    seed: int,
-    workspace: Workspace,
+    recipe: Recipe, widths: Iterable[int], task: Task, seed: int, workspace: Workspace
 ) -> tuple[nn.Module, list[Metrics]]:
     """The trained model, and its validation metrics after each epoch."""
     torch.manual_seed(seed)
@@ -85,7 +82,5 @@ def random_splits(ids: Tensor, seed: int, *held_out: str) -> dict[str, Tensor]:
 
 def stratified_fold(labels: Tensor, fold: int) -> tuple[Tensor, Tensor]:
     """The ids outside and inside one of ten folds."""
-    from sklearn.model_selection import StratifiedKFold
-
     rest, held_out = list(StratifiedKFold(10, shuffle=True, random_state=0).split(labels, labels))[fold]
     return torch.from_numpy(rest), torch.from_numpy(held_out)

@@ -38,9 +38,8 @@ class DirectedBonds(Experiment):
             edge_field="feat",
             device=workspace.device,
         )
-        model, _ = train(
-            self.recipe, (data.featuriser.node_width, data.featuriser.edge_width, 1), task, cell, workspace
-        )
+        widths = data.featuriser.node_width, data.featuriser.edge_width, 1
+        model, _ = train(self.recipe, widths, task, cell, workspace)
         return {split: evaluate(model, task, split)["rmse"] for split in ("validation", "test")}
 
 
@@ -67,9 +66,8 @@ class Chemprop(Experiment):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             with (folder / "data.csv").open("w", newline="") as file:
-                csv.writer(file).writerows(
-                    [("smiles", "y"), *zip(data.sources, data.targets[:, 0].tolist(), strict=True)]
-                )
+                rows = zip(data.sources, data.targets[:, 0].tolist(), strict=True)
+                csv.writer(file).writerows([("smiles", "y"), *rows])
             ids = {"train": splits["train"], "val": splits["validation"], "test": splits["test"]}
             (folder / "splits.json").write_text(json.dumps([ids], default=Tensor.tolist))
             command = [workspace.store / "chemprop" / "bin" / "chemprop", "train", "--data-path", "data.csv"]

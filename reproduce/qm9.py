@@ -1,5 +1,6 @@
 """Gilmer's network on a sample of QM9, with and without distances, beside ridge regression on counts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -28,8 +29,10 @@ class Gilmer(Experiment):
     def run(self, cell: int, workspace: Workspace) -> Result:
         data, splits = _load(self.edges, cell, workspace)
         featuriser, labelled = data.featuriser, self.edges == "bonds"
+        # Most molecules have nine heavy atoms. From raw targets and bonds alone, the network learns the rest badly.
+        by_elements = _linear_fit(_element_counts(data.graphs.batch()), data.targets, splits["train"])
         task = GraphRegression(
-            GraphDataset(data.graphs, data.targets),
+            GraphDataset(data.graphs, data.targets - by_elements),
             splits,
             batch_size=self.recipe.batch_size,
             edge_field="type" if labelled else "feat",
@@ -38,7 +41,7 @@ class Gilmer(Experiment):
         )
         edge_width = featuriser.num_edge_types if labelled else featuriser.edge_width
         model, _ = train(self.recipe, (featuriser.node_width, edge_width, len(QM9_ACCURACY)), task, cell, workspace)
-        return _errors(data, {split: task.predict(model, split).cpu() for split in ("validation", "test")}, splits)
+        return _errors(data, splits, lambda split: by_elements[splits[split]] + task.predict(model, split).cpu())
 
 
 @dataclass(frozen=True)
@@ -54,11 +57,20 @@ class Ridge(Experiment):
         g = data.graphs.batch()
         atoms, (sources, targets) = g.ndata["feat"][:, :ELEMENTS], g.edges()
         bonds = torch.einsum("ea,eb,et->eabt", atoms[sources], atoms[targets], g.edata["feat"]).flatten(1)
-        counts = torch.cat([ef.sum_nodes(g, atoms), ef.sum_edges(g, bonds)], 1).double().numpy()
-        ridge = RidgeCV((1e-3, 1e-2, 0.1, 1, 10), alpha_per_target=True)
-        ridge.fit(counts[splits["train"]], data.targets[splits["train"]].numpy())
-        predicted = torch.from_numpy(ridge.predict(counts))
-        return _errors(data, {split: predicted[splits[split]] for split in ("validation", "test")}, splits)
+        predicted = _linear_fit(
+            torch.cat([_element_counts(g), ef.sum_edges(g, bonds)], 1), data.targets, splits["train"]
+        )
+        return _errors(data, splits, lambda split: predicted[splits[split]])
+
+
+def _element_counts(g: ef.Graph) -> Tensor:
+    return ef.sum_nodes(g, g.ndata["feat"][:, :ELEMENTS])
+
+
+def _linear_fit(counts: Tensor, targets: Tensor, train: Tensor) -> Tensor:
+    """Every molecule's targets, by ridge regression on the training ones."""
+    ridge, x = RidgeCV((1e-3, 1e-2, 0.1, 1, 10), alpha_per_target=True), counts.double()
+    return torch.from_numpy(ridge.fit(x[train].numpy(), targets[train].numpy()).predict(x.numpy())).float()
 
 
 def _load(edges: str, seed: int, workspace: Workspace) -> tuple[LabelledMolecules, dict[str, Tensor]]:
@@ -66,11 +78,11 @@ def _load(edges: str, seed: int, workspace: Workspace) -> tuple[LabelledMolecule
     return data, random_splits(torch.arange(len(data.graphs)), seed, "validation", "test")
 
 
-def _errors(data: LabelledMolecules, predictions: dict[str, Tensor], splits: dict[str, Tensor]) -> Result:
+def _errors(data: LabelledMolecules, splits: dict[str, Tensor], predict: Callable[[str], Tensor]) -> Result:
     """For each split, each target's MAE ÷ its chemical accuracy, and their mean."""
     accuracy, result = torch.tensor([QM9_ACCURACY[name] for name in data.target_names]), {}
-    for split, predicted in predictions.items():
-        ratios = (predicted - data.targets[splits[split]]).abs().mean(0) / accuracy
+    for split in ("validation", "test"):
+        ratios = (predict(split) - data.targets[splits[split]]).abs().mean(0) / accuracy
         result |= {
             split: float(ratios.mean()),
             f"{split} by target": dict(zip(data.target_names, ratios.tolist(), strict=True)),

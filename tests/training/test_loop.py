@@ -60,6 +60,13 @@ def test_the_rate_changes_with_each_batch_of_a_task_that_has_a_length(task, tota
     assert epochs_run_and_kept(IMPROVING, Schedule(epochs=2, rate=Halving(4)), task) == (2, total)
 
 
+def test_a_schedule_leaves_the_optimizers_rate_as_it_was():
+    model = torch.nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1)
+    fit(model, Scripted(IMPROVING), optimizer, Schedule(epochs=2, rate=Halving(4)))
+    assert optimizer.param_groups[0]["lr"] == 1
+
+
 def test_warm_cosine_rises_and_falls():
     assert [WarmCosine(0.2)(done) for done in (0, 0.1, 0.2, 0.6, 1)] == pytest.approx([0.1, 0.55, 1, 0.5, 0])
 

@@ -90,8 +90,17 @@ def _train_epoch(
         loss.backward()
         if schedule.max_gradient_norm is not None:
             nn.utils.clip_grad_norm_(model.parameters(), schedule.max_gradient_norm, foreach=True)
-        if schedule.rate is not None:
-            factor = schedule.rate((epoch - 1 + batch / batches) / schedule.epochs)
-            for group in optimizer.param_groups:
-                group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
-        optimizer.step()
+        if schedule.rate is None:
+            optimizer.step()
+        else:
+            _scaled_step(optimizer, schedule.rate((epoch - 1 + batch / batches) / schedule.epochs))
+
+
+def _scaled_step(optimizer: torch.optim.Optimizer, factor: float) -> None:
+    """Scales the learning rates for this step alone, so that the optimizer can serve another run."""
+    rates = [group["lr"] for group in optimizer.param_groups]
+    for group, rate in zip(optimizer.param_groups, rates, strict=True):
+        group["lr"] = rate * factor
+    optimizer.step()
+    for group, rate in zip(optimizer.param_groups, rates, strict=True):
+        group["lr"] = rate

@@ -36,7 +36,7 @@ RECIPES = {
     "gat": Recipe(GAT, Schedule(epochs=1000, patience=100, watched=("loss", "accuracy")), learning_rate=0.005, l2=5e-4),
 }
 
-# The papers train for hours. These runs take minutes on one core, and their settings were chosen on validation data.
+# The papers train for hours. These settings take minutes on one core.
 _BY_ACCURACY = partial(Schedule, watched=("accuracy",))
 _SMALL_GILMER = partial(
     GilmerMPNN, hidden_feats=64, rounds=3, readout="gated", edge_hidden_feats=16, edge_layers=2, output_hidden_feats=128
@@ -51,7 +51,7 @@ GRAPH_RECIPES = {
         batch_size=32,
     ),
     "gilmer": Recipe(
-        _SMALL_GILMER, Schedule(epochs=40, rate=WarmCosine(), max_gradient_norm=4), learning_rate=2e-3, batch_size=32
+        _SMALL_GILMER, Schedule(epochs=30, rate=WarmCosine(), max_gradient_norm=4), learning_rate=2e-3, batch_size=32
     ),
     "texting": Recipe(TextING, _BY_ACCURACY(epochs=8, rate=WarmCosine()), learning_rate=3e-3, batch_size=64),
     "mpad": Recipe(MPAD, _BY_ACCURACY(epochs=8, rate=WarmCosine()), learning_rate=1e-3, batch_size=64),

@@ -13,6 +13,7 @@ from torch.utils.data import RandomSampler, Subset
 
 from edgefuse.data import DocumentDataset, LabelledGraph
 from edgefuse.dataloading import GraphDataLoader, GraphDataset
+from edgefuse.graphs.structure import Graph
 from edgefuse.training.loop import Metrics
 
 
@@ -72,7 +73,7 @@ class GraphTask(ABC):
         outputs, targets = zip(*(self._run(model, *batch) for batch in loader), strict=True)
         return torch.cat(outputs), torch.cat(targets)
 
-    def _run(self, model: nn.Module, graphs: Any, *rows: Tensor) -> tuple[Tensor, Tensor]:
+    def _run(self, model: nn.Module, graphs: Graph, *rows: Tensor) -> tuple[Tensor, Tensor]:
         e = () if self.edge_field is None else (graphs.edata[self.edge_field],)
         return model(graphs, graphs.ndata[self.node_field], *e, *rows[:-1]), rows[-1]
 
