@@ -28,7 +28,7 @@ CELLS = {
 def sources(monkeypatch):
     """What would be launched on a GPU, in place of launching it."""
     found = []
-    monkeypatch.setitem(devices.BACKENDS, "cpu", gpu)
+    monkeypatch.setitem(devices.BACKENDS, "cpu", "gpu")
     monkeypatch.setattr(gpu, "why_unavailable", lambda device: None)
     monkeypatch.setattr(launcher, "_loaded", lambda source, device: found.append(source) or (lambda *launch: None))
     for cache in (devices.backend_for, launcher._steps):

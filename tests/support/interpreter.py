@@ -17,7 +17,7 @@ REDUCERS = {"sum_of": np.add, "prod_of": np.multiply, "max_of": np.maximum, "min
 
 
 def install():
-    devices.BACKENDS["cpu"] = gpu
+    devices.BACKENDS["cpu"] = "gpu"
     gpu.why_unavailable = lambda device: None
     jit.load = load
     render.WARP = 512  # it takes as long for many tasks at once as for one

@@ -1,13 +1,13 @@
 """Which back end runs kernels on a device."""
 
 import functools
+import importlib
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from edgefuse.backends import cpu, gpu
 from edgefuse.backends.pieces import Piece
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.plan import Kernel
@@ -31,12 +31,12 @@ class Backend(Protocol):
         """Fill `outputs`. With a piece, the kernel is partial and sees only its edges."""
 
 
-BACKENDS: dict[str, Any] = {"cpu": cpu, "cuda": gpu}
+BACKENDS = {"cpu": "cpu", "cuda": "gpu"}  # a package for each type of device, imported on first use
 
 
 @functools.cache
 def backend_for(device: torch.device) -> Backend:
-    return BACKENDS[device.type]
+    return importlib.import_module(f"{__package__}.{BACKENDS[device.type]}")
 
 
 @functools.cache
