@@ -1,5 +1,6 @@
 """Interpret the IR with PyTorch's operators. It stores every edge value, and runs wherever PyTorch does."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -39,8 +40,9 @@ def _run(node: Node, args: list[Tensor], topology: Topology) -> Tensor:
 
 def _scalar(value: float, node: Node, topology: Topology) -> Tensor:
     """Filled in on the device, as a copy from the host would wait for it. What overflows the dtype is infinite."""
-    wide = torch.float64 if node.dtype.is_floating_point else torch.int64
-    return torch.full((1,), value, dtype=wide, device=topology.device).to(node.dtype)
+    if node.dtype.is_floating_point and abs(value) > torch.finfo(node.dtype).max:
+        value *= math.inf
+    return torch.full((1,), value, dtype=node.dtype, device=topology.device)
 
 
 def _ranked(value: Tensor, rank: int) -> Tensor:
