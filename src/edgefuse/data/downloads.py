@@ -1,11 +1,9 @@
 """Where the public data sets are published, and the cache that holds them once fetched."""
 
-import os
 from importlib import resources
 from pathlib import Path
 
-import platformdirs
-
+from edgefuse.cache import cache_folder
 from edgefuse.data.files import PathLike
 
 _DEEPCHEM = "https://deepchemdata.s3-us-west-1.amazonaws.com/datasets"
@@ -25,10 +23,6 @@ SOURCES = {
 
 class DownloadError(OSError):
     """A file that couldn't be fetched, or that isn't the one expected."""
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("EDGEFUSE_CACHE") or platformdirs.user_cache_path("edgefuse"))
 
 
 def locate(collection: str, name: str, folder: PathLike | None) -> Path:

@@ -11,13 +11,13 @@ import threading
 from pathlib import Path
 
 import llvmlite
-import platformdirs
 import torch
 from llvmlite import binding as llvm
 
 from edgefuse.backends.cpu.render import ENTRY, render
 from edgefuse.backends.cpu.target import Target, host
 from edgefuse.backends.cpu.threads import Entry
+from edgefuse.cache import cache_folder
 from edgefuse.compiler.plan import Kernel
 from edgefuse.compiler.recursion import room_to_recurse
 from edgefuse.topology import SLACK
@@ -60,7 +60,7 @@ def optimised_module(kernel: Kernel, id_dtype: torch.dtype, target: Target) -> l
 
 def _cached_machine_code(kernel: Kernel, id_dtype: torch.dtype) -> bytes:
     identity = repr((kernel.key, id_dtype, SLACK, host(), _generator_version())).encode()
-    folder = Path(os.environ.get("EDGEFUSE_CACHE") or platformdirs.user_cache_path("edgefuse")) / "kernels"
+    folder = cache_folder() / "kernels"
     path = folder / hashlib.sha256(identity).hexdigest()
     # An entry is a checksum and the code. The cache only saves time: whatever is wrong with it, we compile.
     with contextlib.suppress(OSError):
