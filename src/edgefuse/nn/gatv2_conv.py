@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from edgefuse.deferred import fused
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.gat_conv import reset_attention
-from edgefuse.nn.inputs import Sides, both_sides, side_widths
+from edgefuse.nn.inputs import Sides, both_sides, on_each_side, side_widths
 from edgefuse.passing.core import aggregate, edge_softmax, source, target
 from edgefuse.topology import Topology
 
@@ -58,7 +58,7 @@ class GATv2Conv(nn.Module):
 
     def forward(self, graph: Graph, feat: Sides, get_attention: bool = False) -> Tensor | tuple[Tensor, Tensor]:
         """`feat` is h, or a pair (sources, targets). `get_attention` adds α after dropout, [E, num_heads, 1]."""
-        h = (self.feat_drop(feat[0]), self.feat_drop(feat[1])) if isinstance(feat, tuple) else self.feat_drop(feat)
+        h = on_each_side(self.feat_drop, feat)
         h_src, h_dst = both_sides(graph, h)
         z_src = self._heads(self.fc_src(h_src))
         z_dst = z_src if h_dst is h_src and self.fc_dst is self.fc_src else self._heads(self.fc_dst(h_dst))

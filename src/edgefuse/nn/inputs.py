@@ -1,6 +1,6 @@
 """The forms in which layers take their features and options."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -20,6 +20,10 @@ def both_sides(graph: Graph, feat: Sides) -> tuple[Tensor, Tensor]:
     if isinstance(feat, tuple):
         return feat
     return feat, feat[: graph.num_dst_nodes()] if graph.is_block else feat
+
+
+def on_each_side(function: Callable[[Tensor], Tensor], feat: Sides) -> Sides:
+    return (function(feat[0]), function(feat[1])) if isinstance(feat, tuple) else function(feat)
 
 
 def side_widths(in_feats: int | tuple[int, int]) -> tuple[int, int]:

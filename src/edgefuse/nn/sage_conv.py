@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
-from edgefuse.nn.inputs import Sides, both_sides, check_option, side_widths
+from edgefuse.nn.inputs import Sides, both_sides, check_option, on_each_side, side_widths
 from edgefuse.nn.messages import reduce_sources, weighted
 from edgefuse.passing.batches import NodeBatch
 from edgefuse.passing.buckets import reduce_by_degree
@@ -69,7 +69,7 @@ class SAGEConv(nn.Module):
 
     def forward(self, graph: Graph, feat: Sides, edge_weight: Tensor | None = None) -> Tensor:
         """`feat` is h, or a pair (sources, targets); `edge_weight` is e, [E]."""
-        h = (self.feat_drop(feat[0]), self.feat_drop(feat[1])) if isinstance(feat, tuple) else self.feat_drop(feat)
+        h = on_each_side(self.feat_drop, feat)
         out = self._neighbours(graph, h, edge_weight)
         if self.aggregator_type != "gcn":
             out = out + self.fc_self(both_sides(graph, h)[1])
@@ -91,7 +91,7 @@ class SAGEConv(nn.Module):
             m = reduce_sources(g, self.fc_neigh(h_src) if narrows else h_src, e, "mean")
         else:
             if narrows:
-                h = (self.fc_neigh(h[0]), self.fc_neigh(h[1])) if isinstance(h, tuple) else self.fc_neigh(h)
+                h = on_each_side(self.fc_neigh, h)
             h_src, h_dst = both_sides(graph, h)
             m = _mean_with_own(g, h_src, h_dst, e, g.degrees(TARGET).view((-1,) + (1,) * (h_dst.dim() - 1)) + 1)
         return m if narrows else self.fc_neigh(m)
