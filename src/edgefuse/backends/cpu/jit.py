@@ -6,7 +6,6 @@ import hashlib
 import itertools
 import os
 import sys
-import tempfile
 import threading
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import llvmlite
 import torch
 from llvmlite import binding as llvm
 
+from edgefuse.atomic import replacing
 from edgefuse.backends.cpu.render import ENTRY, render
 from edgefuse.backends.cpu.target import Target, host
 from edgefuse.backends.cpu.threads import Entry
@@ -70,10 +70,8 @@ def _cached_machine_code(kernel: Kernel, id_dtype: torch.dtype) -> bytes:
     code = machine_code(kernel, id_dtype, host())
     with contextlib.suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            draft = Path(scratch) / path.name
+        with replacing(path) as draft:
             draft.write_bytes(hashlib.sha256(identity + code).digest() + code)
-            draft.replace(path)
     return code
 
 
