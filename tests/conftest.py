@@ -13,6 +13,7 @@ import pytest
 import torch
 
 SAMPLE = 10
+FULL = os.environ.get("EDGEFUSE_FULL") == "1"
 
 
 def pytest_addoption(parser):
@@ -45,7 +46,10 @@ def pytest_collection_modifyitems(config, items):
         return marker.args if marker else ["cpu"]
 
     items[:] = [item for item in items if config.getoption("backend") in backends(item)]
-    if os.environ.get("TRITON_INTERPRET") == "1" and os.environ.get("EDGEFUSE_FULL") != "1":
+    if FULL:
+        return
+    items[:] = [item for item in items if not item.get_closest_marker("full")]
+    if os.environ.get("TRITON_INTERPRET") == "1":
         items[:] = [case for _, cases in itertools.groupby(items, lambda item: item.function) for case in _some(cases)]
 
 
@@ -57,7 +61,7 @@ def _some(cases):
 
 def seeds(count, sample=SAMPLE):
     """Seeds for a slow suite: all `count` under EDGEFUSE_FULL=1, else the first `sample`."""
-    return range(count if os.environ.get("EDGEFUSE_FULL") == "1" else min(count, sample))
+    return range(count if FULL else min(count, sample))
 
 
 def pytest_generate_tests(metafunc):
