@@ -68,9 +68,8 @@ def train(
 ) -> tuple[nn.Module, list[Metrics]]:
     """The trained model, and its validation metrics after each epoch."""
     torch.manual_seed(seed)
-    model, curve = recipe.model(*widths).to(workspace.device), []
-    fit(model, task, recipe.optimizer(model), recipe.schedule, curve.append)
-    return model, curve
+    model = recipe.model(*widths).to(workspace.device)
+    return model, fit(model, task, recipe.optimizer(model), recipe.schedule).validation
 
 
 def random_splits(ids: Tensor, seed: int, *held_out: str) -> dict[str, Tensor]:

@@ -24,7 +24,7 @@ class Scripted:
 def epochs_run_and_kept(scores, schedule, task=Scripted):
     model = torch.nn.Linear(1, 1, bias=False)
     torch.nn.init.zeros_(model.weight)
-    return fit(model, task(scores), torch.optim.SGD(model.parameters(), lr=1), schedule), model.weight.item()
+    return fit(model, task(scores), torch.optim.SGD(model.parameters(), lr=1), schedule).epochs, model.weight.item()
 
 
 SCORES = [(3, 0.1), (2, 0.5), (4, 0.6), (4, 0.2), (1, 0.3), (5, 0.1), (5, 0.1), (0, 1.0)]

@@ -10,7 +10,7 @@ import torch
 from tqdm import tqdm
 
 from edgefuse.data import load_cora
-from edgefuse.training import RECIPES, Metrics, NodeClassification, evaluate, fit
+from edgefuse.training import RECIPES, History, NodeClassification, evaluate, fit
 
 
 def add_command(commands: argparse._SubParsersAction) -> None:
@@ -38,11 +38,11 @@ def run(arguments: argparse.Namespace) -> None:
     start = time.perf_counter()
     with tqdm(desc=title, total=schedule.epochs, unit="epoch", disable=arguments.json) as bar:
 
-        def show(validation: Metrics) -> None:
-            bar.set_postfix_str(f"validation accuracy {validation['accuracy']:.1%}", refresh=False)
+        def show(history: History) -> None:
+            bar.set_postfix_str(f"validation accuracy {history.validation[-1]['accuracy']:.1%}", refresh=False)
             bar.update()
 
-        epochs = fit(model, task, optimizer, schedule, show)
+        epochs = fit(model, task, optimizer, schedule, show).epochs
         bar.total = epochs  # stopping early is finishing
     seconds = time.perf_counter() - start
 

@@ -1,6 +1,8 @@
 """One training loop, the tasks that it runs, and the settings for each model."""
 
-from edgefuse.training.loop import Metrics, Schedule, Task, evaluate, fit
+from edgefuse.training.adam import Adam
+from edgefuse.training.loop import Task, evaluate, fit
+from edgefuse.training.progress import History, Metrics, Schedule
 from edgefuse.training.rates import Halving, WarmCosine
 from edgefuse.training.recipes import GRAPH_RECIPES, RECIPES, Recipe
 from edgefuse.training.tasks import GraphClassification, GraphRegression, NodeClassification
@@ -8,9 +10,11 @@ from edgefuse.training.tasks import GraphClassification, GraphRegression, NodeCl
 __all__ = [
     "GRAPH_RECIPES",
     "RECIPES",
+    "Adam",
     "GraphClassification",
     "GraphRegression",
     "Halving",
+    "History",
     "Metrics",
     "NodeClassification",
     "Recipe",

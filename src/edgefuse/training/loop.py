@@ -1,76 +1,66 @@
-"""Training with early stopping, for any model and task."""
+"""Training with early stopping and checkpoints, for any model and task, in one process or several."""
 
 import math
+import os
 from collections.abc import Callable, Iterator, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
-from edgefuse.training.rates import Rate
+from edgefuse.training import ranks
+from edgefuse.training.adam import Adam
+from edgefuse.training.checkpoints import Checkpoint, State
+from edgefuse.training.progress import History, Metrics, Schedule
+from edgefuse.training.sharing import average_gradients, joint_batch_norms
 
-Metrics = dict[str, float]
-
-HIGHER_IS_BETTER = {"accuracy"}
+Optimizer = torch.optim.Optimizer | Adam
 
 
 class Task(Protocol):
     """Data, and how a model is scored on it. A task with a length has that many batches in an epoch."""
 
     def losses(self, model: nn.Module) -> Iterator[Tensor]:
-        """The loss of each training batch in one epoch."""
+        """The loss of each training batch in one epoch. Whatever is random comes from PyTorch's default generator."""
 
     def metrics(self, model: nn.Module, split: str) -> Metrics:
         """The model's scores on "train", "validation" or "test"."""
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """How large the steps are, when training stops, and which weights it keeps.
-
-    It stops after `epochs`, or after `patience` epochs in a row in which no `watched` validation metric matched its
-    best. It keeps the weights of the last epoch in which they all did.
-    """
-
-    epochs: int
-    patience: int | None = None
-    watched: tuple[str, ...] = ("loss",)
-    rate: Rate | None = None  # scales the optimizer's learning rates
-    max_gradient_norm: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.epochs < 1 or (self.patience is not None and self.patience < 1):
-            raise ValueError(f"epochs and patience must be at least 1, got {self.epochs} and {self.patience}")
-
-
 def fit(
     model: nn.Module,
     task: Task,
-    optimizer: torch.optim.Optimizer,
+    optimizer: Optimizer,
     schedule: Schedule,
-    on_epoch: Callable[[Metrics], object] = lambda validation: None,
-) -> int:
-    """Train `model`, leave it with its best weights, and return the number of epochs that ran."""
-    best = dict.fromkeys(schedule.watched, math.inf)
-    best_weights, last_progress = None, 0
-    for epoch in range(1, schedule.epochs + 1):
-        _train_epoch(model, task, optimizer, schedule, epoch)
-        validation = evaluate(model, task, "validation")
-        on_epoch(validation)
-        costs = {name: -validation[name] if name in HIGHER_IS_BETTER else validation[name] for name in best}
-        matched = {name: cost for name, cost in costs.items() if cost <= best[name]}
-        best.update(matched)
-        if len(matched) == len(best):
-            best_weights = {name: weight.clone() for name, weight in model.state_dict().items()}
-        if matched:
-            last_progress = epoch
-        elif schedule.patience and epoch - last_progress >= schedule.patience:
-            break
-    if best_weights is None:
-        raise FloatingPointError(f"training diverged: expected finite validation metrics, got {validation}")
-    model.load_state_dict(best_weights)
-    return epoch
+    on_epoch: Callable[[History], object] = lambda history: None,
+    *,
+    checkpoint: str | os.PathLike[str] | None = None,
+) -> History:
+    """Train `model`, and leave it with its best weights.
+
+    Training goes on from the file `checkpoint` if that exists, and ends as if it had never been broken off. Of several
+    processes, the first alone reads and writes it, and the others start from the first one's state.
+    """
+    training = _Training(model, optimizer, schedule)
+    file = Checkpoint(checkpoint) if checkpoint is not None and ranks.is_first() else None
+    if file and (state := file.read()):
+        training.restore(state)
+    if ranks.count() > 1:
+        training.restore(ranks.from_first(training.state))
+    with joint_batch_norms(model):
+        while not training.history.finishes(schedule):
+            training.run_epoch(task)
+            on_epoch(training.history)
+            if file:
+                file.write_if_due(training.state)
+    if not training.history.kept:
+        last = training.history.validation[-1]
+        raise FloatingPointError(f"training diverged: expected finite validation metrics, got {last}")
+    if file:
+        file.write(training.state())
+    model.load_state_dict(training.best_weights)
+    return training.history
 
 
 def evaluate(model: nn.Module, task: Task, split: str) -> Metrics:
@@ -80,23 +70,81 @@ def evaluate(model: nn.Module, task: Task, split: str) -> Metrics:
         return task.metrics(model, split)
 
 
-def _train_epoch(
-    model: nn.Module, task: Task, optimizer: torch.optim.Optimizer, schedule: Schedule, epoch: int
-) -> None:
-    model.train()
-    batches = len(task) if isinstance(task, Sized) else math.inf
-    for batch, loss in enumerate(task.losses(model)):
-        optimizer.zero_grad()
-        loss.backward()
-        if schedule.max_gradient_norm is not None:
-            nn.utils.clip_grad_norm_(model.parameters(), schedule.max_gradient_norm, foreach=True)
-        if schedule.rate is None:
-            optimizer.step()
-        else:
-            _scaled_step(optimizer, schedule.rate((epoch - 1 + batch / batches) / schedule.epochs))
+@dataclass
+class _Training:
+    """All that one epoch leaves to the next."""
+
+    model: nn.Module
+    optimizer: Optimizer
+    schedule: Schedule
+    history: History = field(default_factory=History)
+    best_weights: State = field(default_factory=dict)
+
+    def run_epoch(self, task: Task) -> None:
+        losses = self._take_steps(task)
+        validation = {name: float(score) for name, score in evaluate(self.model, task, "validation").items()}
+        validation = ranks.from_first(lambda: validation)  # so that all stop together, however their machines round
+        self.history.record(float(torch.stack(losses).mean()), validation, self.schedule.watched)
+        if self.history.kept == self.history.epochs:
+            self.best_weights = {name: weight.clone() for name, weight in self.model.state_dict().items()}
+
+    def _take_steps(self, task: Task) -> list[Tensor]:
+        self.model.train()
+        schedule, losses = self.schedule, []
+        parameters = [p for group in self.optimizer.param_groups for p in group["params"] if p.requires_grad]
+        batches = len(task) if isinstance(task, Sized) else math.inf
+        for batch, loss in enumerate(task.losses(self.model)):
+            self.optimizer.zero_grad()
+            loss.backward()
+            losses.append(loss.detach())
+            if ranks.count() > 1:
+                average_gradients(parameters)
+            if schedule.max_gradient_norm is not None:
+                nn.utils.clip_grad_norm_(parameters, schedule.max_gradient_norm, foreach=True)
+            if schedule.rate is None:
+                self.optimizer.step()
+            else:
+                _scaled_step(self.optimizer, schedule.rate((self.history.epochs + batch / batches) / schedule.epochs))
+        if not losses:
+            raise ValueError("the task gave no training batch")
+        return losses
+
+    def state(self) -> State:
+        random = {"host": torch.get_rng_state()}
+        if (device := self._device()).type != "cpu":
+            random[device.type] = torch.get_device_module(device).get_rng_state(device)
+        return {
+            "plan": self._plan(),
+            "weights": self.model.state_dict(),
+            "best_weights": self.best_weights,
+            "optimizer": self.optimizer.state_dict(),
+            "history": vars(self.history),
+            "random": random,
+        }
+
+    def restore(self, state: State) -> None:
+        if changed := [name for name, value in self._plan().items() if state["plan"][name] != value]:
+            raise ValueError(f"can't resume a training that differs in its {' and '.join(changed)}")
+        self.model.load_state_dict(state["weights"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.history, self.best_weights = History(**state["history"]), state["best_weights"]
+        torch.set_rng_state(state["random"]["host"])
+        if (device := self._device()).type in state["random"]:
+            torch.get_device_module(device).set_rng_state(state["random"][device.type], device)
+
+    def _plan(self) -> State:
+        return {
+            "epochs": self.schedule.epochs,
+            "watched metrics": list(self.schedule.watched),
+            "model": {name: list(weight.shape) for name, weight in self.model.state_dict().items()},
+            "optimizer": list(self.optimizer.state_dict()),
+        }
+
+    def _device(self) -> torch.device:
+        return next(self.model.parameters()).device
 
 
-def _scaled_step(optimizer: torch.optim.Optimizer, factor: float) -> None:
+def _scaled_step(optimizer: Optimizer, factor: float) -> None:
     """Scales the learning rates for this step alone, so that the optimizer can serve another run."""
     rates = [group["lr"] for group in optimizer.param_groups]
     for group, rate in zip(optimizer.param_groups, rates, strict=True):

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from edgefuse.models import DMPNN, GAT, GCN, GIN, MPAD, GilmerMPNN, TextING
-from edgefuse.training.loop import Schedule
+from edgefuse.training.progress import Schedule
 from edgefuse.training.rates import Halving, WarmCosine
 
 

@@ -14,7 +14,7 @@ from torch.utils.data import RandomSampler, Subset
 from edgefuse.data import DocumentDataset, LabelledGraph
 from edgefuse.dataloading import GraphDataLoader, GraphDataset
 from edgefuse.graphs.structure import Graph
-from edgefuse.training.loop import Metrics
+from edgefuse.training.progress import Metrics
 
 
 class NodeClassification:

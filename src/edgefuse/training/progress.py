@@ -1,0 +1,58 @@
+"""When training stops, and how it has gone so far."""
+
+import math
+from dataclasses import dataclass, field
+
+from edgefuse.training.rates import Rate
+
+Metrics = dict[str, float]
+
+HIGHER_IS_BETTER = ("accuracy", "f1", "auc", "hits", "r2")  # and names that start so, as hits@50
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How large the steps are, when training stops, and which weights it keeps.
+
+    It stops after `epochs`, or after `patience` epochs in a row in which no `watched` validation metric matched its
+    best. It keeps the weights of the last epoch in which they all did.
+    """
+
+    epochs: int
+    patience: int | None = None
+    watched: tuple[str, ...] = ("loss",)
+    rate: Rate | None = None  # scales the optimizer's learning rates
+    max_gradient_norm: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.epochs < 1 or (self.patience is not None and self.patience < 1):
+            raise ValueError(f"epochs and patience must be at least 1, got {self.epochs} and {self.patience}")
+
+
+@dataclass
+class History:
+    """Each epoch's mean training loss and validation metrics. Epochs count from 1."""
+
+    losses: list[float] = field(default_factory=list)
+    validation: list[Metrics] = field(default_factory=list)
+    kept: int = 0  # the epoch whose weights are kept
+    last_progress: int = 0
+    least_costs: Metrics = field(default_factory=dict)
+
+    @property
+    def epochs(self) -> int:
+        return len(self.losses)
+
+    def record(self, loss: float, validation: Metrics, watched: tuple[str, ...]) -> None:
+        self.losses.append(loss)
+        self.validation.append(validation)
+        costs = {name: -validation[name] if name.startswith(HIGHER_IS_BETTER) else validation[name] for name in watched}
+        matched = {name: cost for name, cost in costs.items() if cost <= self.least_costs.get(name, math.inf)}
+        self.least_costs.update(matched)
+        if matched:
+            self.last_progress = self.epochs
+        if len(matched) == len(costs):
+            self.kept = self.epochs
+
+    def finishes(self, schedule: Schedule) -> bool:
+        return self.epochs >= schedule.epochs or self.epochs - self.last_progress >= (schedule.patience or math.inf)
