@@ -153,7 +153,7 @@ def test_tables_as_people_save_them(tmp_path, text):
     ("text", "message"),
     [
         ("smiles,z\nC,1", "line 1: expected one column named 'y', found 0 among 'smiles, z'"),
-        ("smiles,y,Y\nC,1,2", "found 2"),
+        ("smiles,y,y\nC,1,2", "found 2"),
         ("smiles,y\nC,1\n\nC,>5", "line 4: expected a number .* got '>5'"),
         ("smiles,y\nC,1,5", "line 2: the row has 3 cells"),
         ("smiles;y\nC;1,234", "line 2: '1,234' .* could mean thousands or decimals"),

@@ -2,7 +2,9 @@
 
 import gzip
 import io
+import json
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -15,6 +17,11 @@ import numpy as np
 PathLike = str | os.PathLike[str]
 File = Path | zipfile.Path
 
+BLOCK = 2**20  # characters that are read at a time
+LONGEST_LINE = 2**24
+
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
 
 class DataError(ValueError):
     """A file that can't be read as what it should be. `line` counts from 1, and is None for the file as a whole."""
@@ -24,7 +31,8 @@ class DataError(ValueError):
         self.file, self.line, self.cause = str(file), None if line is None else int(line), cause
 
     def __str__(self) -> str:
-        return f"{self.file}: {self.cause}" if self.line is None else f"{self.file}, line {self.line}: {self.cause}"
+        unit = "row" if self.file.lower().endswith((".xlsx", ".parquet")) else "line"
+        return f"{self.file}: {self.cause}" if self.line is None else f"{self.file}, {unit} {self.line}: {self.cause}"
 
 
 def as_file(path: PathLike | File) -> File:
@@ -69,21 +77,48 @@ def open_bytes(file: File) -> Iterator[IO[bytes]]:
     try:
         with file.open("rb") as stream:
             yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if file.name.lower().endswith(".gz") else stream
-    except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
+    except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, UnicodeDecodeError) as error:
         raise DataError(file, None, f"the file is damaged or cut short ({error})") from None
 
 
-def read_lines(file: File, encoding: str = "utf-8-sig") -> Iterator[tuple[int, str]]:
+@contextmanager
+def blaming(file: File, kind: str) -> Iterator[None]:
+    """Around another library's reader, which may fail on a bad file with any exception."""
+    try:
+        yield
+    except (DataError, ImportError, MemoryError):
+        raise
+    except Exception as error:
+        raise DataError(file, None, f"this is not {kind}, or it is damaged ({error})") from error
+
+
+def read_blocks(file: File, encoding: str | None = None) -> Iterator[tuple[int, str]]:
+    """The text in blocks of whole lines, each with the number of its first line. Every line ends in a line feed."""
+    number = 1
+    with open_bytes(file) as stream:
+        encoding = encoding or json.detect_encoding(cast(io.BufferedReader, stream).peek(4))
+        # Bad bytes are let through to be found in their line; the decoder would only name a block.
+        with io.TextIOWrapper(stream, encoding, errors="surrogateescape") as text:
+            while block := text.read(BLOCK):
+                block += (rest := text.readline(LONGEST_LINE))
+                if len(rest) == LONGEST_LINE:
+                    raise DataError(file, number + block.count("\n"), f"the line has over {LONGEST_LINE:,} characters")
+                if not block.isascii() and (bad := _UNDECODED.search(block)):
+                    line = number + block.count("\n", 0, bad.start())
+                    raise DataError(file, line, "the text is not UTF-8; save the file as UTF-8")
+                yield number, block if block.endswith("\n") else block + "\n"
+                number += block.count("\n")
+
+
+def lines_of(block: str) -> Iterator[str]:
+    """Unlike `str.splitlines`, this ends a line at a line feed only."""
+    return iter(io.StringIO(block))
+
+
+def read_lines(file: File, encoding: str | None = None) -> Iterator[tuple[int, str]]:
     """Each line with its number. It ends in a line feed, whichever ending the file has."""
-    # Bad bytes are let through to be found in their line; the decoder would only name a block.
-    with open_bytes(file) as stream, io.TextIOWrapper(stream, encoding, errors="surrogateescape") as text:
-        for number, line in enumerate(text, 1):
-            if not line.isascii():
-                try:
-                    line.encode()
-                except UnicodeEncodeError:
-                    raise DataError(file, number, "the text is not UTF-8; save the file as UTF-8") from None
-            yield number, line
+    for number, block in read_blocks(file, encoding):
+        yield from enumerate(lines_of(block), number)
 
 
 def filled_lines(file: File) -> Iterator[tuple[int, str]]:

@@ -71,8 +71,9 @@ def read_qm9(
         rows, lines = _rows_of(sources, file, table), [record.line for record in sources]
     else:
         table = read_table(file, ["mol_id", "smiles", *QM9_ACCURACY])
-        rows = [row for row, name in enumerate(table.columns["mol_id"]) if name not in without]
-        sources, lines = [table.columns["smiles"][row] for row in rows], [table.lines[row] for row in rows]
+        rows = [row for row, name in enumerate(table["mol_id"]) if name not in without]
+        smiles = table["smiles"]
+        sources, lines = [smiles[row] for row in rows], table.lines[rows].tolist()
     with quiet():
         atom_counts = np.array([_count_atoms(source, file, line) for source, line in zip(sources, lines, strict=True)])
     targets = {name: table.numbers(name)[rows] for name in QM9_ACCURACY}
@@ -86,7 +87,7 @@ def read_qm9(
 def _rows_of(records: Sequence[SdfRecord], file: File, table: Table) -> list[int]:
     """Each record's row of targets, by id, so that a record or row that is missing shifts no other."""
     rows: dict[str, int] = {}
-    for row, name in enumerate(table.columns["mol_id"]):
+    for row, name in enumerate(table["mol_id"]):
         if rows.setdefault(name, row) != row:
             raise DataError(table.file, table.lines[row], f"{name} is also on line {table.lines[rows[name]]}")
     for record in records:

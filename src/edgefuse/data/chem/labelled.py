@@ -57,8 +57,10 @@ def read_molecules(
         table = _property_table(file, sources, names)
     else:
         table = read_table(file, [smiles, *names])
-        sources = table.columns[smiles]
-    return label_molecules(file, table.lines, sources, {name: table.numbers(name) for name in names}, featuriser)
+        sources = table[smiles]
+    return label_molecules(
+        file, table.lines.tolist(), sources, {name: table.numbers(name) for name in names}, featuriser
+    )
 
 
 def label_molecules(

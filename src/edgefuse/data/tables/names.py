@@ -1,0 +1,44 @@
+"""Finding a column by what a user calls it."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from edgefuse.data.files import excerpt
+
+
+def column_key(name: str) -> str:
+    """What is left of a name without its letter case, spare white space and any mark of a comment before it."""
+    return " ".join((name.lstrip("#% ") or name).split()).casefold()
+
+
+def is_position(name: str) -> bool:
+    return bool(re.fullmatch(r"-?[1-9]\d{0,8}", name))
+
+
+def positions_named(names: Sequence[str], wanted: str) -> list[int]:
+    """Where `wanted` stands: as spelled, or else in another letter case, or else counted from 1 or back from -1."""
+    found = [position for position, name in enumerate(names) if name == wanted]
+    found = found or [position for position, name in enumerate(names) if column_key(name) == column_key(wanted)]
+    if not found and is_position(wanted) and abs(count := int(wanted)) <= len(names):
+        return [count - 1 if count > 0 else len(names) + count]
+    return found
+
+
+def not_one_column(names: Sequence[str], wanted: str, has_header: bool) -> str:
+    """Why `wanted` picks no column."""
+    if not has_header:
+        return f"there is no column {wanted!r}: the table has no header, so its columns are 1 to {len(names)}"
+    found = len(positions_named(names, wanted))
+    return f"expected one column named {wanted!r}, found {found} among {excerpt(', '.join(names), 300)}"
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """The names, with " (2)" after the second of a kind, and so on."""
+    taken: dict[str, int] = {}
+    for name in names:
+        free = name
+        while free in taken:
+            taken[name] += 1
+            free = f"{name} ({taken[name]})"
+        taken[free] = 1
+    return list(taken)

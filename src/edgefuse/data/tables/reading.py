@@ -1,0 +1,75 @@
+"""Reading a table, whole or in chunks."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from edgefuse.data.files import DataError, File, PathLike, as_file, read_blocks, suffix_of
+from edgefuse.data.tables.delimited import TextSheet
+from edgefuse.data.tables.excel import ExcelSheet
+from edgefuse.data.tables.headers import FindStart, table_start
+from edgefuse.data.tables.names import not_one_column, positions_named
+from edgefuse.data.tables.parquet import ParquetSheet
+from edgefuse.data.tables.sheet import Sheet
+from edgefuse.data.tables.table import Table
+
+
+def read_table(
+    path: PathLike | File, names: Sequence[str] = (), *, only: bool = False, header: bool | None = None
+) -> Table:
+    """A table that has the columns `names`, in any letter case; with `only`, just those. Blank rows are skipped.
+
+    `header` says whether a row names the columns, which by default is told from the rows. A column can also be named
+    by its position, from "1" or back from "-1".
+    """
+    return joined(stream_table(path, names, only=only, header=header, rows=2**62))
+
+
+def stream_table(
+    path: PathLike | File,
+    names: Sequence[str] = (),
+    *,
+    only: bool = False,
+    header: bool | None = None,
+    rows: int = 65536,
+) -> Iterator[Table]:
+    """As `read_table`, in bounded memory: chunks of at most `rows` rows, none of them empty."""
+    sheet = open_sheet(as_file(path), table_start(names, header))
+    wanted = [sheet.names[position_in(sheet, name)] for name in names]
+    is_empty = True
+    for chunk in sheet.chunks():
+        chunk = chunk.select(wanted) if only else chunk
+        for first in range(0, len(chunk), rows):
+            is_empty = False
+            yield chunk if len(chunk) <= rows else chunk.take(slice(first, first + rows))
+    if is_empty:
+        raise DataError(sheet.file, sheet.style.first_line, "there are no rows below the header")
+
+
+def open_sheet(file: File, find_start: FindStart) -> Sheet:
+    """The table in a file of the format that its suffix names. Any unknown suffix stands for text."""
+    match suffix_of(file):
+        case ".parquet" | ".pq":
+            return ParquetSheet(file)
+        case ".xlsx" | ".xlsm":
+            return ExcelSheet(file, find_start)
+        case ".xls" | ".xlsb" | ".ods" | ".numbers" as suffix:
+            raise DataError(file, None, f"{suffix} files can't be read; save the sheet as .xlsx or .csv")
+    return TextSheet(file, read_blocks(file), find_start)
+
+
+def position_in(sheet: Sheet, name: str) -> int:
+    if len(found := positions_named(sheet.header, name)) != 1:
+        raise DataError(sheet.file, sheet.style.first_line, not_one_column(sheet.header, name, sheet.style.has_header))
+    return found[0]
+
+
+def joined(chunks: Iterator[Table]) -> Table:
+    """The rows of one or more chunks of a file. The first chunk's columns are extended in place."""
+    first = next(chunks)
+    lines = [first.lines]
+    for chunk in chunks:
+        lines.append(chunk.lines)
+        for name, column in chunk.cells.items():
+            first.cells[name] += column
+    return Table(first.file, np.concatenate(lines), first.cells, first.style)
