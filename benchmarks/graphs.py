@@ -113,21 +113,21 @@ def _any_number_of_rows(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _data(path: str) -> Path:
+def data_path(path: str) -> Path:
     return Path(os.environ.get("EDGEFUSE_DATA", "data")) / path
 
 
 def _planetoid(name: str) -> Tensor:
-    neighbours = pickle.loads(_data(f"planetoid/ind.{name}.graph").read_bytes(), encoding="latin1")
+    neighbours = pickle.loads(data_path(f"planetoid/ind.{name}.graph").read_bytes(), encoding="latin1")
     return torch.tensor([(node, other) for node, others in neighbours.items() for other in others])
 
 
 def _tolokers() -> Tensor:
-    return torch.from_numpy(np.load(_data("tolokers/tolokers.npz"))["edges"])
+    return torch.from_numpy(np.load(data_path("tolokers/tolokers.npz"))["edges"])
 
 
 def _github() -> Tensor:
-    return torch.from_numpy(np.loadtxt(_data("github-musae/git_edges.csv"), np.int64, delimiter=",", skiprows=1))
+    return torch.from_numpy(np.loadtxt(data_path("github-musae/git_edges.csv"), np.int64, delimiter=",", skiprows=1))
 
 
 PAIRS: dict[str, Callable[[], Tensor]] = {

@@ -38,8 +38,8 @@ def section(name: str, results: Sequence[Result], verdicts: Sequence[Verdict]) -
     ]
     claims = [[v.claim, v.measured, v.target, "yes" if v.met else "NO"] for v in verdicts]
     tables = [
-        _table(["workload", "graph", "width", "speed-up", *contenders], cells),
-        _table(["figure", "measured", "target", "met"], claims),
+        table(["workload", "graph", "width", "speed-up", *contenders], cells),
+        table(["figure", "measured", "target", "met"], claims),
     ]
     return "\n\n".join([f"## {name}", *filter(None, tables)])
 
@@ -53,17 +53,21 @@ def _entry(result: Result, contender: str) -> str:
     measurement = result.measurements.get(contender)
     if measurement is None:
         return result.failures.get(contender, "")
-    entry = f"{_rounded(measurement.seconds * 1e3)} ms, {_rounded(measurement.peak_bytes / 1e6)} MB"
+    entry = f"{milliseconds(measurement.seconds)}, {_rounded(measurement.peak_bytes / 1e6)} MB"
     if contender == OURS and result.bytes_addressed:
         entry += f", {result.bytes_addressed / measurement.seconds / 1e9:,.0f} GB/s"
     return entry if measurement.agrees else f"{entry}, DIFFERS by {measurement.error:.1e}"
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{_rounded(seconds * 1e3)} ms"
 
 
 def _rounded(value: float) -> str:
     return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def table(header: list[str], rows: list[list[str]]) -> str:
     if not rows:
         return ""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]

@@ -10,7 +10,7 @@ from edgefuse.passing.core import aggregate, on_edges
 from edgefuse.topology import Topology
 
 
-class NodeDropout(nn.Module):
+class NodeDropout(nn.Dropout):
     """Dropout on [N, ...] in a kernel, which stores no mask and on the CPU draws it far faster than PyTorch."""
 
     def __init__(self, p: float) -> None:

@@ -1,0 +1,1 @@
+"""Whole training epochs, beside DGL and PyG."""
