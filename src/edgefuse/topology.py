@@ -58,7 +58,12 @@ class Topology:
 
     It is immutable and keeps its own copy of the ids, checked once: kernels index memory with them unchecked.
     Never hand one of its tensors to a user.
+
+    Edges that were sampled have `whole_degrees`: for (side, place), the degrees on that side in the whole graph, of the
+    nodes at that place. A layer that scales by degrees needs them to give on a block what it gives on the graph.
     """
+
+    whole_degrees: Mapping[tuple[Place, Place], Tensor] | None = None
 
     def __init__(self, sources: Tensor, targets: Tensor, num_sources: int, num_targets: int) -> None:
         _check_pair(sources, targets)
@@ -184,7 +189,9 @@ class Topology:
         if is_tracing() or not self.check():
             return Topology(self.sources.to(device), self.targets.to(device), self.num_sources, self.num_targets)
         with torch.inference_mode(False):
-            return self._sent(device)
+            sent = self._sent(device)
+        sent.whole_degrees = self.whole_degrees
+        return sent
 
     def _sent(self, device: torch.device) -> Topology:
         # The bounds cost little while the ids are on the host, and a wait afterwards.
@@ -221,7 +228,8 @@ class Topology:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Loading goes through the constructor, so ids from a file are checked like any others.
-        return Topology, (self.sources, self.targets, self.num_sources, self.num_targets)
+        state = None if self.whole_degrees is None else {"whole_degrees": self.whole_degrees}
+        return Topology, (self.sources, self.targets, self.num_sources, self.num_targets), state
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Topology:
         return self

@@ -7,6 +7,7 @@ from edgefuse.models.gilmer import GilmerMPNN
 from edgefuse.models.gin import GIN
 from edgefuse.models.mpad import MPAD, HierarchicalMPAD
 from edgefuse.models.mpnn import MPNN
+from edgefuse.models.sage import GraphSAGE
 from edgefuse.models.texting import TextING
 
-__all__ = ["DMPNN", "GAT", "GCN", "GIN", "MPAD", "MPNN", "GilmerMPNN", "HierarchicalMPAD", "TextING"]
+__all__ = ["DMPNN", "GAT", "GCN", "GIN", "MPAD", "MPNN", "GilmerMPNN", "GraphSAGE", "HierarchicalMPAD", "TextING"]

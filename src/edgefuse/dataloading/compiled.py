@@ -1,0 +1,186 @@
+"""The sampler's inner loops. Importing this imports Numba, so import it where a loop is about to run.
+
+The loops are serial and release the GIL: workers are threads, each with a batch of its own. None checks an index.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numpy import ndarray
+
+_STEP, _SPREAD, _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+
+
+def _compiled(function: Callable[..., Any]) -> Any:
+    try:
+        return numba.njit(function, nogil=True, error_model="numpy", cache=True)
+    except RuntimeError:  # no folder can be written to
+        return numba.njit(function, nogil=True, error_model="numpy")
+
+
+@_compiled
+def _random_bits(stream: np.uint64, draw: int) -> np.uint64:
+    """That draw of a SplitMix64 generator. It has no state, so a node's draws don't depend on the rest of its batch."""
+    bits = stream + _STEP * np.uint64(draw + 1)
+    bits = (bits ^ (bits >> np.uint64(30))) * _SPREAD
+    bits = (bits ^ (bits >> np.uint64(27))) * _SCRAMBLE
+    return bits ^ (bits >> np.uint64(31))
+
+
+@_compiled
+def _random_fraction(stream: np.uint64, draw: int) -> float:
+    return np.int64(_random_bits(stream, draw) >> np.uint64(11)) * 2.0**-53
+
+
+@_compiled
+def pick_uniformly(
+    starts: ndarray,
+    degrees: ndarray,
+    names: ndarray,
+    key: np.uint64,
+    replace: bool,
+    is_taken: ndarray,
+    offsets: ndarray,
+    positions: ndarray,
+) -> None:
+    """Fill each row of `positions` from `degrees[row]` positions after `starts[row]`. `is_taken` is all False."""
+    for row in range(len(starts)):
+        start, degree, first, count = starts[row], degrees[row], offsets[row], offsets[row + 1] - offsets[row]
+        stream = _random_bits(key, names[row])
+        if replace:
+            for draw in range(count):
+                positions[first + draw] = start + int(_random_fraction(stream, draw) * degree)
+        elif count == degree:
+            for draw in range(count):
+                positions[first + draw] = start + draw
+        else:  # Floyd's algorithm, whose cost doesn't depend on the degree
+            for draw in range(count):
+                last = degree - count + draw
+                pick = int(_random_fraction(stream, draw) * (last + 1))
+                pick = last if is_taken[pick] else pick
+                is_taken[pick] = True
+                positions[first + draw] = start + pick
+            for draw in range(count):
+                is_taken[positions[first + draw] - start] = False
+
+
+@_compiled
+def pick_by_weight(
+    starts: ndarray,
+    ends: ndarray,
+    names: ndarray,
+    key: np.uint64,
+    replace: bool,
+    fanout: int,
+    edge_ids: ndarray,
+    weights: ndarray,
+    excluded: ndarray,
+    first_excluded: ndarray,
+    tree: ndarray,
+    offsets: ndarray,
+    positions: ndarray,
+) -> int:
+    """Fill `offsets` and `positions`. Returns -1, or an edge whose weight is negative or not finite.
+
+    A row's weights are the leaves of a tree of sums, so a draw takes one descent.
+    """
+    count = 0
+    for row in range(len(starts)):
+        start, degree, candidates = starts[row], ends[row] - starts[row], 0
+        for rank in range(degree):
+            tree[degree + rank] = weights[edge_ids[start + rank]]
+        for skipped in range(first_excluded[row], len(excluded)):
+            if excluded[skipped] >= ends[row]:
+                break
+            tree[degree + excluded[skipped] - start] = 0.0
+        for rank in range(degree):
+            if not 0.0 <= tree[degree + rank] < np.inf:
+                return edge_ids[start + rank]
+            candidates += tree[degree + rank] > 0.0
+        if candidates == 0 or (candidates <= fanout and not replace):
+            for rank in range(degree):
+                if tree[degree + rank] > 0.0:
+                    positions[count] = start + rank
+                    count += 1
+        else:
+            for node in range(degree - 1, 0, -1):
+                tree[node] = tree[2 * node] + tree[2 * node + 1]
+            stream = _random_bits(key, names[row])
+            for draw in range(fanout):
+                positions[count] = start + _draw_leaf(tree, degree, _random_fraction(stream, draw), replace)
+                count += 1
+        offsets[row + 1] = count
+    return -1
+
+
+@_compiled
+def _draw_leaf(tree: ndarray, leaves: int, fraction: float, replace: bool) -> int:
+    node, rest = 1, fraction * tree[1]
+    while node < leaves:
+        node *= 2
+        if not rest < tree[node] and tree[node + 1] > 0.0:  # rounding must not lead to a weight of 0
+            rest -= tree[node]
+            node += 1
+    leaf = node - leaves
+    if not replace:
+        tree[node] = 0.0
+        while node > 1:
+            node //= 2
+            tree[node] = tree[2 * node] + tree[2 * node + 1]
+    return leaf
+
+
+@_compiled
+def number_nodes(ids: ndarray, keep_repeats: bool, hashed: bool, table: ndarray, nodes: ndarray, count: int) -> int:
+    """Replace each id by its position in `nodes[:count]`, to which new ones are added. Returns the new count.
+
+    `table` has a position plus one for each node: at its id or, if `hashed`, at or after a hash of it.
+    """
+    for i in range(len(ids)):
+        node = ids[i]
+        slot = np.int64(node)
+        if hashed:
+            slot = np.int64((np.uint64(node) * _STEP) >> np.uint64(24)) & (len(table) - 1)
+            while table[slot] != 0 and nodes[table[slot] - 1] != node:
+                slot = (slot + 1) & (len(table) - 1)
+        # Whether a node is new can't be predicted, so this doesn't branch on it.
+        known = table[slot]
+        nodes[count] = node
+        count += (known == 0) | keep_repeats
+        known += count * (known == 0)
+        table[slot] = known
+        ids[i] = known - 1
+    return count
+
+
+@_compiled
+def fill_owners(offsets: ndarray, owners: ndarray) -> None:
+    """The row of each position."""
+    for row in range(len(offsets) - 1):
+        for position in range(offsets[row], offsets[row + 1]):
+            owners[position] = row
+
+
+@_compiled
+def find_in_rows(
+    offsets: ndarray, values: ndarray, is_sorted: bool, rows: ndarray, wanted: ndarray, positions: ndarray
+) -> None:
+    """Where each of `rows` holds the value that is wanted of it, or -1."""
+    for i in range(len(rows)):
+        low, high = offsets[rows[i]], offsets[rows[i] + 1]
+        while is_sorted and high - low > 1:
+            middle = (low + high) // 2
+            low, high = (middle, high) if values[middle] <= wanted[i] else (low, middle)
+        while low < high and values[low] != wanted[i]:
+            low += 1
+        positions[i] = low if low < high else -1
+
+
+@_compiled
+def claim_positions(cursors: ndarray, rows: ndarray, positions: ndarray) -> None:
+    """Give each item the next free position of its row: one step of a counting sort."""
+    for i in range(len(rows)):
+        positions[i] = cursors[rows[i]]
+        cursors[rows[i]] += 1

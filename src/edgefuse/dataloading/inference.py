@@ -1,0 +1,93 @@
+"""Exact inference over a whole graph, one layer at a time."""
+
+import math
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor, nn
+
+from edgefuse.dataloading.neighbours import MultiLayerFullNeighborSampler
+from edgefuse.dataloading.picking import on_host
+from edgefuse.dataloading.typed import host_ids
+from edgefuse.graphs.structure import Graph
+from edgefuse.passing.fields import check_rows
+from edgefuse.passing.subsets import Ids
+from edgefuse.topology import TARGET
+
+Layer = Callable[[Graph, Tensor], Tensor]
+
+
+@torch.no_grad()
+def infer_by_layer(
+    g: Graph,
+    layers: Iterable[Layer],
+    features: Tensor,
+    nodes: Ids | None = None,
+    *,
+    batch_edges: int = 1 << 18,
+    device: torch.device | str | None = None,
+    folder: str | os.PathLike[str] | None = None,
+) -> Tensor:
+    """What `h = layer(g, h)` for each layer in turn gives, for all nodes or for `nodes`. Modules run in eval mode.
+
+    Each layer must pass messages once. It sees blocks of about `batch_edges` edges, on `device`, and every edge once.
+    Only two layers' results exist at a time: where `features` is, or in nameless files in `folder`.
+    """
+    if not g.is_homogeneous:
+        raise ValueError(f"expected a graph with one type of node and of edge, got {g.canonical_etypes}")
+    check_rows("features", features, g.num_nodes(), "node")
+    layers, everyone = list(layers), np.arange(g.num_nodes())
+    wanted = everyone if nodes is None else host_ids(nodes, g.num_nodes(), "node")
+    if not layers:
+        raise ValueError("expected at least one layer")
+    modes = {part: part.training for layer in layers if isinstance(layer, nn.Module) for part in layer.modules()}
+    try:
+        for part in modes:
+            part.training = False
+        for depth, layer in enumerate(layers, 1):
+            targets = wanted if depth == len(layers) else everyone
+            features = _apply(g, layer, features, targets, batch_edges, device or features.device, folder)
+    finally:
+        for part, was_training in modes.items():
+            part.training = was_training
+    return features
+
+
+def _apply(g: Graph, layer: Layer, h: Tensor, targets: ndarray, batch_edges: int, device: Any, folder: Any) -> Tensor:
+    sampler, result = MultiLayerFullNeighborSampler(1), None
+    for part in _parts(g, targets, batch_edges):
+        sources, _, [block] = sampler.plan(g, 0, targets[part])()
+        rows = layer(block.to(device), h.index_select(0, sources.to(h.device)).to(device))
+        check_rows("result of a layer", rows, block.num_dst_nodes(), "target node")
+        if result is None:
+            result = _empty((len(targets), *rows.shape[1:]), rows.dtype, h.device, folder)
+        result[part] = rows
+    assert result is not None
+    return result
+
+
+def _parts(g: Graph, targets: ndarray, batch_edges: int) -> Iterator[slice]:
+    """At least one run of targets. Each has up to `batch_edges` nodes and edges, or is one node."""
+    offsets = on_host(g.topology).rows(TARGET).offsets.numpy()
+    work = np.concatenate([[0], (offsets[1:][targets] - offsets[targets] + 1).cumsum()])
+    start = 0
+    while True:
+        stop = max(int(work.searchsorted(work[start] + batch_edges, "right")) - 1, start + 1)
+        yield slice(start, stop)
+        if (start := stop) >= len(targets):
+            return
+
+
+def _empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, folder: Any) -> Tensor:
+    size = math.prod(shape) * dtype.itemsize
+    if folder is None or size == 0:
+        return torch.empty(shape, dtype=dtype, device=device)
+    with tempfile.TemporaryFile(dir=folder) as file:  # the mapping keeps it alive
+        if hasattr(os, "posix_fallocate"):  # so that a full disk is an error now, and not a signal later
+            os.posix_fallocate(file.fileno(), 0, size)
+        return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=size)).view(dtype).view(shape)

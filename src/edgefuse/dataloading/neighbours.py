@@ -1,0 +1,146 @@
+"""Neighbour sampling, as in GraphSAGE (arXiv 1706.02216)."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from edgefuse.dataloading.blocks import Sample, sampled_block
+from edgefuse.dataloading.picking import ALL, Candidates, derived_keys, draw_key
+from edgefuse.dataloading.samplers import BlockSampler, FieldNames, Job, moved
+from edgefuse.dataloading.taken import taken_rows
+from edgefuse.dataloading.typed import Nodes, TypedIds, as_given, by_edge_type, edge_ids, node_ids
+from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.graphs.frames import Frame
+from edgefuse.graphs.structure import Graph, Relation
+from edgefuse.passing.options import choose
+from edgefuse.topology import Topology
+
+Fanout = int | Mapping[Any, int]
+_IS_OUTWARD = {"in": False, "out": True}
+
+
+class NeighborSampler(BlockSampler):
+    """A block for each of `fanouts`, in which each target has up to that many of its edges; all of them for -1.
+
+    Edges are drawn uniformly, in proportion to the edge field `prob`, or among those that the edge field `mask` lets
+    through. With `edge_dir="out"` a node hears from the targets of its edges, which point the other way in the block.
+    """
+
+    def __init__(
+        self,
+        fanouts: Sequence[Fanout],
+        edge_dir: str = "in",
+        prob: str | None = None,
+        mask: str | None = None,
+        replace: bool = False,
+        prefetch_node_feats: FieldNames = None,
+        prefetch_labels: FieldNames = None,
+        prefetch_edge_feats: FieldNames = None,
+        output_device: torch.device | str | None = None,
+        fused: bool = True,  # chooses between two implementations in DGL
+    ) -> None:
+        super().__init__(prefetch_node_feats, prefetch_labels, prefetch_edge_feats, output_device)
+        if prob is not None and mask is not None:
+            raise ValueError("give prob or mask, not both; to have both, multiply the weights by the mask")
+        if not hasattr(fanouts, "__len__") or len(fanouts) == 0:
+            raise ValueError(f"expected a list with a fan-out for each layer, such as [10, 10]; got {fanouts!r}")
+        choose(_IS_OUTWARD, edge_dir, "edge_dir")
+        self.fanouts = [_checked(fanout) for fanout in fanouts]
+        self.edge_dir, self.prob, self.replace = edge_dir, mask if prob is None else prob, replace
+
+    @outside_compiler
+    def sample_blocks(self, g: Graph, seed_nodes: TypedIds, exclude_eids: TypedIds | None = None) -> Any:
+        return self._sample(g, draw_key(), node_ids(g, seed_nodes), exclude_eids)
+
+    def plan(self, g: Graph, key: int, seed_nodes: TypedIds, exclude_eids: TypedIds | None = None) -> Job:
+        seeds = node_ids(g, seed_nodes)
+        return lambda: self._finished(self._sample(g, key, seeds, exclude_eids))
+
+    def _sample(self, g: Graph, key: int, seeds: Nodes, exclude_eids: TypedIds | None) -> Any:
+        relations = _candidates(g, self.edge_dir, self.prob, exclude_eids)
+        keys = iter(derived_keys(len(self.fanouts) * len(relations), key))
+        nodes, blocks = seeds, []
+        for fanouts in reversed(self.fanouts):
+            samples = [
+                Sample(relation, edges, edges.pick(nodes[relation.etype[2]], fanout, self.replace, next(keys)))
+                for (relation, edges), fanout in zip(relations, _per_relation(g, fanouts), strict=True)
+            ]
+            block, nodes = sampled_block(g, samples, nodes)
+            blocks.append(block)
+        return as_given(g, nodes), as_given(g, seeds), blocks[::-1]
+
+
+class MultiLayerFullNeighborSampler(NeighborSampler):
+    """`num_layers` blocks with every edge, on which a model gives what it gives on the whole graph."""
+
+    def __init__(self, num_layers: int, **options: Any) -> None:
+        super().__init__([ALL] * num_layers, **options)
+
+
+@outside_compiler
+def sample_neighbors(
+    g: Graph,
+    nodes: TypedIds,
+    fanout: Fanout,
+    edge_dir: str = "in",
+    prob: str | None = None,
+    replace: bool = False,
+    copy_ndata: bool = True,
+    copy_edata: bool = True,
+    *,
+    exclude_edges: TypedIds | None = None,
+    output_device: torch.device | str | None = None,
+) -> Graph:
+    """All of `g`'s nodes, with up to `fanout` of the edges to (or from) each of `nodes`. `EID` holds the edges' ids."""
+    seeds, fanouts = node_ids(g, nodes), _per_relation(g, _checked(fanout))
+    keys, candidates = derived_keys(len(fanouts), draw_key()), _candidates(g, edge_dir, prob, exclude_edges)
+    relations = []
+    for etype, (inward, edges), count, key in zip(g.canonical_etypes, candidates, fanouts, keys, strict=True):
+        own, (_, whole, edata) = seeds[inward.etype[2]], g.relation(etype)
+        offsets, positions = edges.pick(own, count, replace, key, names=np.arange(len(own)))
+        ends = [torch.from_numpy(ids) for ids in (edges.neighbours.take(positions), own.repeat(np.diff(offsets)))]
+        sources, targets = ends[::-1] if _IS_OUTWARD[edge_dir] else ends
+        topology = Topology.trusted(sources, targets, whole.num_sources, whole.num_targets).to(g.device)
+        frame = taken_rows(_fields_if(copy_edata, edata), "edge", edges.edge_ids.take(positions), g.idtype)
+        relations.append(Relation(etype, topology, frame))
+    frames = {ntype: _fields_if(copy_ndata, frame) for ntype, frame in g.node_frames().items()}
+    return moved(Graph(relations, frames, idtype=g.idtype), output_device)
+
+
+def _candidates(
+    g: Graph, edge_dir: str, prob: str | None, exclude: TypedIds | None
+) -> list[tuple[Relation, Candidates]]:
+    """Each relation, turned so that its edges point to the nodes that sample them."""
+    is_outward, excluded = choose(_IS_OUTWARD, edge_dir, "edge_dir"), edge_ids(g, {} if exclude is None else exclude)
+    relations = [g.relation(etype) for etype in g.canonical_etypes]
+    # In a typed graph, relations without the field are sampled uniformly.
+    is_weighted = [prob in relation.edata for relation in relations]
+    if prob is not None and not any(is_weighted):
+        relations[0].edata[prob]
+    found = []
+    for (etype, topology, edata), weighted in zip(relations, is_weighted, strict=True):
+        inward = Relation(etype[::-1], topology.reversed(), edata) if is_outward else Relation(etype, topology, edata)
+        found.append((inward, Candidates(inward.topology, edata[str(prob)] if weighted else None, excluded[etype])))
+    return found
+
+
+def _checked(fanout: Fanout) -> Fanout:
+    if isinstance(fanout, Mapping):
+        return {etype: _checked(count) for etype, count in fanout.items()}  # type: ignore[misc]
+    if not hasattr(fanout, "__index__") or operator.index(fanout) < ALL:
+        raise ValueError(f"a fan-out must be a whole number, at least 0, or -1 for every edge; got {fanout!r}")
+    return operator.index(fanout)
+
+
+def _per_relation(g: Graph, fanout: Fanout) -> list[int]:
+    given = by_edge_type(g, fanout) if isinstance(fanout, Mapping) else dict.fromkeys(g.canonical_etypes, fanout)
+    if missing := [etype for etype in g.canonical_etypes if etype not in given]:
+        raise ValueError(f"expected a fan-out for every type of edge, but there is none for {missing[0]}")
+    return [given[etype] for etype in g.canonical_etypes]
+
+
+def _fields_if(wanted: bool, frame: Frame) -> Frame:
+    return frame.copy() if wanted else Frame(frame.kind, frame.num_rows, frame.device)

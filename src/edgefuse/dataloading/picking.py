@@ -1,0 +1,121 @@
+"""Choosing some of the edges at each of some nodes, in one relation."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from edgefuse.topology import TARGET, Topology
+
+ALL = -1  # the fan-out that takes every edge
+NO_IDS = np.zeros(0, np.int64)
+
+
+class Picks(NamedTuple):
+    """Node i got the edges at `positions[offsets[i] : offsets[i + 1]]` of the sorted rows."""
+
+    offsets: ndarray
+    positions: ndarray
+
+
+class Candidates:
+    """A topology's edges by target, on the host, perhaps with weights and with some left out."""
+
+    def __init__(self, topology: Topology, weights: Tensor | None = None, excluded: ndarray = NO_IDS) -> None:
+        host = on_host(topology)
+        self.offsets, self.neighbours, self.edge_ids = (array.numpy() for array in host.rows(TARGET))
+        self._weights = None if weights is None else _as_weights(weights)
+        self._excluded = NO_IDS  # positions, in order
+        if len(excluded):
+            found = self._find(self.edge_ids, True, host.targets.numpy()[excluded], excluded)
+            self._excluded = np.unique(found[found >= 0])
+
+    def pick(self, nodes: ndarray, fanout: int, replace: bool, key: int, names: ndarray | None = None) -> Picks:
+        """Up to `fanout` edges for each node. They depend only on `key` and the node's name, by default its id."""
+        starts, ends = self.offsets.take(nodes), self.offsets[1:].take(nodes)
+        longest = int((ends - starts).max(initial=0))
+        if fanout == ALL or (fanout > longest and not replace):
+            fanout, replace = longest, False
+        draws = (nodes if names is None else names).astype(np.int64), np.uint64(key), bool(replace)
+        pick = self._uniformly if self._weights is None else self._by_weight
+        return pick(starts, ends, draws, fanout, longest)
+
+    def has_edges(self, sources: ndarray, targets: ndarray) -> ndarray:
+        return self._find(self.neighbours, False, targets, sources) >= 0
+
+    def _uniformly(self, starts: ndarray, ends: ndarray, draws: tuple, fanout: int, longest: int) -> Picks:
+        from edgefuse.dataloading import compiled
+
+        degrees = ends - starts
+        if len(self._excluded):
+            before = self._excluded.searchsorted(starts)
+            within = self._excluded.searchsorted(ends) - before
+            degrees -= within
+        counts = _counts(degrees, fanout, replace=draws[-1])
+        picks = _room_for(counts)
+        compiled.pick_uniformly(starts, degrees, *draws, np.zeros(longest, bool), *picks)
+        if len(self._excluded):
+            # Those rows were drawn from as if the excluded edges had closed up. Open the gaps again.
+            affected = within > 0
+            moved = affected.repeat(counts)
+            closed_up = picks.positions[moved] - before[affected].repeat(counts[affected])
+            gaps = self._excluded - np.arange(len(self._excluded))
+            picks.positions[moved] = closed_up + gaps.searchsorted(closed_up, "right")
+        return picks
+
+    def _by_weight(self, starts: ndarray, ends: ndarray, draws: tuple, fanout: int, longest: int) -> Picks:
+        from edgefuse.dataloading import compiled
+
+        assert self._weights is not None
+        offsets, positions = _room_for(_counts(ends - starts, fanout, replace=draws[-1]))
+        edges = self.edge_ids, self._weights, self._excluded, self._excluded.searchsorted(starts)
+        bad = compiled.pick_by_weight(starts, ends, *draws, fanout, *edges, np.empty(2 * longest), offsets, positions)
+        if bad >= 0:
+            raise ValueError(f"edge {bad} has the weight {self._weights[bad]}; expected a finite number, at least 0")
+        return Picks(offsets, positions[: offsets[-1]])
+
+    def _find(self, values: ndarray, is_sorted: bool, nodes: ndarray, wanted: ndarray) -> ndarray:
+        from edgefuse.dataloading import compiled
+
+        found = np.empty(len(nodes), np.int64)
+        compiled.find_in_rows(self.offsets, values, is_sorted, nodes.astype(np.int64), wanted.astype(np.int64), found)
+        return found
+
+
+def on_host(topology: Topology) -> Topology:
+    """Edges on a device are sampled from a copy, which is kept."""
+    if not topology.check():
+        raise ValueError("a graph can't be sampled while PyTorch traces the code, or on the meta device")
+    return topology if topology.sources.is_cpu else topology.derived("on host", lambda: topology.to("cpu"))
+
+
+def _as_weights(weights: Tensor) -> ndarray:
+    if weights.numel() != len(weights):
+        raise ValueError(f"expected one sampling weight for each edge, got shape {tuple(weights.shape)}")
+    weights = weights.detach().cpu().flatten()
+    is_half = weights.is_floating_point() and weights.itemsize < 4
+    return (weights.float() if is_half else weights).contiguous().numpy()
+
+
+def _counts(degrees: ndarray, fanout: int, replace: bool) -> ndarray:
+    return fanout * (degrees > 0) if replace else np.minimum(degrees, fanout)
+
+
+def _room_for(counts: ndarray) -> Picks:
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    counts.cumsum(out=offsets[1:])
+    return Picks(offsets, np.empty(offsets[-1], np.int64))
+
+
+def draw_key(generator: torch.Generator | None = None) -> int:
+    """The one number that a sample takes from PyTorch's generator."""
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator))
+
+
+def derived_keys(count: int, *parts: int) -> list[int]:
+    """Independent keys that follow from `parts`."""
+    return np.random.SeedSequence([part % 2**64 for part in parts]).generate_state(count, np.uint64).tolist()
