@@ -60,10 +60,11 @@ class Topology:
     Never hand one of its tensors to a user.
 
     Edges that were sampled have `whole_degrees`: for (side, place), the degrees on that side in the whole graph, of the
-    nodes at that place. A layer that scales by degrees needs them to give on a block what it gives on the graph.
+    nodes at that place. With `stands_for_whole`, a layer must use those to give what it gives on that graph.
     """
 
     whole_degrees: Mapping[tuple[Place, Place], Tensor] | None = None
+    stands_for_whole = False
 
     def __init__(self, sources: Tensor, targets: Tensor, num_sources: int, num_targets: int) -> None:
         _check_pair(sources, targets)

@@ -134,5 +134,7 @@ def _bare_relation(g: Graph, etype: EdgeType, ends: tuple[ndarray, ndarray], nod
 def _reverses(g: Graph, etype: EdgeType, table: Any, ids: ndarray) -> ndarray:
     table = as_ids(table, "reverse edge")
     if len(table) != g.num_edges(etype):
-        raise ValueError(f"expected reverse_eids to have an id for each of {g.num_edges(etype)} edges, got {len(table)}")
+        raise ValueError(
+            f"expected reverse_eids to have an id for each of {g.num_edges(etype)} edges, got {len(table)}"
+        )
     return host_ids(table[torch.from_numpy(ids)], len(table), "reverse edge")

@@ -76,7 +76,9 @@ class TakenFrame(Frame):
         def moved(entry: Tensor | Once) -> Tensor | Once:
             if device == self.device:
                 return entry
-            return Once(lambda: entry().to(device, **options)) if isinstance(entry, Once) else entry.to(device, **options)
+            return (
+                Once(lambda: entry().to(device, **options)) if isinstance(entry, Once) else entry.to(device, **options)
+            )
 
         entries = cast(Pending[str], self._fields).entries
         return TakenFrame(self.kind, self.num_rows, device, {name: moved(entry) for name, entry in entries.items()})

@@ -35,7 +35,7 @@ def edge_ids(g: Graph, edges: TypedIds) -> Edges:
     return {etype: host_ids(given.get(etype, []), g.num_edges(etype), "edge") for etype in g.canonical_etypes}
 
 
-def by_edge_type(g: Graph, values: T | Mapping[Any, T]) -> dict[EdgeType, T]:
+def by_edge_type(g: Graph, values: Any) -> dict[EdgeType, Any]:
     if not isinstance(values, Mapping):
         return {_only(g.canonical_etypes, "edge"): values}
     return {g.relation(etype).etype: value for etype, value in values.items()}

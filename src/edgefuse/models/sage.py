@@ -53,7 +53,9 @@ class GraphSAGE(nn.Module):
             return [graph] * len(self.layers)
         blocks = [graph] if isinstance(graph, Graph) else graph
         if len(blocks) != len(self.layers):
-            raise ValueError(f"expected a block, and so a fan-out, for each of {len(self.layers)} layers; got {len(blocks)}")
+            raise ValueError(
+                f"expected a block, and so a fan-out, for each of {len(self.layers)} layers; got {len(blocks)}"
+            )
         return blocks
 
 

@@ -12,7 +12,7 @@ from edgefuse.nn.messages import weighted
 from edgefuse.nn.sparse import Features, SparseFeatures, dense
 from edgefuse.passing.core import aggregate, source
 from edgefuse.passing.options import choose
-from edgefuse.topology import SOURCE, TARGET, HasTopology, Place, Topology
+from edgefuse.topology import SOURCE, TARGET, HasTopology, Place, Topology, send
 
 
 class DegreePower(NamedTuple):
@@ -20,23 +20,32 @@ class DegreePower(NamedTuple):
 
     side: Place
     power: float
+    of_whole: bool = False  # in a sampled block, count in the whole graph; DGL counts in the block
 
-    def rows(self, topology: Topology, like: Tensor) -> Tensor:
-        """The factors, ready to multiply `like` [N, ...]."""
+    def rows(self, topology: Topology, like: Tensor, place: Place | None = None) -> Tensor:
+        """The factors of the nodes at `place`, by default `side`, ready to multiply `like` [N, ...].
+
+        With the whole graph's degrees, a target's factor also makes up for its edges that were not drawn.
+        """
         dtype = like.dtype if like.is_floating_point() else torch.get_default_dtype()
+        exact = torch.promote_types(dtype, torch.float32)  # half precision cannot hold a hub's degree
+        whole = topology.whole_degrees if self.of_whole or topology.stands_for_whole else None
+        place = place or self.side
 
         def build() -> Tensor:
-            degrees = topology.degrees(self.side).view((-1,) + (1,) * (like.dim() - 1))
-            exact = degrees.to(torch.promote_types(dtype, torch.float32))  # half precision cannot hold a hub's degree
-            return exact.pow(self.power).masked_fill(degrees == 0, 0).to(dtype)
+            degrees = topology.degrees(self.side) if whole is None else send(whole[self.side, place], topology.device)
+            factors = degrees.to(exact).pow(self.power).masked_fill(degrees == 0, 0)
+            if whole is not None and place is TARGET:
+                factors = factors * (degrees.to(exact) / topology.degrees(TARGET).clamp(min=1))
+            return factors.to(dtype).view((-1,) + (1,) * (like.dim() - 1))
 
-        return topology.derived((self, dtype, like.dim()), build)
+        return topology.derived((self, place, dtype, like.dim()), build)
 
 
 # The factors for a message's sender and for its receiver.
 NORMS = {
     "both": (DegreePower(SOURCE, -0.5), DegreePower(TARGET, -0.5)),
-    "in": (DegreePower(TARGET, -0.5), DegreePower(TARGET, -0.5)),
+    "in": (DegreePower(TARGET, -0.5, of_whole=True),) * 2,
     "left": (DegreePower(SOURCE, -1), None),
     "right": (None, DegreePower(TARGET, -1)),
     "none": (None, None),
@@ -47,7 +56,8 @@ class GraphConv(nn.Module):
     """h'_i = activation(b + Σ_{j→i} (e_ji / c_ji) h_j W), from [sources, ..., in_feats] to [targets, ..., out_feats].
 
     `norm` picks c_ji from the numbers of edges: "both" √(out_j in_i), "in" √(in_j in_i), "left" out_j, "right" in_i,
-    "none" 1. The sum of a node with no incoming edge is zero, whatever `allow_zero_in_degree` says.
+    "none" 1. The sum of a node with no incoming edge is zero, whatever `allow_zero_in_degree` says. On a sampled
+    block, "in" counts the edges of the whole graph, and the others those of the block.
     """
 
     def __init__(
@@ -98,7 +108,10 @@ class GraphConv(nn.Module):
 
     @outside_compiler
     def _convolve(self, topology: Topology, h: Tensor, edge_weight: Tensor | None, bias: Tensor | None) -> Tensor:
-        senders, receivers = (factor and factor.rows(topology, h) for factor in NORMS[self.norm])
+        senders, receivers = (
+            factor and factor.rows(topology, h, place)
+            for factor, place in zip(NORMS[self.norm], (SOURCE, TARGET), strict=True)
+        )
         return _scaled_sum(topology, h, edge_weight, senders, receivers, bias)
 
     def extra_repr(self) -> str:
