@@ -6,6 +6,7 @@ from edgefuse.data.chem.parsing import BadMolecule
 from edgefuse.data.cora import load_cora
 from edgefuse.data.corpora import load_texts
 from edgefuse.data.downloads import DownloadError
+from edgefuse.data.edges import NamedGraph, read_graph, stream_edges
 from edgefuse.data.files import DataError
 from edgefuse.data.gin import load_gin, read_gin
 from edgefuse.data.labelled import LabelledGraph, LabelledGraphs, LabelledTexts
@@ -13,6 +14,7 @@ from edgefuse.data.moleculenet import load_moleculenet
 from edgefuse.data.one_hot import OneHotFeaturiser
 from edgefuse.data.planetoid import load_planetoid
 from edgefuse.data.qm9 import QM9_ACCURACY, load_qm9, read_qm9
+from edgefuse.data.tables import Table, read_table, stream_table, write_table
 from edgefuse.data.text.documents import DocumentDataset
 from edgefuse.data.text.encoder import TextEncoder
 from edgefuse.data.text.graphs import TextFeaturiser, TextGraphs
@@ -31,8 +33,10 @@ __all__ = [
     "LabelledMolecules",
     "LabelledTexts",
     "MoleculeFeaturiser",
+    "NamedGraph",
     "OneHotFeaturiser",
     "RejectedMoleculesWarning",
+    "Table",
     "TextEncoder",
     "TextFeaturiser",
     "TextGraphs",
@@ -45,8 +49,13 @@ __all__ = [
     "load_texts",
     "load_tu",
     "read_gin",
+    "read_graph",
     "read_molecules",
     "read_qm9",
+    "read_table",
     "read_tu",
     "split_words",
+    "stream_edges",
+    "stream_table",
+    "write_table",
 ]

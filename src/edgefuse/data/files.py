@@ -16,6 +16,7 @@ import numpy as np
 
 PathLike = str | os.PathLike[str]
 File = Path | zipfile.Path
+Block = tuple[int, str]  # the number of a line, and whole lines from there on
 
 BLOCK = 2**20  # characters that are read at a time
 LONGEST_LINE = 2**24
@@ -92,7 +93,7 @@ def blaming(file: File, kind: str) -> Iterator[None]:
         raise DataError(file, None, f"this is not {kind}, or it is damaged ({error})") from error
 
 
-def read_blocks(file: File, encoding: str | None = None) -> Iterator[tuple[int, str]]:
+def read_blocks(file: File, encoding: str | None = None) -> Iterator[Block]:
     """The text in blocks of whole lines, each with the number of its first line. Every line ends in a line feed."""
     number = 1
     with open_bytes(file) as stream:

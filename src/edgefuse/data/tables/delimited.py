@@ -7,15 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgefuse.data.files import LONGEST_LINE, DataError, File, lines_of
+from edgefuse.data.files import LONGEST_LINE, Block, DataError, File, lines_of
 from edgefuse.data.tables.headers import SAMPLE, FindStart, Row, Start, column_names, lower_half
 from edgefuse.data.tables.numbers import is_number
 from edgefuse.data.tables.sheet import Sheet
 from edgefuse.data.tables.table import Style, Table
 
 DELIMITERS = "\t;,| "  # the first wins a tie; a space stands for any run of spaces and tabs
-
-Block = tuple[int, str]  # the number of a line, and whole lines from there on
 
 
 class _Reading(NamedTuple):
@@ -34,10 +32,14 @@ class _Reading(NamedTuple):
 
 
 class TextSheet(Sheet):
-    def __init__(self, file: File, blocks: Iterator[Block], find_start: FindStart) -> None:
+    def __init__(
+        self, file: File, blocks: Iterator[Block], find_start: FindStart, delimiters: str = DELIMITERS
+    ) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
         number, top = _top(file, blocks)
-        samples = {delimiter: _sample(number, top, delimiter) for delimiter in DELIMITERS}
+        samples = {delimiter: _sample(number, top, delimiter) for delimiter in delimiters}
+        if _has_only_decimal_commas(samples.get(" ", [])):
+            samples.pop(",", None)
         readings = [_Reading(delimiter, rows, find_start(rows)) for delimiter, rows in samples.items() if rows]
         self.delimiter, sample, start = max(readings, key=_Reading.plausibility)
         line = sample[start.row].line
@@ -89,6 +91,12 @@ def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> "csv.
     if delimiter == " ":
         lines = (line.replace("\t", " ") for line in lines)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _has_only_decimal_commas(sample: list[Row]) -> bool:
+    """As in `a b 0,5`, when it is split at spaces. In `Route 66,101` the comma comes too early for that."""
+    with_comma = [(i, cell) for row in sample for i, cell in enumerate(row.cells) if "," in cell]
+    return bool(with_comma) and all(position > 1 and is_number(cell) for position, cell in with_comma)
 
 
 def _split_at_spaces(text: str) -> list[str]:

@@ -13,6 +13,8 @@ from edgefuse.data.tables.parquet import ParquetSheet
 from edgefuse.data.tables.sheet import Sheet
 from edgefuse.data.tables.table import Table
 
+PARQUET, EXCEL, UNSUPPORTED = (".parquet", ".pq"), (".xlsx", ".xlsm"), (".xls", ".xlsb", ".ods", ".numbers")
+
 
 def read_table(
     path: PathLike | File, names: Sequence[str] = (), *, only: bool = False, header: bool | None = None
@@ -48,14 +50,15 @@ def stream_table(
 
 def open_sheet(file: File, find_start: FindStart) -> Sheet:
     """The table in a file of the format that its suffix names. Any unknown suffix stands for text."""
-    match suffix_of(file):
-        case ".parquet" | ".pq":
-            return ParquetSheet(file)
-        case ".xlsx" | ".xlsm":
-            return ExcelSheet(file, find_start)
-        case ".xls" | ".xlsb" | ".ods" | ".numbers" as suffix:
-            raise DataError(file, None, f"{suffix} files can't be read; save the sheet as .xlsx or .csv")
-    return TextSheet(file, read_blocks(file), find_start)
+    if (suffix := suffix_of(file)) in UNSUPPORTED:
+        raise DataError(file, None, f"{suffix} files can't be read; save the sheet as .xlsx or .csv")
+    if is_text(file):
+        return TextSheet(file, read_blocks(file), find_start)
+    return ParquetSheet(file) if suffix in PARQUET else ExcelSheet(file, find_start)
+
+
+def is_text(file: File) -> bool:
+    return suffix_of(file) not in (*PARQUET, *EXCEL, *UNSUPPORTED)
 
 
 def position_in(sheet: Sheet, name: str) -> int:

@@ -18,8 +18,11 @@ class Sheet(ABC):
     """An open table, whose rows can be read once."""
 
     def __init__(self, file: File, header: list[str], style: Style) -> None:
-        self.file, self.header, self.style = file, header, style
-        self.names = distinct(header)
+        self.file, self.style = file, style
+        self.rename(header)
+
+    def rename(self, header: list[str]) -> None:
+        self.header, self.names = header, distinct(header)
 
     @abstractmethod
     def chunks(self) -> Iterator[Table]: ...

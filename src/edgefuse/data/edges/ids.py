@@ -1,0 +1,86 @@
+"""Node ids, which are text, and the numbers from 0 that stand for them in a graph."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import count
+
+import numpy as np
+
+LONGEST_ID = 10_000  # characters
+
+_DIGITS = b"0123456789"
+# Also as 7.0 and 7.000000000000000000e+00, which is how pandas and NumPy write a column that has become floats.
+_WHOLE = re.compile(r"(?P<digits>0|-?[1-9][0-9]{0,17})(\.0+)?|[0-9]\.[0-9]{15,18}e\+(0[0-9]|1[0-4])")
+
+
+def as_ids(cells: Sequence[str]) -> np.ndarray:
+    """int64 if all are plain whole numbers, whose text can be restored, and otherwise stripped strings."""
+    if (numbers := _plain_numbers(cells)) is not None:
+        return numbers
+    stripped = list(map(str.strip, cells))
+    return np.array(stripped, object) if (numbers := _plain_numbers(stripped)) is None else numbers
+
+
+def _plain_numbers(cells: Sequence[str]) -> np.ndarray | None:
+    if not cells:
+        return np.empty(0, np.int64)
+    if not cells[0].isdigit():
+        return None
+    text = " ".join(cells).encode(errors="replace")
+    if len(text.translate(None, _DIGITS)) != len(cells) - 1:
+        return None
+    characters = np.frombuffer(text + b" ", np.uint8)
+    ends = np.flatnonzero(characters == ord(" "))
+    lengths = np.diff(ends, prepend=-1) - 1
+    if lengths.min() < 1 or lengths.max() > 18 or ((characters[ends - lengths] == ord("0")) & (lengths > 1)).any():
+        return None
+    return np.fromstring(text, np.int64, sep=" ")
+
+
+def as_text(ids: np.ndarray) -> np.ndarray:
+    return ids if ids.dtype == object else np.array(list(map(str, ids.ravel().tolist())), object).reshape(ids.shape)
+
+
+def whole_number(text: str) -> int | None:
+    if not (match := _WHOLE.fullmatch(text)):
+        return None
+    return int(match["digits"]) if match["digits"] else int(float(text)) if float(text).is_integer() else None
+
+
+def number_nodes(chunks: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct ids, and the position among them of every id given, flat.
+
+    Whole numbers are sorted, so that ids from 0 to n - 1 stand for themselves. Names keep their first order.
+    """
+    positions: dict[str, int] = defaultdict(count().__next__)
+    seen: list[np.ndarray] = [np.empty(0, np.int64)]  # ids until the first name, and from then on their positions
+
+    def look_up(ids: np.ndarray) -> np.ndarray:
+        return np.fromiter(map(positions.__getitem__, as_text(ids).tolist()), np.int64, len(ids))
+
+    for chunk in chunks:
+        if chunk.dtype == object and chunk.size and not positions:
+            seen = [*map(look_up, seen), look_up(chunk.ravel())]
+        elif chunk.size:
+            seen.append(look_up(chunk.ravel()) if positions else chunk.ravel())
+    flat = np.concatenate(seen)
+    seen.clear()
+    if not positions:
+        return _sorted_distinct(flat)
+    if all(whole_number(name) is not None for name in positions):
+        ids, merged = _sorted_distinct(np.array(list(map(whole_number, positions))))
+        return ids, merged[flat]
+    return np.array(list(positions), object), flat
+
+
+def _sorted_distinct(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `numpy.unique` with its inverse, without sorting all the numbers."""
+    if numbers.min(initial=0) < 0 or (largest := numbers.max(initial=0)) > 2 * len(numbers):
+        import pandas
+
+        positions, distinct = pandas.factorize(numbers, sort=True)
+        return distinct, positions
+    occurs = np.zeros(largest + 1, bool)
+    occurs[numbers] = True
+    return np.flatnonzero(occurs), numbers if occurs.all() else (occurs.cumsum() - 1)[numbers]

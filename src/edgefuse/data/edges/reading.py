@@ -1,0 +1,112 @@
+"""Reading one graph from a file of any of its formats."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from edgefuse.data.edges.fields import Column, Fields, field_names
+from edgefuse.data.edges.graphml import read_graphml
+from edgefuse.data.edges.ids import as_ids
+from edgefuse.data.edges.listing import Listing
+from edgefuse.data.edges.lists import EdgeList
+from edgefuse.data.edges.matrix_market import BANNER, read_matrix_market
+from edgefuse.data.edges.named import NamedGraph
+from edgefuse.data.files import DataError, File, PathLike, as_file, excerpt, read_blocks, suffix_of
+from edgefuse.data.tables.reading import is_text, position_in
+
+_XML = re.compile(r"\s*<(\?xml|graphml)")
+
+
+def read_graph(
+    path: PathLike | File,
+    *,
+    directed: bool | None = None,
+    nodes: Sequence[str] | np.ndarray | None = None,
+    source: str | None = None,
+    target: str | None = None,
+    columns: Sequence[str] | None = None,
+    header: bool | None = None,
+) -> NamedGraph:
+    """The graph of an edge list, a GraphML file or a Matrix Market file, with a node for each id. `ids` has those.
+
+    Edges keep their order. After them come the reverses of those that the file declares undirected; with
+    `directed=False` every missing reverse, and with `directed=True` none. `nodes` gives the ids of the first nodes.
+
+    For an edge list, `source` and `target` name the columns of ids, `columns` those to keep as edge data (by default
+    all others), and `header` says whether a row names the columns. Each is told from the file if it isn't given.
+    """
+    listing = open_graph(as_file(path), source, target, header)
+    if isinstance(listing, EdgeList):
+        listing = list_edges(listing, columns, is_sure=header is not None)
+    elif any(option is not None for option in (source, target, columns, header)):
+        raise ValueError("source, target, columns and header are for edge lists, not GraphML or Matrix Market")
+    if nodes is not None:
+        listing = listing.starting_with(as_ids([str(node) for node in np.asarray(nodes, object).tolist()]))
+    return listing.directed(directed).graph()
+
+
+def open_graph(
+    file: File, source: str | None = None, target: str | None = None, header: bool | None = None
+) -> Listing | EdgeList:
+    """Go by the suffix or, for text, by its first line."""
+    if suffix_of(file) in (".graphml", ".xml"):
+        return read_graphml(file)
+    if not is_text(file):
+        return EdgeList(file, source, target, header)
+    blocks = read_blocks(file)
+    top = next(blocks, (1, ""))
+    if _XML.match(top[1]):
+        return read_graphml(file)
+    if BANNER.match(top[1]) or suffix_of(file) == ".mtx":
+        return read_matrix_market(file, chain([top], blocks))
+    return EdgeList(file, source, target, header, chain([top], blocks))
+
+
+def list_edges(edges: EdgeList, names: Sequence[str] | None = None, is_sure: bool = False) -> Listing:
+    """Read an edge list whole, with the columns `names` or all. `is_sure` if the user said whether it has a header."""
+    sheet = edges.sheet
+    if names is None:
+        kept = [name for name in sheet.names if name not in (edges.source, edges.target)]
+    else:
+        kept = [sheet.names[position_in(sheet, name)] for name in names]
+    columns = [Column(name, True if name.lower() == "weight" else None) for name in kept]
+
+    def ends() -> Iterator[np.ndarray]:
+        for chunk in edges:
+            for column in columns:
+                column.add(chunk.data)
+            yield chunk.ends
+
+    listing = Listing.of(ends())
+    if not is_sure:
+        _check_first_row(edges, listing)
+    if edges.is_bipartite:
+        (sources, targets), ends_apart = zip(*(np.unique(x, return_inverse=True) for x in listing.ends.T), strict=True)
+        listing = Listing.bipartite(listing.ids[sources], listing.ids[targets], np.column_stack(ends_apart))
+    return replace(listing, edata=_edge_data(columns))
+
+
+def _edge_data(columns: list[Column]) -> Fields:
+    """Without a header, a third column is the weight or, if it is text, the label."""
+    fields = {}
+    for name, column in zip(field_names(column.name for column in columns), columns, strict=True):
+        if name == "3":
+            name = "label" if column.is_numeric is False else "weight"
+        fields[name] = column.field(as_floats=name == "weight")
+    return fields
+
+
+def _check_first_row(edges: EdgeList, listing: Listing) -> None:
+    """A header of unknown words above names shows only in the whole file, as an edge that touches no other."""
+    sheet, ends = edges.sheet, listing.ends
+    if sheet.style.has_header or sheet.header[0] != "1" or listing.ids.dtype != object or len(ends) < 10:
+        return
+    is_alone = (np.bincount(ends.ravel()) == 1)[ends].all(1)
+    first = listing.ids[ends[0]]
+    if is_alone[0] and is_alone.sum() <= 1 + len(ends) // 1000 and not any(map(str.isdigit, first)):
+        cause = f"{' and '.join(map(excerpt, first))} are in no other edge, so this row may be a header"
+        fix = "if it is, call the columns source and target; if not, add a header that does (or pass `header`)"
+        raise DataError(sheet.file, sheet.style.first_line, f"{cause}; {fix}")

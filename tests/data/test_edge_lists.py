@@ -1,0 +1,199 @@
+import gzip
+
+import pandas as pd
+import pytest
+import torch
+
+from edgefuse import Graph
+from edgefuse.data import DataError, files, read_graph, stream_edges
+
+NUMBERS = [("10", "7"), ("7", "1000000000000"), ("10", "3")]
+NAMES = [("ann", "007"), ("007", "NA"), ("北京", "7")]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, name="edges.txt", **options):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_graph(tmp_path / name, **options)
+
+    return read
+
+
+def named_edges(graph):
+    return list(zip(*(graph.ids[side.numpy()] for side in graph.edges()), strict=True))
+
+
+def rows(edges, row):
+    return "".join(row.format(*edge) for edge in edges)
+
+
+@pytest.mark.parametrize("edges", [NUMBERS, NAMES])
+@pytest.mark.parametrize("block", [8, files.BLOCK])
+@pytest.mark.parametrize(
+    ("top", "row"),
+    [
+        ("", "{},{}\n"),
+        ("", "  {}   {} \r"),
+        ("", "{}, {}\n\n"),
+        ("", "{} {} {{}}\n"),
+        ("", "{} {} # a remark\n"),
+        ("\ufeffSource;Target;\r\n", "{};{};\r\n;;\r\n"),
+        ("Who cites whom, 2024\n\nFROM,TO\n", '"{}","{}"\n'),
+        ("Links from papers to papers\n\nsrc dst\n", "{} {}\n"),
+        ("target|source\n", "{1}|{0}\n"),
+        ("node_1\tnode_2\n", "{}\t{}\n"),
+        ("# Directed graph: a.txt\n# Nodes: 4 Edges: 3\n# FromNodeId\tToNodeId\n", "{}\t{}\n# more\n"),
+        ("% asym unweighted\n% 3 4 4\n", "{} {}\n"),
+    ],
+)
+def test_edge_lists_as_people_publish_them(read, monkeypatch, edges, block, top, row):
+    monkeypatch.setattr(files, "BLOCK", block)
+    graph = read(top + rows(edges, row), "out.edges")
+    assert isinstance(graph, Graph)
+    assert (named_edges(graph), graph.num_nodes(), dict(graph.edata)) == (edges, len({*sum(edges, ())}), {})
+
+
+def test_numbers_are_sorted_and_names_keep_their_order(read):
+    assert read(rows(NUMBERS, "{} {}\n")).ndata["id"].tolist() == [3, 7, 10, 10**12]
+    assert read(rows(NAMES, "{} {}\n")).ids.tolist() == ["ann", "007", "NA", "北京", "7"]
+    assert read("2,1.0\n-1,2.000000000000000000e+00\n").ids.tolist() == ["-1", "1", "2"]
+    assert read(f"1.10 1.1\n1 {10**30}\n").num_nodes() == 4
+
+
+def test_a_name_after_blocks_of_numbers(read, monkeypatch):
+    monkeypatch.setattr(files, "BLOCK", 64)
+    edges = [(str(i), str(i + 1)) for i in range(300)] + [("x", "5")] + [("5", "7")] * 50
+    graph = read(rows(edges, "{} {}\n"))
+    assert (named_edges(graph), graph.num_nodes()) == (edges, 302)
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ("person,friend\n1,2\n2,3\n", ("1", "2")),
+        ("person,friend,since\na,b,2001\nb,c,2002\n", ("a", "b")),
+        (",p,q\n0,a,b\n1,b,c\n", ("a", "b")),
+        ("head,relation,tail\na,likes,b\n", ("a", "b")),
+        ("A list of five friends\n1 2\n2 3\n", ("1", "2")),
+        ("root 1\n1 2\n2 3\n", ("root", "1")),
+        ("node1,node2\nnode3,node4\n", ("node1", "node2")),
+        ("from to\nto be\nbe from\n", ("from", "to")),
+        ("a,b\nc,d,0.5\nd,e,1.5\n", ("a", "b")),
+        ("#ai,#ml\nann,#ai\n# a comment\n", ("#ai", "#ml")),
+        ("New York\tLos Angeles\nSan Jose\tNew York\n", ("New York", "Los Angeles")),
+    ],
+)
+def test_the_first_edge(read, text, first):
+    assert named_edges(read(text))[0] == first
+
+
+def test_a_first_row_that_may_be_a_header(read):
+    text = "person,friend\n" + "".join(f"{a},{b}\n" for a in "abcd" for b in "abc")
+    with pytest.raises(DataError, match=r"line 1: 'person' and 'friend' .* may be a header"):
+        read(text)
+    assert [read(text, header=header).num_edges() for header in (True, False)] == [12, 13]
+    assert named_edges(read(text, source="Friend"))[1] == ("b", "a")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a b 0.5\nb c 2\n",
+        "a b 0,5\nb c 2,0\n",
+        "a;b;0,5\nb;c;2\n",
+        "1 2\t0.5\n2 3\t2\n",
+        "Weight,Source,Target\n.5,a,b\n2,b,c\n",
+        "a b {'weight': 0.5}\nb c {'weight': 2}\n",
+        "# weight src dst\n0.5 a b\n2 b c\n",
+    ],
+)
+def test_weights(read, text):
+    graph = read(text)
+    assert (graph.num_nodes(), list(graph.edata)) == (3, ["weight"])
+    torch.testing.assert_close(graph.edata["weight"], torch.tensor([0.5, 2]))
+
+
+def test_further_columns_lose_nothing(read):
+    text = "src,dst,kind,tweet,time,score\na,b,likes,123456789012345678,1289241911.5,\nb,c,,1,2,0.25\nc,a,NA,2,3,1\n"
+    graph = read(text)
+    assert (graph.edata["kind"].tolist(), graph.edge_categories) == ([0, -1, 1], {"kind": ["likes", "NA"]})
+    assert (graph.edata["tweet"][0].item(), graph.edata["time"][0].item()) == (123456789012345678, 1289241911.5)
+    torch.testing.assert_close(graph.edata["score"], torch.tensor([torch.nan, 0.25, 1]), equal_nan=True)
+    assert list(read(text, columns=["Time"]).edata) == ["time"]
+
+
+def test_konects_two_kinds_of_node(read):
+    graph = read("% bip unweighted\n1 1\n1 2\n")
+    assert named_edges(graph) == [("row 1", "column 1"), ("row 1", "column 2")]
+
+
+def test_missing_reverse_edges_are_added_with_their_data(read):
+    graph = read("a b 1\nb a 2\nb c 3\nc c 4\n", directed=False)
+    assert (named_edges(graph)[4:], graph.edata["weight"].tolist()) == ([("c", "b")], [1, 2, 3, 4, 3])
+
+
+def test_given_nodes_come_first(read):
+    graph = read("1 2\n2 3\n", nodes=["3", "007", "1"])
+    assert (graph.ids.tolist(), named_edges(graph)) == (["3", "007", "1", "2"], [("1", "2"), ("2", "3")])
+    assert read("1 2\n", nodes=["2.0", "1.0"]).ids.tolist() == ["2.0", "1.0"]
+    with pytest.raises(ValueError, match="'3' is given twice"):
+        read("1 2\n", nodes=[3, 3])
+
+
+def test_ids_are_not_left_to_mislead(read):
+    graph = read("a b\nb c\n")
+    graph.remove_nodes([0])
+    with pytest.raises(ValueError, match="no longer fit"):
+        _ = graph.ids
+
+
+def test_packed_and_binary_tables(read, tmp_path):
+    assert named_edges(read(gzip.compress(rows(NAMES, "{}\t{}\n").encode("utf-16")), "e.tsv.gz")) == NAMES
+    frame = pd.DataFrame(NAMES, columns=["from", "to"])
+    frame.to_parquet(tmp_path / "e.parquet")
+    frame.to_excel(tmp_path / "e.xlsx", index=False)
+    assert named_edges(read_graph(tmp_path / "e.parquet")) == named_edges(read_graph(tmp_path / "e.xlsx")) == NAMES
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "the file is empty"),
+        ("# only a comment\n", "the file is empty"),
+        ("source,target\n", "line 1: there are no edges"),
+        ("1\n2\n", "line 1: expected two node ids"),
+        ("1,2\n# c\n3,\n4,5\n", "line 3: the node id in column '2' is missing"),
+        ("1 2\n3\n4 5\n", "line 2: the row has 1 cell and the other rows 2"),
+        ("a b\nb New York\nb c\nc d\n", "line 2: the row has 3 cells"),
+        ("1 2 0.5\n2 3 1\n3 4 high\n", "line 3: expected a number .* 'high'"),
+        ('a,b,"1,234.5"\n', "line 1: expected a number"),
+        ("a b {}\nb c {'w': f(1)}\n", "line 2: expected two ids and a dict"),
+        (f"a b\nb {'c' * 10_001}\n", "line 2: .* over 10,000 characters"),
+        ("0,1,0,1\n1,0,1,0\n0,1,0,0\n1,0,0,0\n", "adjacency matrix"),
+        (",a,b,c\na,0,1,0\nb,1,0,1\nc,0,1,0\n", "adjacency matrix"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_bad_edge_lists(read, text, message):
+    with pytest.raises(DataError, match=message):
+        read(text)
+
+
+def test_edges_in_chunks(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "BLOCK", 512)
+    (tmp_path / "e.csv").write_text("u,v,w\n" + "".join(f"{i},{i + 1},0.5\n" for i in range(1000)) + "x,1,2\n")
+    *chunks, last = stream_edges(tmp_path / "e.csv")
+    assert len(chunks) > 10
+    for chunk in chunks:
+        assert chunk.whole_numbers().tolist() == [[line - 2, line - 1] for line in chunk.lines]
+        assert set(chunk.data.numbers("w")) == {0.5}
+    with pytest.raises(DataError, match=r"line 1002: expected a whole number .* 'x'"):
+        last.whole_numbers()
+
+
+def test_published_edge_lists(data_dir):
+    cora = read_graph(data_dir / "cora-linqs" / "cora.cites")
+    assert (cora.num_nodes(), cora.num_edges(), named_edges(cora)[0]) == (2708, 5429, ("35", "1033"))
+    github = read_graph(data_dir / "github-musae" / "git_edges.csv", directed=False)
+    assert (github.num_nodes(), github.num_edges(), github.in_degrees().max()) == (37_700, 578_006, 9458)
