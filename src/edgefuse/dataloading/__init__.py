@@ -2,6 +2,8 @@
 
 from edgefuse.dataloading import negative_sampler
 from edgefuse.dataloading.dataset import GraphDataset
+from edgefuse.dataloading.disk.opening import open_disk_graph
+from edgefuse.dataloading.disk.writing import write_disk_graph
 from edgefuse.dataloading.inference import infer_by_layer
 from edgefuse.dataloading.links import EdgePredictionSampler, as_edge_prediction_sampler
 from edgefuse.dataloading.loader import GraphDataLoader
@@ -26,4 +28,6 @@ __all__ = [
     "as_edge_prediction_sampler",
     "infer_by_layer",
     "negative_sampler",
+    "open_disk_graph",
+    "write_disk_graph",
 ]

@@ -1,0 +1,195 @@
+import json
+import sys
+import tracemalloc
+import zlib
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import edgefuse as ef
+from edgefuse.dataloading import DataLoader, NeighborSampler, open_disk_graph, write_disk_graph
+from edgefuse.dataloading.disk import container, sorting, writing
+from edgefuse.topology import SLACK, TARGET
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "graph.efg"
+
+
+def set_chunk_sizes(monkeypatch, edges, size):
+    for module in (sorting, writing):
+        monkeypatch.setattr(module, "CHUNK_EDGES", edges)
+    for module in (container, writing):
+        monkeypatch.setattr(module, "CHUNK_BYTES", size)
+
+
+def contents(g):
+    return g.num_nodes(), g.edges(), g.topology.rows(TARGET), dict(g.ndata), dict(g.edata)
+
+
+@pytest.mark.parametrize("chunk_edges", [50, 1500, 4096])  # a hub spans several of the small ones
+def test_a_graph_comes_back_whole_and_sorted(skewed, path, monkeypatch, chunk_edges):
+    set_chunk_sizes(monkeypatch, chunk_edges, 256)
+    skewed.ndata.update({"half": skewed.ndata["x"].bfloat16().T.contiguous().T, "a/b": skewed.nodes() > 4})
+    skewed.edata["none"] = torch.zeros(1500, 0)
+    write_disk_graph(path, skewed)
+    assert_close(contents(open_disk_graph(path)), contents(skewed), rtol=0, atol=0)
+    assert list(path.parent.iterdir()) == [path]
+    assert container.PADDING >= SLACK
+
+
+def test_chunks_and_mapped_arrays(skewed, path, tmp_path):
+    np.save(tmp_path / "x.npy", np.asfortranarray(skewed.ndata["x"].numpy().astype(">f8")))
+    u, v = (ids.tensor_split([0, 7, 900]) for ids in skewed.edges())
+    chunks = ((a.tolist(), b.numpy().astype(np.uint32)) for a, b in zip(u, v, strict=True))
+    ndata, edata = {"x": np.load(tmp_path / "x.npy", mmap_mode="r")}, {"w": iter(skewed.edata["w"].split(99))}
+    write_disk_graph(path, chunks, ndata=ndata, edata=edata)
+    assert_close(contents(open_disk_graph(path)), contents(skewed), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("undirected", [False, True])
+@pytest.mark.parametrize("simple", [False, True])
+def test_reverses_are_added_and_repeats_dropped(skewed, path, monkeypatch, undirected, simple):
+    set_chunk_sizes(monkeypatch, 97, 256)
+    write_disk_graph(path, [skewed.edges()], undirected=undirected, simple=simple)
+    pairs = torch.stack(skewed.edges(), 1).tolist()
+    pairs += [[v, u] for u, v in pairs if undirected]
+    expected = [[u, v] for u, v in {(u, v) for u, v in pairs if u != v}] if simple else pairs
+    g = open_disk_graph(path)
+    assert sorted(torch.stack(g.edges(), 1).tolist()) == sorted(expected)
+    assert_close(contents(g), contents(ef.graph(g.edges(), num_nodes=g.num_nodes())))
+
+
+@pytest.mark.parametrize("num_nodes", [None, 3])
+def test_no_edges(path, num_nodes):
+    write_disk_graph(path, [], num_nodes, simple=num_nodes is None)
+    assert_close(contents(open_disk_graph(path)), contents(ef.graph(([], []), num_nodes=num_nodes)))
+
+
+def test_it_samples_and_passes_messages_like_the_graph_in_memory(skewed, path):
+    write_disk_graph(path, skewed)
+    results, layer = [], ef.nn.GraphConv(4, 4).double()
+    for g in (skewed, open_disk_graph(path)):
+        loader = DataLoader(g, g.nodes(), NeighborSampler([3], prob="w"), use_ddp=True, batch_size=64, num_workers=2)
+        results.append([layer(g, g.ndata["x"]), *(layer(block, block.srcdata["x"]) for _, _, [block] in loader)])
+    assert_close(*results)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a mapped file can't be replaced there")
+def test_an_open_graph_and_its_file_leave_each_other_alone(skewed, path):
+    write_disk_graph(path, skewed)
+    opened = open_disk_graph(path)
+    open_disk_graph(path).ndata["x"].zero_()
+    assert_close(contents(open_disk_graph(path)), contents(skewed))
+    write_disk_graph(path, [([0], [1])])
+    assert_close(contents(opened), contents(skewed))
+
+
+def test_memory_does_not_grow_with_the_edges(path, monkeypatch):
+    set_chunk_sizes(monkeypatch, 1 << 13, 1 << 16)
+
+    def peak(chunks):
+        random = np.random.default_rng(0)
+        tracemalloc.start()
+        write_disk_graph(path, (tuple(random.integers(1000, size=(2, 1 << 13))) for _ in range(chunks)))
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    write_disk_graph(path, [([0], [1])])  # loads the compiled loop
+    assert peak(40) < 1.2 * peak(4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        (([([0, 1], [1, 0]), ([0, 1], [1, 5])], 5), ValueError, r"edge 3 has target id 5.*\[0, 5\)"),
+        (([([-1], [0])],), ValueError, "edge 0 has source id -1"),
+        (([([0], [10**15])],), ValueError, "number the nodes from 0"),
+        (([([0.5], [0])],), TypeError, "must be integers"),
+        (([([0, 1], [0])],), ValueError, "2 sources and 1 targets"),
+        ((([0, 1], [1, 0]),), TypeError, "chunks of edges"),
+        (([(0, 1)],), TypeError, "chunks of edges"),
+        (([([0], [3])], None, {"x": np.zeros(3)}), ValueError, "id is 3, but the node fields have only 3 rows"),
+        (([], -1), ValueError, "num_nodes"),
+        (([([0], [1])], 2, {"x": np.zeros(3)}), ValueError, "'x' has 3 rows, but expected 2"),
+        (([([0], [1])], 2, {"x": [1.0, 2.0]}), TypeError, "field 'x' must be an array"),
+        (([([0], [1])], 2, {"x": np.array(["a", "b"])}), TypeError, "field 'x' must be an array"),
+        (([([0], [1])], 2, {"x": [np.zeros((1, 2)), np.zeros((1, 3))]}), ValueError, "but go on as"),
+        (([([0], [1])], 2, {}, {"w": np.zeros(2)}), ValueError, "'w' has 2 rows, but expected 1"),
+    ],
+)
+def test_bad_input_leaves_the_old_file(path, arguments, error, message):
+    path.write_bytes(b"old")
+    with pytest.raises(error, match=message):
+        write_disk_graph(path, *arguments)
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [b"old"]
+
+
+def test_damage_anywhere_is_an_error_or_harmless(skewed, path):
+    write_disk_graph(path, skewed)
+    whole, refused = path.read_bytes(), 0
+    for position in [*range(16), *range(16, len(whole), 397), *range(len(whole) - 40, len(whole))]:
+        path.write_bytes(whole[:position])
+        with pytest.raises(ValueError, match=r"graph\.efg (is damaged|is not a graph)"):
+            open_disk_graph(path)
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ 0x41]) + whole[position + 1 :])
+        try:
+            found = open_disk_graph(path)
+        except ValueError as error:
+            refused += "graph.efg" in str(error)
+        else:
+            assert_close(contents(found), contents(skewed), rtol=0, atol=0)
+    assert refused > 150
+
+
+def rewrite(path, change):
+    """Let `change` edit the bytes and the index, and make the checksums fit."""
+    data = bytearray(path.read_bytes())
+    start = len(data) - container.FOOT.size - container.FOOT.unpack(data[-container.FOOT.size :])[0]
+    index = json.loads(data[start : -container.FOOT.size])
+    arrays = {name: np.frombuffer(data, a["dtype"], a["shape"][0], a["offset"]) for name, a in index["arrays"].items()}
+    for name, array in arrays.items():
+        index[name] = array
+    change(index)
+    for name, array in arrays.items():
+        index["arrays"].get(name, {})["crc32"] = zlib.crc32(index.pop(name).data) if array.size else 0
+    text = json.dumps(index).encode()
+    path.write_bytes(data[:start] + text + container.FOOT.pack(len(text), zlib.crc32(text), container.MAGIC))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda index: index["neighbours"].put(3, 12),
+        lambda index: index["neighbours"].put(44, 99),  # where kernels read ahead
+        lambda index: index["edge_ids"].put(3, 43),
+        lambda index: index["sources"].put(0, -1),
+        lambda index: index["targets"].put(42, 12),
+        lambda index: index["offsets"].put(5, 44),
+        lambda index: index["offsets"].put(12, 44),
+        lambda index: index.update(num_nodes=13),
+        lambda index: index.update(num_edges=-1),
+        lambda index: index.update(num_edges="43"),
+        lambda index: index["arrays"].pop("sources"),
+        lambda index: index["arrays"]["sources"].update(offset=1 << 30),
+        lambda index: index["arrays"]["sources"].update(dtype="float32"),
+    ],
+)
+def test_wrong_ids_are_refused_even_with_right_checksums(g, path, change):
+    write_disk_graph(path, g)
+    rewrite(path, lambda index: None)
+    open_disk_graph(path)
+    rewrite(path, change)
+    with pytest.raises(ValueError, match="is damaged"):
+        open_disk_graph(path, check_features=False)
+
+
+def test_a_later_format_is_named(g, path):
+    write_disk_graph(path, g)
+    path.write_bytes(container.HEAD.pack(container.MAGIC, 2) + path.read_bytes()[container.HEAD.size :])
+    with pytest.raises(ValueError, match="format version 2"):
+        open_disk_graph(path)
