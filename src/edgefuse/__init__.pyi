@@ -1,9 +1,12 @@
-from . import data, dataloading, function, models, nn, ops, training, utils
+from . import data, dataloading, function, init, models, nn, ops, training, udf, utils
 from .backends.cpu import release_memory
 from .deferred import eager, explain
-from .graphs.batching import batch, unbatch
-from .graphs.construction import create_block, graph, heterograph
+from .errors import DGLError
+from .graphs.batching import batch, slice_batch, unbatch
+from .graphs.construction import block_to_graph, create_block, graph, heterograph
 from .graphs.dense import from_dense
+from .graphs.edits import add_edges, add_nodes, add_self_loop, remove_self_loop
+from .graphs.homogeneous import to_heterogeneous, to_homogeneous
 from .graphs.readouts import (
     broadcast_edges,
     broadcast_nodes,
@@ -18,24 +21,35 @@ from .graphs.readouts import (
     sum_edges,
     sum_nodes,
 )
-from .graphs.structure import Graph
-from .graphs.subgraphs import EID, NID, edge_subgraph, node_subgraph, remove_edges, remove_nodes
-from .graphs.transforms import add_edges, add_nodes, add_self_loop, remove_self_loop, reverse, to_bidirected
+from .graphs.relations import EID, ETYPE, NID, NTYPE
+from .graphs.structure import DGLGraph, DGLHeteroGraph, Graph
+from .graphs.subgraphs import edge_subgraph, node_subgraph, remove_edges, remove_nodes
+from .graphs.transforms import add_reverse_edges, reverse, to_bidirected, to_simple
+from .graphs.type_subgraphs import edge_type_subgraph, node_type_subgraph
 from .passing.core import aggregate, edge_softmax, source, target
+from .passing.subsets import ALL
 from .pyg.acceleration import accelerate
 from .pyg.message_passing import MessagePassing
 
 __all__ = [
+    "ALL",
     "EID",
+    "ETYPE",
     "NID",
+    "NTYPE",
+    "DGLError",
+    "DGLGraph",
+    "DGLHeteroGraph",
     "Graph",
     "MessagePassing",
     "accelerate",
     "add_edges",
     "add_nodes",
+    "add_reverse_edges",
     "add_self_loop",
     "aggregate",
     "batch",
+    "block_to_graph",
     "broadcast_edges",
     "broadcast_nodes",
     "create_block",
@@ -44,11 +58,13 @@ __all__ = [
     "eager",
     "edge_softmax",
     "edge_subgraph",
+    "edge_type_subgraph",
     "explain",
     "from_dense",
     "function",
     "graph",
     "heterograph",
+    "init",
     "max_edges",
     "max_nodes",
     "mean_edges",
@@ -56,6 +72,7 @@ __all__ = [
     "models",
     "nn",
     "node_subgraph",
+    "node_type_subgraph",
     "ops",
     "readout_edges",
     "readout_nodes",
@@ -64,6 +81,7 @@ __all__ = [
     "remove_nodes",
     "remove_self_loop",
     "reverse",
+    "slice_batch",
     "softmax_edges",
     "softmax_nodes",
     "source",
@@ -71,7 +89,11 @@ __all__ = [
     "sum_nodes",
     "target",
     "to_bidirected",
+    "to_heterogeneous",
+    "to_homogeneous",
+    "to_simple",
     "training",
+    "udf",
     "unbatch",
     "utils",
 ]

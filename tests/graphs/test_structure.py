@@ -160,8 +160,9 @@ def test_bipartite_graphs_keep_their_sides_apart(build):
         == "Graph(num_src_nodes=4, num_dst_nodes=2, num_edges=3, srcdata={'h': ()}, dstdata={'h': ()}, edata={})"
     )
     assert (g.num_nodes(), g.is_homogeneous) == (6, False)
+    assert g.ndata["h"][g.srctypes[0]] is g.srcdata["h"]
     with pytest.raises(ValueError, match="use srcdata or dstdata"):
-        g.ndata["h"]
+        g.nodes()
     with pytest.raises(ValueError, match="same nodes"):
         ef.add_self_loop(g)
 

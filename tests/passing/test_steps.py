@@ -128,7 +128,7 @@ def test_mistakes_are_named_and_store_nothing(g, functions, error, message):
 def test_bad_subsets_are_refused(g):
     with pytest.raises(ValueError, match=r"edge id 43.*\[0, 43\)"):
         g.apply_edges(COPY, [43])
-    with pytest.raises(TypeError, match="got the tuple"):
-        g.apply_edges(COPY, (3, 5))
+    with pytest.raises(ValueError, match="no edge from node 3 to node 0"):
+        g.apply_edges(COPY, (3, 0))
     with pytest.raises(ValueError, match="cannot replace some rows of edge field 'w'"):
         g.apply_edges(fn.copy_u("h", "w"), [1])

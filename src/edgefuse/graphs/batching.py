@@ -1,23 +1,26 @@
 """Many graphs as the parts of one, and back."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, repeat
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.errors import InvalidTypeError, InvalidValueError
+from edgefuse.graphs.adjacency import Edges
 from edgefuse.graphs.arrays import numpy_ids
-from edgefuse.graphs.boundaries import check_boundaries, partitions
-from edgefuse.graphs.frames import Frame
+from edgefuse.graphs.boundaries import check_boundaries, check_counts, partitions
+from edgefuse.graphs.frames import Frame, joined_field
 from edgefuse.graphs.partition import Partition
-from edgefuse.graphs.structure import Graph, Relation
-from edgefuse.passing.fields import Fields
-from edgefuse.passing.subsets import Ids
+from edgefuse.graphs.relations import NID, Relation
+from edgefuse.graphs.structure import Graph
+from edgefuse.passing.subsets import ALL, Ids, checked_ids
 from edgefuse.topology import SOURCE, TARGET, Topology
 
-ALL = "__ALL__"  # DGL's word for every field
+Split = Ids | Mapping[Any, Ids] | None
 
 
 @outside_compiler
@@ -27,21 +30,25 @@ def batch(graphs: Iterable[Graph], ndata: Collection[str] | None = ALL, edata: C
     `ndata` and `edata` name the fields to keep. A batch among the graphs counts as the graphs in it.
     """
     graphs = list(graphs)
-    relations, by_type = _parts(graphs)
-    etypes, topologies, edge_frames = zip(*relations, strict=True)
-    node_frames = {ntype: [own[ntype] for own in by_type] for ntype in by_type[0]}
+    by_graph = _node_frames(graphs)
+    node_frames = {ntype: [own[ntype] for own in by_graph] for ntype in by_graph[0]}
     frames = {ntype: _join_frames(parts, ndata) for ntype, parts in node_frames.items()}
-    edges, (source_type, _, target_type) = _join_frames(edge_frames, edata), etypes[0]
-    if all(map(Frame.are_single, (edge_frames, *node_frames.values()))):
-        sizes = frames[source_type].partition, edges.partition, frames[target_type].partition
-    else:
-        sizes = _sizes_of_batches(graphs)
+    are_single = all(map(Frame.are_single, node_frames.values()))
+    relations = []
+    for parts in _relations(graphs):
+        etypes, topologies, edge_frames = zip(*parts, strict=True)
+        edges, (source_type, _, target_type) = _join_frames(edge_frames, edata), etypes[0]
+        if are_single and Frame.are_single(edge_frames):
+            sizes = frames[source_type].partition, edges.partition, frames[target_type].partition
+        else:
+            sizes = _sizes_of_batches(graphs, parts)
+        relations.append(Relation(etypes[0], _join_topologies(topologies, *sizes), edges))
     idtype = torch.int32 if all(g.idtype == torch.int32 for g in graphs) else torch.int64
-    return Graph([Relation(etypes[0], _join_topologies(topologies, *sizes), edges)], frames, idtype=idtype)
+    return Graph(relations, frames, idtype=idtype)
 
 
 @outside_compiler
-def unbatch(g: Graph, node_split: Ids | None = None, edge_split: Ids | None = None) -> list[Graph]:
+def unbatch(g: Graph, node_split: Split = None, edge_split: Split = None) -> list[Graph]:
     """The graphs of a batch, with copies of their features. The splits stand in for its node and edge counts."""
     if node_split is not None or edge_split is not None:
         g = g.local_var()
@@ -51,36 +58,82 @@ def unbatch(g: Graph, node_split: Ids | None = None, edge_split: Ids | None = No
             g.set_batch_num_edges(edge_split)
     frames = {ntype: _split_frame(frame) for ntype, frame in g.node_frames().items()}
     check_boundaries(g)
-    etype, topologies, edges = g.relation().etype, _split_topology(g), _split_frame(g.edata)
+    relations = [
+        map(Relation, repeat(own.etype), _split_topology(g, own), _split_frame(own.edata)) for own in g.relations
+    ]
     return [
-        Graph([Relation(etype, topology, edges[i])], {ntype: own[i] for ntype, own in frames.items()}, idtype=g.idtype)
-        for i, topology in enumerate(topologies)
+        Graph(list(parts), {ntype: own[i] for ntype, own in frames.items()}, idtype=g.idtype)
+        for i, parts in enumerate(zip(*relations, strict=True))
     ]
 
 
-def _parts(graphs: Sequence[Graph]) -> tuple[list[Relation], list[Mapping[str, Frame]]]:
-    """The relation and the node frames of each graph, once the graphs are known to be of one kind."""
+@outside_compiler
+def slice_batch(g: Graph, gid: int, store_ids: bool = False) -> Graph:
+    """One graph of a batch, with copies of its features. `store_ids` keeps its ids in the batch as `NID` and `EID`."""
+    [gid] = checked_ids(gid, check_counts(g), "graph", torch.device("cpu")).tolist()
+
+    def part(frame: Frame) -> tuple[Frame, Tensor]:
+        ids = torch.arange(*frame.partition.offsets[gid : gid + 2].tolist(), device=g.device)
+        taken = frame.take(ids, None)
+        if store_ids:
+            taken[NID] = ids.to(g.idtype)
+        return taken, ids
+
+    def relation(whole: Relation) -> Relation:
+        (edata, ids), (sources, _, targets) = part(whole.edata), partitions(g, whole)
+        u, v, _ = Edges.of(whole.topology, ids)
+        counts = sources.counts.item(gid), targets.counts.item(gid)
+        return Relation(
+            whole.etype, Topology(u - sources.starts.item(gid), v - targets.starts.item(gid), *counts), edata
+        )
+
+    frames = {ntype: part(frame)[0] for ntype, frame in g.node_frames().items()}
+    return g.with_parts([relation(whole) for whole in g.relations], frames)
+
+
+def _node_frames(graphs: Sequence[Graph]) -> list[Mapping[str, Frame]]:
     if not graphs:
-        raise ValueError("expected at least one graph to batch")
+        raise InvalidValueError("expected at least one graph to batch")
     for position, g in enumerate(graphs):
         if not isinstance(g, Graph):
-            raise TypeError(f"expected graphs to batch, but item {position} is a {type(g).__name__}")
-    relations, by_type = [g.relation() for g in graphs], [g.node_frames() for g in graphs]
-    etype, ntypes, device = relations[0].etype, by_type[0].keys(), graphs[0].device
-    for position, (own_etype, topology, _) in enumerate(relations):
-        if own_etype != etype or topology.device != device or by_type[position].keys() != ntypes:
-            raise ValueError(
-                f"graph {position} has the relation {own_etype} and the node types {list(by_type[position])} on "
-                f"{topology.device}; expected {etype} and {list(ntypes)} on {device}, like graph 0"
-            )
-        if not topology.checked:
-            topology.check()
-    return relations, by_type
+            raise InvalidTypeError(f"expected graphs to batch, but item {position} is a {type(g).__name__}")
+    by_graph: list[Mapping[str, Frame]] = [g.node_frames() for g in graphs]
+    ntypes, count, device = by_graph[0].keys(), len(graphs[0].relations), graphs[0].device
+    for position, g in enumerate(graphs):
+        if by_graph[position].keys() != ntypes or len(g.relations) != count or g.relations[0].edata.device != device:
+            raise _unlike(graphs, position)
+    return by_graph
 
 
-def _sizes_of_batches(graphs: Sequence[Graph]) -> tuple[Partition, Partition, Partition]:
-    """The sources, edges and targets of each, whatever graphs it holds."""
-    counts = np.array([[partition.num_rows for partition in partitions(g)] for g in graphs], np.int64)
+def _relations(graphs: Sequence[Graph]) -> list[list[Relation]]:
+    """For each type of edge, its relation in every graph."""
+    by_type = []
+    for index, etype in enumerate(graphs[0].canonical_etypes):
+        parts = [g.relations[index] for g in graphs]
+        for position, (own, topology, _) in enumerate(parts):
+            if own != etype:
+                if not graphs[position].etype_ids(etype):
+                    raise _unlike(graphs, position)
+                _, topology, _ = parts[position] = graphs[position].relation(etype)
+            if not topology.checked:
+                topology.check()
+        by_type.append(parts)
+    return by_type
+
+
+def _unlike(graphs: Sequence[Graph], position: int) -> Exception:
+    first, g = graphs[0], graphs[position]
+    return InvalidValueError(
+        f"graph {position} has the relations {g.canonical_etypes} and the node types {g.ntypes} on {g.device}; "
+        f"expected {first.canonical_etypes} and {first.ntypes} on {first.device}, like graph 0"
+    )
+
+
+def _sizes_of_batches(graphs: Sequence[Graph], parts: Sequence[Relation]) -> tuple[Partition, Partition, Partition]:
+    """The sources, edges and targets of a relation in each, whatever graphs it holds."""
+    for g in graphs:
+        check_counts(g)
+    counts = np.array([(own.num_sources, own.num_edges, own.num_targets) for _, own, _ in parts], np.int64)
     sources, edges, targets = (Partition(column.copy(), graphs[0].device) for column in counts.T)
     return sources, edges, targets
 
@@ -109,7 +162,7 @@ def _join_frames(frames: Sequence[Frame], names: Collection[str] | None) -> Fram
         names = dict.fromkeys(chain.from_iterable(fields.values()))
     elif isinstance(names, str):
         names = [names]
-    return Frame.of(kind, partition, {name: _join_field(fields, name, kind) for name in names or ()})
+    return Frame.of(kind, partition, {name: joined_field(fields, name, kind, "graph") for name in names or ()})
 
 
 def _counts(frames: Sequence[Frame]) -> np.ndarray:
@@ -118,33 +171,11 @@ def _counts(frames: Sequence[Frame]) -> np.ndarray:
     return np.concatenate([frame.partition.counts for frame in frames])
 
 
-def _join_field(fields: Mapping[int, Fields], name: str, kind: str) -> Tensor:
-    """The rows of one field, given the fields of each graph by its position."""
-    parts = [own[name] for own in fields.values() if name in own]
-    if not parts or len(parts) < len(fields):
-        position = next((position for position, own in fields.items() if name not in own), 0)
-        raise KeyError(f"graph {position} has no {kind} field {name!r}; graphs in a batch need the same fields")
-    if len({part.dtype for part in parts}) > 1:  # `cat` would promote them
-        _check_same_rows(dict(zip(fields, parts, strict=True)), f"{kind} field {name!r}")
-    try:
-        return torch.cat(parts)
-    except RuntimeError:
-        _check_same_rows(dict(zip(fields, parts, strict=True)), f"{kind} field {name!r}")
-        raise
-
-
-def _check_same_rows(parts: dict[int, Tensor], what: str) -> None:
-    (first, expected), *others = ((position, f"{x.dtype} {tuple(x.shape[1:])}") for position, x in parts.items())
-    for position, found in others:
-        if found != expected:
-            raise ValueError(f"{what} has rows of {found} in graph {position}, but of {expected} in graph {first}")
-
-
-def _split_topology(g: Graph) -> list[Topology]:
-    sources, edges, targets = partitions(g)
+def _split_topology(g: Graph, relation: Relation) -> list[Topology]:
+    sources, edges, targets = partitions(g, relation)
     own_sources, own_targets = (
         _split((ids - edges.spread(nodes.starts)).to(ids.dtype), edges.counts.tolist())
-        for ids, nodes in ((g.topology.sources, sources), (g.topology.targets, targets))
+        for ids, nodes in ((relation.topology.sources, sources), (relation.topology.targets, targets))
     )
     return list(map(Topology.trusted, own_sources, own_targets, sources.counts.tolist(), targets.counts.tolist()))
 

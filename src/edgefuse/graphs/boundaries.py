@@ -4,35 +4,48 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from edgefuse.errors import InvalidValueError
+from edgefuse.graphs.adjacency import take, where
+from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.partition import Partition
-from edgefuse.topology import SOURCE, TARGET
+from edgefuse.graphs.relations import Relation
 
 if TYPE_CHECKING:
     from edgefuse.graphs.structure import Graph
 
 
-def partitions(g: Graph) -> tuple[Partition, Partition, Partition]:
-    """How the sources, the edges and the targets are shared out, among the same number of graphs."""
-    sources, edges, targets = g.srcdata.partition, g.edata.partition, g.dstdata.partition
-    for nodes in (sources, targets):
-        if len(nodes) != len(edges):
-            raise ValueError(
-                f"this batch has node counts for {len(nodes)} graphs but edge counts for {len(edges)}; "
-                "call both set_batch_num_nodes and set_batch_num_edges"
+def check_counts(g: Graph) -> int:
+    """The number of graphs, on which every type of node and edge must agree."""
+    first, *others = *g.all_node_frames(), *(relation.edata for relation in g.relations)
+    for frame in others:
+        if frame.num_graphs != first.num_graphs:
+            raise InvalidValueError(
+                f"this batch has node counts for {first.num_graphs} graphs but {frame.kind} counts for "
+                f"{frame.num_graphs}; call both set_batch_num_nodes and set_batch_num_edges, for every type"
             )
-    return sources, edges, targets
+    return first.num_graphs
+
+
+def partitions(g: Graph, relation: Relation) -> tuple[Partition, Partition, Partition]:
+    """How a relation's sources, edges and targets are shared out."""
+    src, data, dst = g.frames_of(relation)
+    return src.partition, data.partition, dst.partition
 
 
 def check_boundaries(g: Graph) -> None:
     """Require that every edge joins nodes of its own graph."""
-    sources, edges, targets = partitions(g)
-    if not g.topology.check() or len(edges) == 1:
-        return
-    starts, ends = sources.owners()[g.topology.ids(SOURCE)], targets.owners()[g.topology.ids(TARGET)]
-    strays = ((starts != edges.owners()) | (ends != edges.owners())).nonzero()
-    if len(strays):
+    is_batch = check_counts(g) != 1
+    for relation in g.relations:
+        if relation.topology.check() and is_batch:
+            _check_relation(relation, *g.frames_of(relation))
+
+
+def _check_relation(relation: Relation, src: Frame, data: Frame, dst: Frame) -> None:
+    topology, owners = relation.topology, data.partition.owners()
+    starts, ends = take(src.partition.owners(), topology.sources), take(dst.partition.owners(), topology.targets)
+    if len(strays := where((starts != owners) | (ends != owners))):
         edge = int(strays[0])
-        raise ValueError(
-            f"the batch's counts give edge {edge} to graph {int(edges.owners()[edge])}, "
+        raise InvalidValueError(
+            f"the batch's counts give edge {edge} to graph {int(owners[edge])}, "
             f"but it runs from a node of graph {int(starts[edge])} to one of graph {int(ends[edge])}"
         )

@@ -1,98 +1,84 @@
 """Making a Graph from the endpoints of its edges."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
-from torch import Tensor
 
 from edgefuse.deferred.compiling import outside_compiler
-from edgefuse.graphs.frames import Frame
-from edgefuse.graphs.structure import EdgeType, Graph, Relation
-from edgefuse.passing.options import choose
-from edgefuse.passing.subsets import Ids, as_ids
-from edgefuse.topology import Topology
-
-Endpoints = tuple[Ids, Ids]
-Device = torch.device | str | None
-
-UNTYPED: EdgeType = ("_N", "_E", "_N")
+from edgefuse.errors import InvalidTypeError
+from edgefuse.graphs.endpoints import Counts, Device, parts_of
+from edgefuse.graphs.relations import UNTYPED, EdgeType, Relation
+from edgefuse.graphs.structure import Graph
 
 
 def graph(
-    data: Endpoints, *, num_nodes: int | None = None, idtype: torch.dtype | None = None, device: Device = None
+    data: Any,
+    *,
+    num_nodes: int | None = None,
+    idtype: torch.dtype | None = None,
+    device: Device = None,
+    row_sorted: bool = False,
+    col_sorted: bool = False,
 ) -> Graph:
     """A graph whose edge i runs from `data[0][i]` to `data[1][i]`. It keeps its own copy of the ids.
 
+    `data` may also be `("csr", (offsets, targets, edge ids))`, the same for "csc", or a list of pairs.
     `num_nodes` defaults to the largest id plus one, which leaves out any isolated nodes after it.
+    `row_sorted` and `col_sorted` are hints for DGL, and have no effect.
     """
+    if isinstance(data, list) and len(data) == 2:  # [(0, 1), (2, 3)] could mean two edges, or sources and targets
+        raise InvalidTypeError("expected the edges as a tuple (sources, targets), got list")
     return heterograph({UNTYPED: data}, None if num_nodes is None else {UNTYPED[0]: num_nodes}, idtype, device)
 
 
 @outside_compiler
 def heterograph(
-    data_dict: Mapping[EdgeType, Endpoints],
-    num_nodes_dict: Mapping[str, int] | None = None,
+    data_dict: Mapping[EdgeType, Any],
+    num_nodes_dict: Counts | None = None,
     idtype: torch.dtype | None = None,
     device: Device = None,
 ) -> Graph:
-    """A graph of one relation, `{(source type, name, target type): (sources, targets)}`; bipartite for two types."""
-    if len(data_dict) != 1:
-        raise ValueError(f"expected exactly one relation, got {list(data_dict)}")
-    [(etype, data)] = data_dict.items()
-    source_type, _, target_type = etype
-    sources, targets = _endpoints(data, device)
-    if num_nodes_dict is None:
-        num_nodes_dict = {source_type: _fewest_nodes(sources), target_type: _fewest_nodes(targets)}
-        if source_type == target_type:
-            num_nodes_dict = {source_type: _fewest_nodes(sources, targets)}
-    num_sources, num_targets = (choose(num_nodes_dict, ntype, "a node type") for ntype in (source_type, target_type))
-    topology = Topology(sources, targets, num_sources, num_targets)
-    counts = {**num_nodes_dict, source_type: topology.num_sources, target_type: topology.num_targets}
-    frames = {ntype: Frame("node", counts[ntype], topology.device) for ntype in sorted(counts)}
-    return Graph([_relation(etype, topology)], frames, idtype=_idtype(idtype, sources))
+    """A graph of the relations `{(source type, name, target type): (sources, targets)}`.
+
+    Each type numbers its nodes, or edges, from 0. The types are kept in sorted order.
+    """
+    return Graph(*parts_of(data_dict, num_nodes_dict or {}, None, idtype, device))
 
 
 @outside_compiler
 def create_block(
-    data_dict: Endpoints,
-    num_src_nodes: int | None = None,
-    num_dst_nodes: int | None = None,
+    data_dict: Any,
+    num_src_nodes: int | Counts | None = None,
+    num_dst_nodes: int | Counts | None = None,
     idtype: torch.dtype | None = None,
     device: Device = None,
 ) -> Graph:
-    """A bipartite graph whose targets stand for its first `num_dst_nodes` sources, as in neighbour sampling."""
-    sources, targets = _endpoints(data_dict, device)
-    topology = Topology(
-        sources,
-        targets,
-        _fewest_nodes(sources) if num_src_nodes is None else num_src_nodes,
-        _fewest_nodes(targets) if num_dst_nodes is None else num_dst_nodes,
+    """A bipartite graph whose targets stand for its first `num_dst_nodes` sources, as in neighbour sampling.
+
+    The edges are as for `graph` or, with counts by type, as for `heterograph`.
+    """
+    data = data_dict if isinstance(data_dict, Mapping) else {UNTYPED: data_dict}
+    counts = (
+        _by_type(count, {etype[end] for etype in data}) for count, end in ((num_src_nodes, 0), (num_dst_nodes, 2))
     )
-    return Graph(
-        [_relation(UNTYPED, topology)],
-        {UNTYPED[0]: Frame("source node", topology.num_sources, topology.device)},
-        {UNTYPED[2]: Frame("target node", topology.num_targets, topology.device)},
-        _idtype(idtype, sources),
-    )
+    return Graph(*parts_of(data, next(counts), next(counts), idtype, device))
 
 
-def _endpoints(data: Endpoints, device: Device) -> tuple[Tensor, Tensor]:
-    # A list is refused: [(0, 1), (2, 3)] could as well mean two edges.
-    if not isinstance(data, tuple) or len(data) != 2:
-        got = f"a tuple of {len(data)}" if isinstance(data, tuple) else type(data).__name__
-        raise TypeError(f"expected the edges as a tuple (sources, targets), got {got}")
-    return as_ids(data[0], "source", device), as_ids(data[1], "target", device)
+def block_to_graph(block: Graph) -> Graph:
+    """A block as an ordinary graph, with its fields. Its source types end in "_src" and its target types in "_dst"."""
+    frames = {f"{ntype}_src": frame.copy() for ntype, frame in block.source_frames().items()}
+    frames |= {f"{ntype}_dst": frame.copy() for ntype, frame in block.target_frames().items()}
+    relations = [
+        Relation((f"{source}_src", name, f"{target}_dst"), topology, edata.copy())
+        for (source, name, target), topology, edata in block.relations
+    ]
+    return block.with_parts(relations, frames)
 
 
-def _fewest_nodes(*ids: Tensor) -> int:
-    return max([0] + [int(side.long().max()) + 1 for side in ids if side.shape[0]])
-
-
-def _relation(etype: EdgeType, topology: Topology) -> Relation:
-    return Relation(etype, topology, Frame("edge", topology.num_edges, topology.device))
-
-
-def _idtype(asked: torch.dtype | None, ids: Tensor) -> torch.dtype:
-    if asked not in (None, torch.int32, torch.int64):
-        raise ValueError(f"idtype must be torch.int32 or torch.int64, got {asked}")
-    return asked or (torch.int32 if ids.dtype == torch.int32 else torch.int64)
+def _by_type(count: int | Counts | None, ntypes: set[str]) -> Counts:
+    if count is None or isinstance(count, Mapping):
+        return count or {}
+    if len(ntypes) > 1:
+        raise InvalidTypeError(f"expected a dict of node counts for the types {sorted(ntypes)}, got {count!r}")
+    return dict.fromkeys(ntypes, count)

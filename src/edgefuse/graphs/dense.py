@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.errors import InvalidValueError
 from edgefuse.graphs.construction import graph
 from edgefuse.graphs.structure import Graph
 
@@ -25,7 +26,7 @@ def from_dense(
     """
     adjacency = torch.as_tensor(adjacency)
     if adjacency.layout != torch.strided or adjacency.dim() not in (2, 3) or adjacency.shape[-1] != adjacency.shape[-2]:
-        raise ValueError(
+        raise InvalidValueError(
             f"expected a dense adjacency [graphs, n, n] or [n, n], got {adjacency.layout} {tuple(adjacency.shape)}"
         )
     given = _real_nodes(mask, adjacency)
@@ -40,7 +41,7 @@ def from_dense(
     for name, padded in (ndata or {}).items():
         padded = torch.as_tensor(padded, device=adjacency.device)
         if padded.shape[: given.dim()] != given.shape:
-            raise ValueError(
+            raise InvalidValueError(
                 f"node field {name!r} has shape {tuple(padded.shape)}, but expected it to start {tuple(given.shape)}"
             )
         g.ndata[name] = padded[given]
@@ -53,7 +54,7 @@ def _real_nodes(mask: Array | None, adjacency: Tensor) -> Tensor:
         return adjacency.new_ones(shape, dtype=torch.bool)
     mask = torch.as_tensor(mask, device=adjacency.device)
     if mask.shape not in (shape, (*shape, 1)):
-        raise ValueError(f"expected a mask of shape {shape} or {(*shape, 1)}, got {tuple(mask.shape)}")
+        raise InvalidValueError(f"expected a mask of shape {shape} or {(*shape, 1)}, got {tuple(mask.shape)}")
     if len(others := mask[(mask != 0) & (mask != 1)]):
-        raise ValueError(f"a mask holds 1 for a node and 0 for padding, but this one holds {others[0].item()}")
+        raise InvalidValueError(f"a mask holds 1 for a node and 0 for padding, but this one holds {others[0].item()}")
     return mask.reshape(shape) != 0

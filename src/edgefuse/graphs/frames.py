@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from edgefuse.errors import InvalidValueError, MissingKeyError
 from edgefuse.graphs.partition import Partition
 from edgefuse.passing.fields import Fields, LazyFields, check_rows, lookup
+
+Initializer = Callable[[tuple[int, ...], torch.dtype, torch.device, slice], Tensor]
+
+
+def zero_initializer(shape: tuple[int, ...], dtype: torch.dtype, ctx: torch.device, id_range: slice) -> Tensor:
+    """Zeros, which is what rows get unless a graph is told otherwise."""
+    return torch.zeros(shape, dtype=dtype, device=ctx)
 
 
 class Frame(MutableMapping[str, Tensor]):
@@ -20,6 +28,7 @@ class Frame(MutableMapping[str, Tensor]):
     """
 
     _partition: Partition | None = None  # that of a lone graph is made on demand
+    initializers: Mapping[str | None, Initializer] = {}  # by field, None for the rest; replaced, never changed
 
     def __init__(self, kind: str, num_rows: int, device: torch.device, partition: Partition | None = None) -> None:
         self.kind = kind
@@ -39,7 +48,7 @@ class Frame(MutableMapping[str, Tensor]):
         return lookup(self._fields, name, self.kind)
 
     def __setitem__(self, name: str, value: Tensor) -> None:
-        self._check(name, value, self.num_rows)
+        self.check(name, value, self.num_rows)
         self._fields[name] = value
 
     def __delitem__(self, name: str) -> None:
@@ -67,7 +76,9 @@ class Frame(MutableMapping[str, Tensor]):
     @partition.setter
     def partition(self, partition: Partition) -> None:
         if partition.num_rows != self.num_rows:
-            raise ValueError(f"the {self.kind} counts add up to {partition.num_rows}, but expected {self.num_rows}")
+            raise InvalidValueError(
+                f"the {self.kind} counts add up to {partition.num_rows}, but expected {self.num_rows}"
+            )
         self._partition = partition
 
     @property
@@ -81,7 +92,8 @@ class Frame(MutableMapping[str, Tensor]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The device goes as a tensor, so that `torch.load` maps it along with the features.
-        return _load, (self.kind, self.partition.counts.tolist(), torch.empty(0, device=self.device), self._fields)
+        parts = self.kind, self.partition.counts.tolist(), torch.empty(0, device=self.device), self._fields
+        return _load, parts, {"initializers": self.initializers} if self.initializers else None
 
     def rows_per_graph(self) -> Tensor:
         if self.num_graphs == 1:  # to a trace, `num_rows` may be a symbol
@@ -96,53 +108,132 @@ class Frame(MutableMapping[str, Tensor]):
         return LazyFields(self.kind, self._fields, lambda rows: rows[ids])
 
     def write(self, fields: Fields, ids: Tensor | None = None) -> None:
-        """Replace whole fields, or only their rows `ids`; the other rows of a new field are zeros."""
+        """Replace whole fields, or only their rows `ids`; the other rows of a new field are blank."""
         for name, value in fields.items():
             self[name] = value if ids is None else self._with_rows(name, value, ids)
 
+    def set_initializer(self, initializer: Initializer, field: str | None) -> None:
+        initializers = {**self.initializers, field: initializer}
+        self.initializers = {} if all(own is zero_initializer for own in initializers.values()) else initializers
+
+    def blank(self, name: str, like: Tensor, start: int = 0, count: int | None = None) -> Tensor:
+        """Rows of a field that nothing has set: zeros, or what its initialiser gives. By default, all of them."""
+        shape = (self.num_rows if count is None else count, *like.shape[1:])
+        if not self.initializers:
+            return like.new_zeros(shape)
+        initializer = self.initializers.get(name) or self.initializers.get(None, zero_initializer)
+        rows = initializer(shape, like.dtype, self.device, slice(start, start + shape[0]))
+        if rows.shape != shape:
+            raise InvalidValueError(
+                f"the initialiser of {self.kind} field {name!r} gave {tuple(rows.shape)}, not {shape}"
+            )
+        return rows.to(self.device, like.dtype)
+
+    def shared(self) -> Frame:
+        """A frame on the same dict, until one of the two enters a local scope."""
+        return self._like(self.num_rows, self._partition, self._fields)
+
+    def copy(self, with_fields: bool = True) -> Frame:
+        """A new frame of the same tensors, or of none."""
+        return self._like(self.num_rows, self._partition, self._fields.copy() if with_fields else {})
+
     def to(self, device: torch.device, **options: Any) -> Frame:
         """A new frame of the same tensors, moved if they lie elsewhere."""
-        frame = Frame(self.kind, self.num_rows, device, None if self._partition is None else self._partition.to(device))
-        frame.write(self if device == self.device else {name: x.to(device, **options) for name, x in self.items()})
+        if device == self.device:
+            return self.copy()
+        frame = self._like(self.num_rows, None if self._partition is None else self._partition.to(device), {})
+        frame.device = device
+        frame.write({name: x.to(device, **options) for name, x in self._fields.items()})
         return frame
 
-    def copy(self) -> Frame:
-        return self.to(self.device)
-
     def pin_memory(self) -> Frame:
-        return Frame.of(self.kind, self.partition, {name: x.pin_memory() for name, x in self._fields.items()})
+        return self._like(self.num_rows, self._partition, {name: x.pin_memory() for name, x in self._fields.items()})
 
-    def take(self, ids: Tensor, partition: Partition) -> Frame:
+    def take(self, ids: Tensor, partition: Partition | None) -> Frame:
         """A new frame of the rows `ids`, which `partition` shares out."""
-        return Frame.of(self.kind, partition, {name: x.index_select(0, ids) for name, x in self._fields.items()})
+        return self._like(ids.shape[0], partition, {name: x.index_select(0, ids) for name, x in self._fields.items()})
+
+    def among(self, ids: Tensor) -> Frame:
+        """A new frame of the rows `ids`, which stay in their graphs and so must come graph by graph."""
+        return self.take(ids, None if self.num_graphs == 1 else self.partition.among(ids, self.kind))
+
+    def graph_by_graph(self, ids: Tensor) -> Tensor:
+        """Those rows in order of their graphs, and otherwise as they come."""
+        return ids if self.num_graphs == 1 else ids[self.partition.owners()[ids].argsort(stable=True)]
 
     def extended(self, count: int, fields: Fields) -> Frame:
-        """A new frame with `count` more rows, which hold `fields`. Where rows lack a field, they get zeros."""
-        frame = Frame(self.kind, self.num_rows + count, self.device)
-        frame.write({name: torch.cat([x, x.new_zeros(count, *x.shape[1:])]) for name, x in self.items()})
-        frame.write(fields, torch.arange(self.num_rows, frame.num_rows, device=self.device))
+        """A new frame with `count` more rows, which hold `fields`. Where rows lack a field, they are blank."""
+        frame = self._like(self.num_rows + count, None, {})
+        for name in {**self._fields, **fields}:
+            new = fields[name] if name in fields else self.blank(name, self[name], self.num_rows, count)
+            self.check(name, new, count)
+            old = self[name] if name in self else self.blank(name, new)
+            self._check_alike(name, old, new)
+            frame._fields[name] = torch.cat([old, new])
         return frame
 
     def snapshot(self) -> dict[str, Tensor]:
         return self._fields.copy()
 
-    def restore(self, snapshot: dict[str, Tensor]) -> None:
-        self._fields = snapshot
+    def set_aside(self) -> dict[str, Tensor]:
+        """Go on with a copy of the dict of fields, and return the dict for `restore`."""
+        fields = self._fields
+        self._fields = fields.copy()
+        return fields
+
+    def restore(self, fields: dict[str, Tensor]) -> None:
+        self._fields = fields
+
+    def check(self, name: str, value: Tensor, count: int) -> None:
+        check_rows(name, value, count, self.kind)
+        if value.device != self.device:
+            raise InvalidValueError(
+                f"{self.kind} field {name!r} is on {value.device}; expected the graph's, {self.device}"
+            )
+
+    def _like(self, num_rows: int, partition: Partition | None, fields: dict[str, Tensor]) -> Frame:
+        frame = Frame(self.kind, num_rows, self.device, partition)
+        frame._fields = fields
+        if self.initializers:
+            frame.initializers = self.initializers
+        return frame
 
     def _with_rows(self, name: str, rows: Tensor, ids: Tensor) -> Tensor:
-        self._check(name, rows, len(ids))
-        whole = self[name] if name in self else rows.new_zeros(self.num_rows, *rows.shape[1:])
+        self.check(name, rows, len(ids))
+        whole = self[name] if name in self else self.blank(name, rows)
+        self._check_alike(name, whole, rows)
+        return whole.index_copy(0, ids, rows)
+
+    def _check_alike(self, name: str, whole: Tensor, rows: Tensor) -> None:
         if (whole.shape[1:], whole.dtype) != (rows.shape[1:], rows.dtype):
-            raise ValueError(
+            raise InvalidValueError(
                 f"cannot replace some rows of {self.kind} field {name!r} by {rows.dtype} {tuple(rows.shape[1:])}; "
                 f"expected {whole.dtype} {tuple(whole.shape[1:])} like the others"
             )
-        return whole.index_copy(0, ids, rows)
 
-    def _check(self, name: str, value: Tensor, count: int) -> None:
-        check_rows(name, value, count, self.kind)
-        if value.device != self.device:
-            raise ValueError(f"{self.kind} field {name!r} is on {value.device}; expected the graph's, {self.device}")
+
+def joined_field(fields: Mapping[int, Fields], name: str, kind: str, owner: str) -> Tensor:
+    """The rows of one field, given the fields of each `owner`, a graph or a type, by its position."""
+    parts = [own[name] for own in fields.values() if name in own]
+    if not parts or len(parts) < len(fields):
+        position = next((position for position, own in fields.items() if name not in own), 0)
+        raise MissingKeyError(f"{owner} {position} has no {kind} field {name!r}; every {owner} needs it")
+    if len({part.dtype for part in parts}) > 1:  # `cat` would promote them
+        _check_same_rows(dict(zip(fields, parts, strict=True)), f"{kind} field {name!r}", owner)
+    try:
+        return torch.cat(parts)
+    except RuntimeError:
+        _check_same_rows(dict(zip(fields, parts, strict=True)), f"{kind} field {name!r}", owner)
+        raise
+
+
+def _check_same_rows(parts: dict[int, Tensor], what: str, owner: str) -> None:
+    (first, expected), *others = ((position, f"{x.dtype} {tuple(x.shape[1:])}") for position, x in parts.items())
+    for position, found in others:
+        if found != expected:
+            raise InvalidValueError(
+                f"{what} has rows of {found} in {owner} {position}, but of {expected} in {owner} {first}"
+            )
 
 
 def _load(kind: str, counts: list[int], on_device: Tensor, fields: Fields) -> Frame:

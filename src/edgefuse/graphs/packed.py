@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edgefuse.errors import InvalidTypeError, InvalidValueError
 from edgefuse.graphs.arrays import arrays_on, numpy_ids
 from edgefuse.graphs.batching import batch
 from edgefuse.graphs.boundaries import check_boundaries
@@ -55,7 +56,7 @@ class PackedGraphs:
             return cls([], [], [], [])
         whole = batch(graphs)
         if not whole.is_homogeneous:
-            raise ValueError(f"only graphs with one type of node can be packed, but these have {whole.ntypes}")
+            raise InvalidValueError(f"only graphs with one type of node can be packed, but these have {whole.ntypes}")
         check_boundaries(whole)
         packed = cls.__new__(cls)
         packed._pack(whole)
@@ -112,7 +113,9 @@ class PackedGraphs:
             return self._positions[index].copy()
         ids = index.cpu().numpy() if isinstance(index, Tensor) else np.asarray(index)
         if ids.ndim > 1 or (ids.size and ids.dtype.kind not in ("iub" if ids.ndim else "iu")):
-            raise TypeError(f"expected an integer, a vector of them, a mask or a slice, got {ids.dtype} {ids.shape}")
+            raise InvalidTypeError(
+                f"expected an integer, a vector of them, a mask or a slice, got {ids.dtype} {ids.shape}"
+            )
         return np.asarray(self._positions[ids if ids.size else slice(0)])
 
     def batch(self, ids: Index = slice(None)) -> Graph:
@@ -190,9 +193,11 @@ def _from_local_ids(num_nodes: Ids, num_edges: Ids, sources: Tensor, targets: Te
     """The batch of graphs that each number their nodes from 0."""
     nodes, edges = Partition.of(num_nodes, "node", sources.device), Partition.of(num_edges, "edge", sources.device)
     if len(nodes) != len(edges):
-        raise ValueError(f"expected a node count and an edge count for each graph, got {len(nodes)} and {len(edges)}")
+        raise InvalidValueError(
+            f"expected a node count and an edge count for each graph, got {len(nodes)} and {len(edges)}"
+        )
     if not len(sources) == len(targets) == edges.num_rows:
-        raise ValueError(
+        raise InvalidValueError(
             f"the edge counts add up to {edges.num_rows}, but got {len(sources)} sources and {len(targets)} targets"
         )
     sizes, starts = edges.spread(nodes.counts), edges.spread(nodes.starts)
@@ -200,7 +205,7 @@ def _from_local_ids(num_nodes: Ids, num_edges: Ids, sources: Tensor, targets: Te
     for side, ids in (("source", sources), ("target", targets)):
         if len(strays := ((ids < 0) | (ids >= sizes)).nonzero()):
             edge = int(strays[0])
-            raise ValueError(
+            raise InvalidValueError(
                 f"edge {edge} has {side} id {int(ids[edge])}, but ids in its graph, "
                 f"number {int(edges.owners()[edge])}, must be in [0, {int(sizes[edge])})"
             )

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edgefuse.errors import InvalidTypeError, InvalidValueError
 from edgefuse.graphs.arrays import arrays_on, numpy_ids
 from edgefuse.passing.subsets import Ids
 from edgefuse.topology import SLACK, SOURCE, TARGET, Rows, Topology, is_tracing, send
@@ -52,10 +53,12 @@ class Partition:
         """From a user's counts of that `kind` of row, which are checked and copied."""
         array = np.atleast_1d(counts.cpu().numpy() if isinstance(counts, Tensor) else counts)
         if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-            raise TypeError(f"expected the {kind} counts as a vector of integers, got {array.dtype} {array.shape}")
+            raise InvalidTypeError(
+                f"expected the {kind} counts as a vector of integers, got {array.dtype} {array.shape}"
+            )
         partition = cls(array.astype(np.int64), device)
         if partition.counts.min(initial=0) < 0 or partition.offsets.min() < 0:
-            raise ValueError(f"{kind} counts must be at least 0, with a sum that fits 64 bits; got {array}")
+            raise InvalidValueError(f"{kind} counts must be at least 0, with a sum that fits 64 bits; got {array}")
         return partition
 
     @property
@@ -106,5 +109,5 @@ class Partition:
             return Partition(np.array([len(rows)], np.int64), self.device)
         owners = self.owners()[rows]
         if (owners.diff() < 0).any():
-            raise ValueError(f"in a batch, {kind} ids must come graph by graph, in the batch's order; sort them")
+            raise InvalidValueError(f"in a batch, {kind} ids must come graph by graph, in the batch's order; sort them")
         return Partition(owners.bincount(minlength=len(self)).cpu().numpy(), self.device)

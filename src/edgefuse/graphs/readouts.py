@@ -9,7 +9,8 @@ from edgefuse.backends import plain
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.deferred.fusing import fused
 from edgefuse.graphs.frames import Frame
-from edgefuse.graphs.structure import EdgeType, Graph
+from edgefuse.graphs.relations import Etype
+from edgefuse.graphs.structure import Graph
 from edgefuse.passing.core import aggregate, edge_softmax, on_edges, source
 from edgefuse.passing.fields import check_rows
 from edgefuse.passing.operators import combine
@@ -17,7 +18,6 @@ from edgefuse.passing.options import choose
 from edgefuse.topology import TARGET, Topology, is_tracing
 
 Field = str | Tensor  # a name in the graph's data, or the rows themselves
-Etype = str | EdgeType | None
 
 
 @outside_compiler

@@ -2,137 +2,196 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.errors import InvalidValueError
+from edgefuse.graphs.adjacency import Edges, slots_of, take, where
 from edgefuse.graphs.boundaries import check_boundaries
+from edgefuse.graphs.endpoints import Device
 from edgefuse.graphs.frames import Frame
-from edgefuse.passing.subsets import Ids, checked_ids
-from edgefuse.topology import SOURCE, TARGET, Topology
+from edgefuse.graphs.relations import NID, EdgeType, Etype, Relation
+from edgefuse.passing.subsets import Ids, as_tensor, checked_ids
+from edgefuse.topology import SOURCE, Topology, id_dtype
 
 if TYPE_CHECKING:
-    from edgefuse.graphs.structure import EdgeType, Graph
+    from edgefuse.graphs.structure import Graph
 
-NID = EID = "_ID"  # the field that holds the ids from before
+Choice = Ids | Mapping[Any, Ids]  # ids or a mask; for several types, a dict of them
 
 
 @outside_compiler
 def node_subgraph(
-    graph: Graph, nodes: Ids | Mapping[str, Ids], *, relabel_nodes: bool = True, store_ids: bool = True
+    graph: Graph, nodes: Choice, *, relabel_nodes: bool = True, store_ids: bool = True, output_device: Device = None
 ) -> Graph:
     """The nodes that ids or a mask pick, in that order, and the edges among them, in order of their sources.
 
     With several node types, `nodes` is a dict by type. Without `relabel_nodes` every node stays.
     """
-    frames = graph.node_frames()
-    if not isinstance(nodes, Mapping):
-        nodes = dict.fromkeys(frames, _picked(nodes, graph.ndata))
-    for ntype in nodes:
-        graph.node_frame(ntype)
-    kept = {ntype: _picked(nodes.get(ntype, []), frame) for ntype, frame in frames.items()}
-    if any(len(ids.unique()) < len(ids) for ids in kept.values()):
-        raise ValueError("the nodes of a subgraph must be distinct, but an id is repeated")
-    sources, targets = _renumbered(graph, kept)
-    edges = _among(sources, targets)
-    return _subgraph(graph, kept if relabel_nodes else {}, edges[sources[edges].argsort(stable=True)], store_ids)
+    kept = picked_nodes(graph, nodes)
+    numbers = numbering(graph, kept)
+    for ntype, ids in kept.items():
+        if not torch.equal(take(numbers[ntype], ids), _first(len(ids), like=numbers[ntype])):
+            raise InvalidValueError("the nodes of a subgraph must be distinct, but an id is repeated")
+    edges = {}
+    for etype, topology, _ in graph.relations:
+        slots, sources = slots_of(topology, SOURCE, kept[etype[0]])
+        _, neighbours, ids = topology.rows(SOURCE)
+        targets = take(numbers[etype[2]], take(neighbours, slots))
+        inside = where(targets >= 0)
+        ids = take(ids, take(slots, inside))
+        edges[etype] = (
+            Edges(take(sources, inside), take(targets, inside), ids) if relabel_nodes else Edges.of(topology, ids)
+        )
+    return assembled(graph, kept if relabel_nodes else {}, edges, store_ids).to(output_device)
 
 
 @outside_compiler
 def edge_subgraph(
-    graph: Graph, edges: Ids | Mapping[Any, Ids], *, relabel_nodes: bool = True, store_ids: bool = True
+    graph: Graph, edges: Choice, *, relabel_nodes: bool = True, store_ids: bool = True, output_device: Device = None
 ) -> Graph:
     """The edges that ids or a mask pick, in that order, and their nodes: the sources as they appear, then the targets.
 
-    Without `relabel_nodes` every node stays.
+    With several relations, `edges` is a dict by type. Without `relabel_nodes` every node stays.
     """
-    if isinstance(edges, Mapping):
-        edges = {graph.relation(etype).etype: ids for etype, ids in edges.items()}.get(graph.relation().etype, [])
-    ids = _picked(edges, graph.edata)
-    (source_type, _, target_type), topology, _ = graph.relation()
-    ends = (source_type, topology.ids(SOURCE)[ids]), (target_type, topology.ids(TARGET)[ids])
-    kept = {
-        ntype: _as_they_appear(torch.cat([ids[:0], *(nodes for own, nodes in ends if own == ntype)]), frame)
-        for ntype, frame in graph.node_frames().items()
-        if relabel_nodes
-    }
-    return _subgraph(graph, kept, ids, store_ids)
+    given = {graph.relation(etype).etype: ids for etype, ids in _by_type(edges).items()}
+    kept = {etype: Edges.of(own, _picked(given.get(etype, ()), edata)) for etype, own, edata in graph.relations}
+    return of_edges(graph, kept, relabel_nodes, store_ids).to(output_device)
 
 
 @outside_compiler
 def remove_nodes(g: Graph, nids: Ids, ntype: str | None = None, store_ids: bool = False) -> Graph:
     """`g` without those nodes and their edges. The rest keep their order, and are numbered anew."""
-    frame = g.node_frame(ntype)
-    kept = {ntype or g.ntypes[0]: _all_but(nids, frame)}
-    return _subgraph(g, kept, _among(*_renumbered(g, kept)), store_ids)
+    shrunk = g.node_frame(ntype)
+    kept = {
+        own: _all_but(nids if frame is shrunk else (), frame)
+        for own, frame in g.node_frames().items()
+        if frame is shrunk or store_ids
+    }
+    numbers, edges = numbering(g, kept), {}
+    for etype, topology, _ in g.relations:
+        if etype[0] in kept or etype[2] in kept:
+            topology.check()
+            sources, targets = renumbered(etype, topology.sources, topology.targets, numbers)
+            ids = where((sources | targets) >= 0)
+            edges[etype] = Edges(take(sources, ids), take(targets, ids), ids)
+    return assembled(g, kept, edges, store_ids)
 
 
 @outside_compiler
-def remove_edges(g: Graph, eids: Ids, etype: str | EdgeType | None = None, store_ids: bool = False) -> Graph:
+def remove_edges(g: Graph, eids: Ids, etype: Etype = None, store_ids: bool = False) -> Graph:
     """`g` without those edges. The rest keep their order, and are numbered anew."""
-    return _subgraph(g, {}, _all_but(eids, g.relation(etype).edata), store_ids)
+    shrunk = g.relation(etype).edata
+    edges = {
+        own: Edges.of(topology, _all_but(eids if edata is shrunk else (), edata))
+        for own, topology, edata in g.relations
+        if edata is shrunk or store_ids
+    }
+    return assembled(g, {}, edges, store_ids)
 
 
-def _subgraph(g: Graph, nodes: Mapping[str, Tensor], edges: Tensor, store_ids: bool) -> Graph:
-    """`nodes` has the ids to keep of each type that doesn't stay whole."""
+def picked_nodes(g: Graph, nodes: Choice) -> dict[str, Tensor]:
+    """The ids that a user's choice picks of every type."""
+    given = {g.ntypes[g.get_ntype_id(ntype)]: ids for ntype, ids in _by_type(nodes).items()}
+    return {ntype: _picked(given.get(ntype, ()), frame) for ntype, frame in g.node_frames().items()}
+
+
+def of_edges(g: Graph, edges: Mapping[EdgeType, Edges], relabel_nodes: bool, store_ids: bool) -> Graph:
+    """Those edges of every relation, between all nodes or between their own."""
+    if not relabel_nodes:
+        return assembled(g, {}, edges, store_ids)
+    nodes = nodes_of(g, edges.items())
+    numbers = numbering(g, nodes)
+    edges = {etype: Edges(*renumbered(etype, u, v, numbers), ids) for etype, (u, v, ids) in edges.items()}
+    return assembled(g, nodes, edges, store_ids)
+
+
+def nodes_of(
+    g: Graph, edges: Iterable[tuple[EdgeType, Edges]], first: Mapping[str, Tensor] | None = None
+) -> dict[str, Tensor]:
+    """The nodes `first` and then the endpoints of `edges`, each once; graph by graph, and then as they appear."""
+    frames, nothing = g.node_frames(), torch.empty(0, dtype=torch.int64, device=g.device)
+    seen = {ntype: [first[ntype] if first else nothing] for ntype in frames}
+    for (source_type, _, target_type), (sources, targets, _) in edges:
+        seen[source_type].append(sources)
+        seen[target_type].append(targets)
+    nodes = {ntype: _distinct(torch.cat(parts), frames[ntype].num_rows) for ntype, parts in seen.items()}
+    return {ntype: frames[ntype].graph_by_graph(ids) for ntype, ids in nodes.items()}
+
+
+def numbering(g: Graph, nodes: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """For each of those types, every node's position in `nodes`, or -1 if it is left out."""
+    numbers = {}
+    for ntype, ids in nodes.items():
+        count = g.node_frame(ntype).num_rows
+        blank = torch.full((count,), -1, dtype=id_dtype(count), device=g.device)
+        numbers[ntype] = blank.scatter_(0, ids, _first(len(ids), like=blank))
+    return numbers
+
+
+def renumbered(
+    etype: EdgeType, sources: Tensor, targets: Tensor, numbers: Mapping[str, Tensor]
+) -> tuple[Tensor, Tensor]:
+    def new(ntype: str, ids: Tensor) -> Tensor:
+        return take(numbers[ntype], ids) if ntype in numbers else ids
+
+    return new(etype[0], sources), new(etype[2], targets)
+
+
+def assembled(g: Graph, nodes: Mapping[str, Tensor], edges: Mapping[EdgeType, Edges], store_ids: bool) -> Graph:
+    """The graph of those nodes and edges, whose endpoints are positions in `nodes`. Types not given stay whole."""
     check_boundaries(g)
 
     def part(frame: Frame, ids: Tensor) -> Frame:
-        taken = frame.take(ids, frame.partition.among(ids, frame.kind))
+        taken = frame.among(ids)
         if store_ids:
             taken[NID] = ids.to(g.idtype, copy=True)
         return taken
 
+    def relation(etype: EdgeType, topology: Topology, edata: Frame) -> Relation:
+        if etype not in edges:
+            return Relation(etype, topology, edata.copy())
+        sources, targets, ids = edges[etype]
+        topology = Topology.trusted(sources, targets, frames[etype[0]].num_rows, frames[etype[2]].num_rows)
+        return Relation(etype, topology, part(edata, ids))
+
     frames = {
         ntype: part(frame, nodes[ntype]) if ntype in nodes else frame.copy() for ntype, frame in g.node_frames().items()
     }
-    etype = g.relation().etype
-    sources, targets = _renumbered(g, nodes)
-    topology = Topology(sources[edges], targets[edges], frames[etype[0]].num_rows, frames[etype[2]].num_rows)
-    return g.with_parts(etype, topology, part(g.edata, edges), frames)
+    return g.with_parts([relation(*own) for own in g.relations], frames)
+
+
+def _by_type(choice: Choice) -> Mapping[Any, Ids]:
+    return choice if isinstance(choice, Mapping) else {None: choice}
 
 
 def _picked(choice: Ids, frame: Frame) -> Tensor:
     """The ids of the rows that ids or a mask pick."""
-    choice = torch.as_tensor(choice, device=frame.device)
+    choice = as_tensor(choice, frame.kind, frame.device)
     if choice.dtype != torch.bool:
         return checked_ids(choice, frame.num_rows, frame.kind, frame.device)
     if choice.shape != (frame.num_rows,):
-        raise ValueError(
+        raise InvalidValueError(
             f"expected a mask of shape ({frame.num_rows},), one per {frame.kind}, got {tuple(choice.shape)}"
         )
-    return choice.nonzero().squeeze(1)
+    return where(choice)
 
 
 def _all_but(choice: Ids, frame: Frame) -> Tensor:
     kept = torch.ones(frame.num_rows, dtype=torch.bool, device=frame.device)
-    return kept.index_fill_(0, _picked(choice, frame), False).nonzero().squeeze(1)
+    return where(kept.index_fill_(0, _picked(choice, frame), False))
 
 
-def _renumbered(g: Graph, nodes: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-    """Each edge's endpoints as positions in `nodes`, or -1 for a node that is left out."""
-    (source_type, _, target_type), topology, _ = g.relation()
-    positions = {}
-    for ntype, ids in nodes.items():
-        positions[ntype] = ids.new_full((g.num_nodes(ntype),), -1)
-        positions[ntype][ids] = torch.arange(len(ids), device=g.device)
-    sources, targets = (
-        positions[ntype][ids] if ntype in positions else ids
-        for ntype, ids in ((source_type, topology.sources), (target_type, topology.targets))
-    )
-    return sources, targets
+def _first(count: int, like: Tensor) -> Tensor:
+    return torch.arange(count, dtype=like.dtype, device=like.device)
 
 
-def _among(sources: Tensor, targets: Tensor) -> Tensor:
-    return ((sources >= 0) & (targets >= 0)).nonzero().squeeze(1)
-
-
-def _as_they_appear(ids: Tensor, frame: Frame) -> Tensor:
-    """The distinct ids, graph by graph, and within a graph in order of first appearance."""
-    positions = torch.arange(len(ids), device=ids.device)
-    first = ids.new_full((frame.num_rows,), len(ids)).scatter_reduce_(0, ids, positions, "amin")
-    distinct = ids[first[ids] == positions]
-    return distinct[frame.partition.owners()[distinct].argsort(stable=True)]
+def _distinct(ids: Tensor, count: int) -> Tensor:
+    """In order of first appearance."""
+    positions = _first(len(ids), like=ids)
+    first = ids.new_empty(count).scatter_reduce_(0, ids, positions, "amin", include_self=False)
+    return take(ids, where(take(first, ids) == positions))

@@ -17,7 +17,16 @@ class EdgeBatch:
     `ids` names the edges when `topology` holds only some of a graph's.
     """
 
-    def __init__(self, topology: Topology, src: Fields, data: Fields, dst: Fields, ids: Tensor | None = None) -> None:
+    def __init__(
+        self,
+        topology: Topology,
+        src: Fields,
+        data: Fields,
+        dst: Fields,
+        ids: Tensor | None,
+        canonical_etype: tuple[str, str, str],
+    ) -> None:
+        self.canonical_etype = canonical_etype
         self._topology = topology
         self._ids = ids
         self.src = LazyFields("source node", src, partial(source, topology))
@@ -39,7 +48,8 @@ class EdgeBatch:
 class NodeBatch:
     """Nodes, with their fields (`data`, [N, ...]) and, in a reducer, their messages (`mailbox`, [N, degree, ...])."""
 
-    def __init__(self, ids: Tensor, data: Fields, mailbox: Fields | None = None) -> None:
+    def __init__(self, ids: Tensor, data: Fields, mailbox: Fields | None = None, ntype: str = "_N") -> None:
+        self.ntype = ntype
         self._ids = ids
         self._mailbox = mailbox
         self.data = data

@@ -7,6 +7,8 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor
 
+from edgefuse.errors import InvalidTypeError, InvalidValueError, MissingKeyError
+
 T = TypeVar("T")
 U = TypeVar("U")
 
@@ -16,23 +18,25 @@ Fields = Mapping[str, Tensor]
 def lookup(fields: Mapping[str, T], name: str, kind: str) -> T:
     """`fields[name]`, or an error that lists the fields that this `kind` of row does have."""
     if name not in fields:
-        raise KeyError(f"there is no {kind} field {name!r}; the {kind} fields are {list(fields)}")
+        raise MissingKeyError(f"there is no {kind} field {name!r}; the {kind} fields are {list(fields)}")
     return fields[name]
 
 
 def check_rows(name: str, value: object, count: int, kind: str) -> None:
     """Require a tensor of `count` rows. Only its shape is read, so a deferred value stays deferred."""
     if not isinstance(value, Tensor):
-        raise TypeError(f"{kind} field {name!r} must be a tensor, got {type(value).__name__}")
+        raise InvalidTypeError(f"{kind} field {name!r} must be a tensor, got {type(value).__name__}")
     shape = value.shape
     if not shape or shape[0] != count:
-        raise ValueError(f"{kind} field {name!r} has shape {tuple(shape)}, but expected {count} rows, one per {kind}")
+        raise InvalidValueError(
+            f"{kind} field {name!r} has shape {tuple(shape)}, but expected {count} rows, one per {kind}"
+        )
 
 
 def checked_result(result: Fields, count: int, kind: str, role: str) -> Fields:
     """What a user's function returned, once it is known to be fields of `count` rows."""
     if not isinstance(result, Mapping):
-        raise TypeError(f"the {role} function must return a dict of tensors, got {type(result).__name__}")
+        raise InvalidTypeError(f"the {role} function must return a dict of tensors, got {type(result).__name__}")
     for name, value in result.items():
         check_rows(name, value, count, kind)
     return result

@@ -1,13 +1,15 @@
 """Arguments that name one of a few options."""
 
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from edgefuse.errors import InvalidValueError
 
 T = TypeVar("T")
 
 
-def choose(options: Mapping[str, T], name: str, argument: str) -> T:
+def choose(options: Mapping[Any, T], name: str | None, argument: str) -> T:
     """The option that a string argument names."""
     if name not in options:
-        raise ValueError(f"{argument} must be one of {list(options)}, got {name!r}")
+        raise InvalidValueError(f"{argument} must be one of {list(options)}, got {name!r}")
     return options[name]

@@ -1,15 +1,17 @@
 """One step of message passing, from fields to fields, with any mix of built-in and custom functions."""
 
-import torch
+from typing import NamedTuple
+
 from torch import Tensor
 
 from edgefuse.deferred import borrowing
 from edgefuse.deferred.edge_data import EdgeData
 from edgefuse.deferred.tensor import Deferred
+from edgefuse.errors import InvalidTypeError
 from edgefuse.passing.batches import EdgeBatch, EdgeFunction, NodeBatch, NodeFunction
 from edgefuse.passing.builtins import BuiltinMessage, BuiltinReduce
 from edgefuse.passing.core import aggregate
-from edgefuse.passing.fields import Fields, LazyFields, checked_result, lookup
+from edgefuse.passing.fields import Fields, checked_result, lookup
 from edgefuse.passing.mailbox import reduce_mailboxes
 from edgefuse.passing.operators import gsddmm, gspmm
 from edgefuse.topology import Topology
@@ -18,65 +20,66 @@ Message = BuiltinMessage | EdgeFunction
 Reduce = BuiltinReduce | NodeFunction
 
 
-def update_all(
-    topology: Topology,
-    src: Fields,
-    data: Fields,
-    dst: Fields,
-    message: Message,
-    reduce: Reduce,
-    update: NodeFunction | None = None,
-) -> Fields:
-    """The targets' new fields: those that `update` returns, or without one those that `reduce` does."""
-    reduced: Fields
+class EdgeFields(NamedTuple):
+    """Edges and the fields that their messages may read. The rest is as for `EdgeBatch`."""
+
+    topology: Topology
+    src: Fields
+    data: Fields
+    dst: Fields
+    ids: Tensor | None
+    etype: tuple[str, str, str]
+
+    def batch(self) -> EdgeBatch:
+        return EdgeBatch(*self)
+
+
+def reduce_messages(edges: EdgeFields, message: Message, reduce: Reduce) -> Fields:
+    """The fields that `reduce` makes of each target's messages."""
     if isinstance(message, BuiltinMessage) and isinstance(reduce, BuiltinReduce):
         op = lookup({message.out: message.op}, reduce.msg, "message")
-        reduced = {reduce.out: gspmm(topology, op, reduce.name, *message.arguments(src, data, dst))}
-    else:
-        with borrowing():
-            # No name holds the messages here: any that outlived this block would have to copy their inputs.
-            reduced = _reduce(topology, reduce, _messages(topology, src, data, dst, message), dst)
-    if update is None:
-        return reduced
-    ids = topology.derived("every target", lambda: torch.arange(topology.num_targets, device=topology.device))
-    return apply_nodes(ids, {**dst, **reduced}, update)
+        operands = message.arguments(edges.src, edges.data, edges.dst)
+        return {reduce.out: gspmm(edges.topology, op, reduce.name, *operands)}
+    with borrowing():
+        # No name holds the messages here: any that outlived this block would have to copy their inputs.
+        return _reduce(edges, reduce, _messages(edges, message))
 
 
-def apply_edges(
-    topology: Topology, src: Fields, data: Fields, dst: Fields, message: Message, ids: Tensor | None = None
-) -> Fields:
-    """The fields that `message` computes for every edge. `ids` is as for `EdgeBatch`."""
-    fields = _messages(topology, src, data, dst, message, ids)
+def apply_edges(edges: EdgeFields, message: Message) -> Fields:
+    """The fields that `message` computes for every edge."""
+    fields = _messages(edges, message)
     for rows in fields.values():
         if isinstance(rows, Deferred):
             rows.store_if_cheaper()
     return fields
 
 
-def _messages(
-    topology: Topology, src: Fields, data: Fields, dst: Fields, message: Message, ids: Tensor | None = None
-) -> Fields:
-    if isinstance(message, BuiltinMessage):
-        return {message.out: gsddmm(topology, message.op, *message.arguments(src, data, dst))}
-    _check_callable(message, "message")
-    fields = checked_result(message(EdgeBatch(topology, src, data, dst, ids)), topology.num_edges, "edge", "message")
-    return {name: rows.original if isinstance(rows, EdgeData) else rows for name, rows in fields.items()}
-
-
-def apply_nodes(ids: Tensor, data: Fields, update: NodeFunction) -> Fields:
-    """The fields that `update` computes for the nodes `ids`, whose rows `data` holds."""
+def apply_nodes(nodes: NodeBatch, update: NodeFunction) -> Fields:
+    """The fields that `update` computes for those nodes."""
     _check_callable(update, "update")
-    nodes = NodeBatch(ids, LazyFields("node", data, lambda rows: rows))
     return checked_result(update(nodes), nodes.batch_size(), "node", "update")
 
 
-def _reduce(topology: Topology, reduce: Reduce, messages: Fields, dst: Fields) -> Fields:
+def _messages(edges: EdgeFields, message: Message) -> Fields:
+    if isinstance(message, BuiltinMessage):
+        return {message.out: gsddmm(edges.topology, message.op, *message.arguments(edges.src, edges.data, edges.dst))}
+    _check_callable(message, "message")
+    fields = checked_result(message(edges.batch()), edges.topology.num_edges, "edge", "message")
+    return {name: rows.original if isinstance(rows, EdgeData) else rows for name, rows in fields.items()}
+
+
+def _reduce(edges: EdgeFields, reduce: Reduce, messages: Fields) -> Fields:
     if isinstance(reduce, BuiltinReduce):
-        return {reduce.out: aggregate(topology, lookup(messages, reduce.msg, "message"), reduce.name)}
+        return {reduce.out: aggregate(edges.topology, lookup(messages, reduce.msg, "message"), reduce.name)}
     _check_callable(reduce, "reduce")
-    return reduce_mailboxes(topology, reduce, messages, dst)
+
+    def of_target_type(nodes: NodeBatch) -> Fields:
+        nodes.ntype = edges.etype[2]
+        return reduce(nodes)
+
+    return reduce_mailboxes(edges.topology, of_target_type, messages, edges.dst)
 
 
 def _check_callable(function: object, role: str) -> None:
     if not callable(function):
-        raise TypeError(f"expected a function as the {role}, got {function!r}")
+        raise InvalidTypeError(f"expected a function as the {role}, got {function!r}")

@@ -1,0 +1,84 @@
+"""Combining what several relations bring to the same nodes."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+from edgefuse.errors import InvalidValueError
+from edgefuse.graphs.relations import Relation
+from edgefuse.passing.fields import Fields
+from edgefuse.passing.options import choose
+from edgefuse.topology import TARGET, Topology
+
+# Takes each relation's rows for the same nodes, and the edges along which they came.
+Combine = Callable[[Sequence[Tensor], Sequence[Topology]], Tensor]
+
+
+def combined(results: Iterable[tuple[Relation, Fields]], combine: Combine) -> dict[str, dict[str, Tensor]]:
+    """The fields of each target type. A field is combined over the relations that gave it."""
+    arrivals: dict[str, dict[str, list[tuple[Tensor, Topology]]]] = {}
+    for (etype, topology, _), fields in results:
+        for name, rows in fields.items():
+            arrivals.setdefault(etype[2], {}).setdefault(name, []).append((rows, topology))
+    return {
+        ntype: {name: combine(*zip(*parts, strict=True)) for name, parts in fields.items()}
+        for ntype, fields in arrivals.items()
+    }
+
+
+def reducer(name: str | Callable[[list[Tensor]], Tensor]) -> Combine:
+    if callable(name):  # as in DGL, it isn't asked to combine a lone result
+        return lambda parts, _: name(list(parts)) if len(parts) > 1 else parts[0]
+    return choose(_REDUCERS, name, "cross_reducer")
+
+
+def mean_of_messages(sums: Sequence[Tensor], topologies: Sequence[Topology]) -> Tensor:
+    counts = functools.reduce(operator.add, [topology.degrees(TARGET) for topology in topologies])
+    return _sum(sums, topologies) / _as_column(counts.clamp(min=1), sums[0])
+
+
+def _alike(parts: Sequence[Tensor]) -> Sequence[Tensor]:
+    if any(part.shape != parts[0].shape for part in parts):
+        raise InvalidValueError(f"cannot combine relations that give shapes {[tuple(part.shape) for part in parts]}")
+    return parts
+
+
+def _sum(parts: Sequence[Tensor], _: Sequence[Topology]) -> Tensor:
+    return functools.reduce(operator.add, _alike(parts))
+
+
+def _mean(parts: Sequence[Tensor], topologies: Sequence[Topology]) -> Tensor:
+    return _sum(parts, topologies) / len(parts) if len(parts) > 1 else parts[0]
+
+
+def _stack(parts: Sequence[Tensor], _: Sequence[Topology]) -> Tensor:
+    return torch.stack(list(_alike(parts)), 1)
+
+
+def _extreme(parts: Sequence[Tensor], topologies: Sequence[Topology], *, largest: bool) -> Tensor:
+    """A relation that sent a node nothing has no say there, unless none sent it anything."""
+    if len(parts) == 1:
+        return parts[0]
+    stacked = torch.stack(list(_alike(parts)))
+    silent = torch.stack([_as_column(topology.degrees(TARGET), parts[0]) for topology in topologies]) == 0
+    worst: float = -torch.inf if largest else torch.inf
+    if not stacked.is_floating_point():
+        worst = torch.iinfo(stacked.dtype).min if largest else torch.iinfo(stacked.dtype).max
+    stacked.masked_fill_(silent & ~silent.all(0), worst)
+    return stacked.amax(0) if largest else stacked.amin(0)
+
+
+def _as_column(values: Tensor, like: Tensor) -> Tensor:
+    return values.view(values.shape[0], *[1] * (like.dim() - 1))
+
+
+_REDUCERS: dict[str, Combine] = {
+    "sum": _sum,
+    "mean": _mean,
+    "max": functools.partial(_extreme, largest=True),
+    "min": functools.partial(_extreme, largest=False),
+    "stack": _stack,
+}

@@ -1,0 +1,78 @@
+"""The same graph in frames of its own: on another device, in pinned memory, or with another type of ids."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.errors import InvalidValueError
+from edgefuse.graphs.endpoints import checked_idtype
+from edgefuse.graphs.frames import Frame
+from edgefuse.graphs.relations import Relation
+from edgefuse.topology import INT32_LIMIT, Topology
+
+if TYPE_CHECKING:
+    from edgefuse.graphs.structure import Graph
+
+
+def with_frames(g: Graph, convert: Callable[[Frame], Frame], topologies: Sequence[Topology] | None = None) -> Graph:
+    """`g` with every frame converted, and with `topologies` for its own."""
+
+    def converted(frames: dict[str, Frame]) -> dict[str, Frame]:
+        return {ntype: convert(frame) for ntype, frame in frames.items()}
+
+    relations = [
+        Relation(etype, topologies[i] if topologies else topology, convert(edata))
+        for i, (etype, topology, edata) in enumerate(g.relations)
+    ]
+    if g.is_block:
+        return g.with_parts(relations, converted(g.source_frames()), converted(g.target_frames()))
+    return g.with_parts(relations, converted(g.node_frames()))
+
+
+def local_var(g: Graph) -> Graph:
+    """A graph with the same edges and tensors, in dicts of its own."""
+    return with_frames(g, Frame.copy)
+
+
+@outside_compiler
+def to(g: Graph, device: torch.device | str | int | None, **options: Any) -> Graph:
+    """This graph and its features on `device`; itself if it is there. `options` go to `Tensor.to`."""
+    if device is None:
+        return g
+    topologies = [relation.topology.to(torch.device(device)) for relation in g.relations]
+    if topologies[0].device == g.device:
+        return g
+    return with_frames(g, lambda frame: frame.to(topologies[0].device, **options), topologies)
+
+
+def cpu(g: Graph) -> Graph:
+    return g.to("cpu")
+
+
+def pin_memory(g: Graph) -> Graph:
+    """This graph with its features in pinned memory, as a loader with `pin_memory=True` asks."""
+    return with_frames(g, Frame.pin_memory)
+
+
+def astype(g: Graph, idtype: torch.dtype | None) -> Graph:
+    """This graph, giving its ids as `idtype`; itself if it does. How it stores them doesn't depend on that."""
+    if idtype is None or checked_idtype(idtype) == g.idtype:
+        return g
+    sizes = [frame.num_rows for frame in g.all_node_frames()] + [edata.num_rows for _, _, edata in g.relations]
+    if idtype == torch.int32 and max(sizes) > INT32_LIMIT:
+        raise InvalidValueError(f"ids up to {max(sizes) - 1} don't fit torch.int32")
+    twin = local_var(g)
+    twin.idtype = idtype
+    return twin
+
+
+def as_int32(g: Graph) -> Graph:
+    return astype(g, torch.int32)
+
+
+def as_int64(g: Graph) -> Graph:
+    return astype(g, torch.int64)

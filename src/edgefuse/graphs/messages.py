@@ -1,0 +1,231 @@
+"""Message passing on a Graph: on one relation or several, along all edges or some."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.errors import InvalidTypeError, InvalidValueError
+from edgefuse.graphs import across
+from edgefuse.graphs.adjacency import edges_at, take, where
+from edgefuse.graphs.frames import Frame
+from edgefuse.graphs.queries import EdgeChoice, named_edges
+from edgefuse.graphs.relations import Etype, Relation
+from edgefuse.passing import steps
+from edgefuse.passing.batches import EdgeBatch, NodeBatch, NodeFunction
+from edgefuse.passing.builtins import BuiltinReduce
+from edgefuse.passing.fields import Fields, LazyFields
+from edgefuse.passing.steps import Message, Reduce
+from edgefuse.passing.subsets import Ids, checked_ids, is_all, select_edges
+from edgefuse.topology import SOURCE, TARGET
+
+if TYPE_CHECKING:
+    from edgefuse.graphs.structure import Graph
+
+
+@outside_compiler
+def update_all(
+    g: Graph,
+    message_func: Message,
+    reduce_func: Reduce,
+    apply_node_func: NodeFunction | None = None,
+    etype: Etype = None,
+) -> None:
+    """Send a message along every edge, reduce each node's messages, and store the result in `dstdata`.
+
+    With `apply_node_func`, which sees the reduced fields beside the node's own, its result is stored instead.
+    Without `etype`, a built-in reducer takes the messages of all relations together.
+    """
+    if etype is not None or len(g.relations) == 1:
+        relation = g.relation(etype)
+        g.frames_of(relation)[2].write(_step(g, relation, message_func, reduce_func, apply_node_func))
+        return
+    if not isinstance(reduce_func, BuiltinReduce):
+        raise InvalidValueError("a custom reducer takes one relation at a time: give etype, or use multi_update_all")
+    is_mean = reduce_func.name == "mean"
+    reduce = reduce_func._replace(name="sum") if is_mean else reduce_func
+    results = [(relation, _reduced(g, relation, message_func, reduce)) for relation in g.relations]
+    combined = across.combined(results, across.mean_of_messages if is_mean else across.reducer(reduce.name))
+    frames = g.target_frames()
+    updated = {ntype: _updated(frames[ntype], ntype, fields, apply_node_func) for ntype, fields in combined.items()}
+    for ntype, fields in updated.items():
+        frames[ntype].write(fields)
+
+
+@outside_compiler
+def multi_update_all(
+    g: Graph,
+    etype_dict: Mapping[Any, Sequence[Any]],
+    cross_reducer: str | Callable[[list[Tensor]], Tensor],
+    apply_node_func: NodeFunction | None = None,
+) -> None:
+    """Run `{etype: (message, reduce[, update])}` on the fields as they are now, and combine what reaches each type.
+
+    `cross_reducer` is "sum", "mean", "max", "min", "stack" or a function of a list of tensors. The combined fields
+    are stored, and then whatever `apply_node_func` makes of them.
+    """
+    for etype, functions in etype_dict.items():
+        if not isinstance(functions, Sequence) or len(functions) not in (2, 3):
+            raise InvalidTypeError(f"expected (message, reduce) or (message, reduce, update) for {etype!r}")
+    combine = across.reducer(cross_reducer)
+    etypes = sorted(etype_dict, key=g.get_etype_id) if cross_reducer == "stack" else etype_dict
+    results = [(g.relation(etype), _step(g, g.relation(etype), *etype_dict[etype])) for etype in etypes]
+    frames = g.target_frames()
+    for ntype, fields in across.combined(results, combine).items():
+        frames[ntype].write({**fields, **_updated(frames[ntype], ntype, fields, apply_node_func)})
+
+
+@outside_compiler
+def apply_edges(g: Graph, func: Message, edges: EdgeChoice | None = None, etype: Etype = None) -> None:
+    """Store in `edata` what `func` computes for every edge, or for those that ids or (sources, targets) name."""
+    if not is_all(edges):
+        relation = g.relation(etype)
+        ids = named_edges(relation.topology, edges)  # type: ignore[arg-type]
+        relation.edata.write(steps.apply_edges(_edges(g, relation, ids), func), ids)
+        return
+    relations = g.relations if etype is None else [g.relation(etype)]
+    for edata, fields in [(own.edata, steps.apply_edges(_edges(g, own), func)) for own in relations]:
+        edata.write(fields)
+
+
+def apply_nodes(g: Graph, func: NodeFunction, v: Ids | None = None, ntype: str | None = None) -> None:
+    """Store in `ndata` what `func` computes for every node, or for the nodes `v`."""
+    frame = g.node_frame(ntype)
+    ids = _some_nodes(frame, v)
+    frame.write(steps.apply_nodes(_nodes(frame, ntype or g.ntypes[0], ids), func), ids)
+
+
+@outside_compiler
+def send_and_recv(
+    g: Graph,
+    edges: EdgeChoice,
+    message_func: Message,
+    reduce_func: Reduce,
+    apply_node_func: NodeFunction | None = None,
+    etype: Etype = None,
+) -> None:
+    """`update_all` along the edges that ids or (sources, targets) name. Only their targets change."""
+    relation = g.relation(etype)
+    if len(ids := named_edges(relation.topology, edges)):
+        nodes = take(relation.topology.targets, ids).unique().long()
+        _update_some(g, relation, ids, nodes, message_func, reduce_func, apply_node_func)
+
+
+@outside_compiler
+def pull(
+    g: Graph,
+    v: Ids,
+    message_func: Message,
+    reduce_func: Reduce,
+    apply_node_func: NodeFunction | None = None,
+    etype: Etype = None,
+) -> None:
+    """`update_all` for the nodes `v` alone. As there, one without edges gets zeros."""
+    relation = g.relation(etype)
+    if len(nodes := checked_ids(v, relation.topology.num_targets, "node", g.device).unique()):
+        edges = edges_at(relation.topology, TARGET, nodes).ids.long()
+        _update_some(g, relation, edges, nodes, message_func, reduce_func, apply_node_func)
+
+
+@outside_compiler
+def push(
+    g: Graph,
+    u: Ids,
+    message_func: Message,
+    reduce_func: Reduce,
+    apply_node_func: NodeFunction | None = None,
+    etype: Etype = None,
+) -> None:
+    """`send_and_recv` along the edges out of the nodes `u`."""
+    topology = g.relation(etype).topology
+    edges = edges_at(topology, SOURCE, checked_ids(u, topology.num_sources, "node", g.device))
+    send_and_recv(g, edges.ids, message_func, reduce_func, apply_node_func, etype)
+
+
+@outside_compiler
+def filter_nodes(
+    g: Graph, predicate: Callable[[NodeBatch], Tensor], nodes: Ids | None = None, ntype: str | None = None
+) -> Tensor:
+    """The ids of the nodes, among all or among `nodes`, for which `predicate` is true."""
+    frame = g.node_frame(ntype)
+    ids = _some_nodes(frame, nodes)
+    return _kept(g, predicate, _nodes(frame, ntype or g.ntypes[0], ids), ids)
+
+
+@outside_compiler
+def filter_edges(
+    g: Graph, predicate: Callable[[EdgeBatch], Tensor], edges: EdgeChoice | None = None, etype: Etype = None
+) -> Tensor:
+    """The ids of the edges, among all or among `edges`, for which `predicate` is true."""
+    relation = g.relation(etype)
+    ids = None if is_all(edges) else named_edges(relation.topology, edges)  # type: ignore[arg-type]
+    return _kept(g, predicate, _edges(g, relation, ids).batch(), ids)
+
+
+def _kept(g: Graph, predicate: Callable[[Any], Tensor], batch: NodeBatch | EdgeBatch, ids: Tensor | None) -> Tensor:
+    mask = predicate(batch)
+    if not isinstance(mask, Tensor) or mask.shape[:1] != (len(batch),) or mask.numel() != len(batch):
+        got = f"shape {tuple(mask.shape)}" if isinstance(mask, Tensor) else type(mask).__name__
+        raise InvalidValueError(f"the predicate must return a mask of shape ({len(batch)},), got {got}")
+    positions = where(mask.reshape(-1))
+    return (positions if ids is None else take(ids, positions)).to(g.idtype)
+
+
+def _edges(g: Graph, relation: Relation, ids: Tensor | None = None) -> steps.EdgeFields:
+    src, data, dst = g.frames_of(relation)
+    if ids is None:
+        return steps.EdgeFields(relation.topology, src, data, dst, None, relation.etype)
+    return steps.EdgeFields(select_edges(relation.topology, ids), src, data.read(ids), dst, ids, relation.etype)
+
+
+def _some_nodes(frame: Frame, nodes: Any) -> Tensor | None:
+    return None if is_all(nodes) else checked_ids(nodes, frame.num_rows, "node", frame.device)
+
+
+def _nodes(frame: Frame, ntype: str, ids: Tensor | None, new: Fields | None = None) -> NodeBatch:
+    """All nodes or those `ids`, with their fields and, beside or instead of them, the `new` ones."""
+    fields: Fields = {**frame, **new} if new else frame
+    if ids is None:
+        ids, rows = torch.arange(frame.num_rows, device=frame.device), LazyFields("node", fields, lambda rows: rows)
+    else:
+        rows = LazyFields("node", fields, lambda rows: rows[ids])
+    return NodeBatch(ids, rows, ntype=ntype)
+
+
+def _reduced(g: Graph, relation: Relation, message: Message, reduce: Reduce, ids: Tensor | None = None) -> Fields:
+    """What every target gets along all edges, or along those `ids`."""
+    edges = _edges(g, relation, ids)
+    fields = steps.reduce_messages(edges, message, reduce)
+    if isinstance(reduce, BuiltinReduce) or not (dst := g.frames_of(relation)[2]).initializers:
+        return fields
+    reached = where(edges.topology.degrees(TARGET) > 0)
+    return {name: dst.blank(name, rows).index_copy(0, reached, rows[reached]) for name, rows in fields.items()}
+
+
+def _updated(frame: Frame, ntype: str, reduced: Fields, update: NodeFunction | None) -> Fields:
+    return reduced if update is None else steps.apply_nodes(_nodes(frame, ntype, None, reduced), update)
+
+
+def _step(g: Graph, relation: Relation, message: Message, reduce: Reduce, update: NodeFunction | None = None) -> Fields:
+    reduced = _reduced(g, relation, message, reduce)
+    return reduced if update is None else _updated(g.frames_of(relation)[2], relation.etype[2], reduced, update)
+
+
+def _update_some(
+    g: Graph,
+    relation: Relation,
+    edges: Tensor,
+    nodes: Tensor,
+    message: Message,
+    reduce: Reduce,
+    update: NodeFunction | None,
+) -> None:
+    dst, reduced = g.frames_of(relation)[2], _reduced(g, relation, message, reduce, edges)
+    if update is None:
+        dst.write({name: rows[nodes] for name, rows in reduced.items()}, nodes)
+    else:
+        dst.write(steps.apply_nodes(_nodes(dst, relation.etype[2], nodes, reduced), update), nodes)

@@ -1,0 +1,5 @@
+"""What a message, reduce or update function of your own receives."""
+
+from edgefuse.passing.batches import EdgeBatch, NodeBatch
+
+__all__ = ["EdgeBatch", "NodeBatch"]
