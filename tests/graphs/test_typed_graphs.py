@@ -88,7 +88,7 @@ def test_typed_blocks_agree_with_dgl(dgl):
     x = torch.randn(5, 2)
     for lib, block in zip((ef, dgl), pair, strict=True):
         block.srcnodes["user"].data["x"] = x
-        block.update_all(lib.function.copy_u("x", "m"), lib.function.sum("m", "y"))
+        block.multi_update_all(dict.fromkeys(data, (lib.function.copy_u("x", "m"), lib.function.sum("m", "y"))), "sum")
         block["follows"].update_all(lib.function.copy_u("x", "m"), lib.function.max("m", "x"))
         assert (block.num_src_nodes("user"), block.num_nodes("DST/user"), block.num_dst_nodes()) == (5, 2, 5)
     assert_twins(*pair)
@@ -164,7 +164,7 @@ def test_readouts_take_a_type(dgl):
     results = []
     for lib, graphs in zip((ef, dgl), zip(*pairs, strict=True), strict=True):
         g = lib.batch(list(graphs))
-        results.append((lib.mean_nodes(g, "x", ntype="game"), lib.sum_edges(g["plays"], "x", "w")))
+        results.append((lib.mean_nodes(g, "x", ntype="game"), lib.sum_edges(g, "x", "w", etype="plays")))
     assert_close(*results)
 
 

@@ -17,21 +17,26 @@ from edgefuse.topology import TARGET, Topology
 Combine = Callable[[Sequence[Tensor], Sequence[Topology]], Tensor]
 
 
-def combined(results: Iterable[tuple[Relation, Fields]], combine: Combine) -> dict[str, dict[str, Tensor]]:
-    """The fields of each target type. A field is combined over the relations that gave it."""
-    arrivals: dict[str, dict[str, list[tuple[Tensor, Topology]]]] = {}
+def by_target(results: Iterable[tuple[Relation, Fields]]) -> dict[str, list[tuple[Topology, Fields]]]:
+    """What each relation gave, grouped by the type of node that gets it."""
+    arrivals: dict[str, list[tuple[Topology, Fields]]] = {}
     for (etype, topology, _), fields in results:
+        arrivals.setdefault(etype[2], []).append((topology, fields))
+    return arrivals
+
+
+def combined(arrivals: Iterable[tuple[Topology, Fields]], combine: Combine) -> Fields:
+    """Each field, combined over the relations that gave it."""
+    parts: dict[str, list[tuple[Tensor, Topology]]] = {}
+    for topology, fields in arrivals:
         for name, rows in fields.items():
-            arrivals.setdefault(etype[2], {}).setdefault(name, []).append((rows, topology))
-    return {
-        ntype: {name: combine(*zip(*parts, strict=True)) for name, parts in fields.items()}
-        for ntype, fields in arrivals.items()
-    }
+            parts.setdefault(name, []).append((rows, topology))
+    return {name: combine(*zip(*own, strict=True)) for name, own in parts.items()}
 
 
 def reducer(name: str | Callable[[list[Tensor]], Tensor]) -> Combine:
-    if callable(name):  # as in DGL, it isn't asked to combine a lone result
-        return lambda parts, _: name(list(parts)) if len(parts) > 1 else parts[0]
+    if callable(name):
+        return lambda parts, _: name(list(parts))
     return choose(_REDUCERS, name, "cross_reducer")
 
 

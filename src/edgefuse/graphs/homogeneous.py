@@ -136,8 +136,8 @@ def to_heterogeneous(
     wanted = found if metagraph is None else [(u, name, v) for u, v, name in metagraph.edges(keys=True)]
     if strays := found.keys() - wanted:
         raise InvalidValueError(f"the graph has edges of the types {sorted(strays)}, which the metagraph lacks")
-    if strays := {ntype for etype in wanted for ntype in etype[::2]} - frames.keys():
-        raise InvalidValueError(f"the metagraph has the node types {sorted(strays)}, which ntypes lacks")
+    if unknown := {ntype for etype in wanted for ntype in etype[::2]} - frames.keys():
+        raise InvalidValueError(f"the metagraph has the node types {sorted(unknown)}, which ntypes lacks")
     if not wanted:
         raise InvalidValueError("a graph without edges doesn't show its relations; give them as metagraph")
     return G.with_parts([relation(etype, found.get(etype, nothing)) for etype in sorted(wanted)], frames)

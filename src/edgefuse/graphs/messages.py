@@ -48,10 +48,13 @@ def update_all(
         raise InvalidValueError("a custom reducer takes one relation at a time: give etype, or use multi_update_all")
     is_mean = reduce_func.name == "mean"
     reduce = reduce_func._replace(name="sum") if is_mean else reduce_func
-    results = [(relation, _reduced(g, relation, message_func, reduce)) for relation in g.relations]
-    combined = across.combined(results, across.mean_of_messages if is_mean else across.reducer(reduce.name))
+    combine = across.mean_of_messages if is_mean else across.reducer(reduce.name)
+    arrivals = across.by_target((relation, _reduced(g, relation, message_func, reduce)) for relation in g.relations)
     frames = g.target_frames()
-    updated = {ntype: _updated(frames[ntype], ntype, fields, apply_node_func) for ntype, fields in combined.items()}
+    updated = {
+        ntype: _updated(frames[ntype], ntype, across.combined(own, combine), apply_node_func)
+        for ntype, own in arrivals.items()
+    }
     for ntype, fields in updated.items():
         frames[ntype].write(fields)
 
@@ -65,8 +68,8 @@ def multi_update_all(
 ) -> None:
     """Run `{etype: (message, reduce[, update])}` on the fields as they are now, and combine what reaches each type.
 
-    `cross_reducer` is "sum", "mean", "max", "min", "stack" or a function of a list of tensors. The combined fields
-    are stored, and then whatever `apply_node_func` makes of them.
+    `cross_reducer` is "sum", "mean", "max", "min", "stack" or a function of a list of tensors, which isn't called for a
+    type that one relation reaches. The combined fields are stored, and then whatever `apply_node_func` makes of them.
     """
     for etype, functions in etype_dict.items():
         if not isinstance(functions, Sequence) or len(functions) not in (2, 3):
@@ -75,7 +78,8 @@ def multi_update_all(
     etypes = sorted(etype_dict, key=g.get_etype_id) if cross_reducer == "stack" else etype_dict
     results = [(g.relation(etype), _step(g, g.relation(etype), *etype_dict[etype])) for etype in etypes]
     frames = g.target_frames()
-    for ntype, fields in across.combined(results, combine).items():
+    for ntype, own in across.by_target(results).items():
+        fields = own[0][1] if len(own) == 1 and cross_reducer != "stack" else across.combined(own, combine)
         frames[ntype].write({**fields, **_updated(frames[ntype], ntype, fields, apply_node_func)})
 
 

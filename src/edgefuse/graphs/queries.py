@@ -119,7 +119,7 @@ def is_multigraph(g: Graph) -> bool:
 def named_edges(topology: Topology, edges: EdgeChoice) -> Tensor:
     """The edges that a user names by id, or by a tuple (sources, targets), which stands for the first of each pair."""
     if not (isinstance(edges, tuple) and len(edges) == 2):
-        return checked_ids(edges, topology.num_edges, "edge", topology.device)  # type: ignore[arg-type]
+        return checked_ids(edges, topology.num_edges, "edge", topology.device)
     sources, targets = _pairs(topology, *edges)
     ids = first_between(topology, sources, targets)
     if len(missing := where(ids < 0)):

@@ -21,7 +21,7 @@ def is_all(choice: object) -> bool:
 def as_tensor(ids: Ids, kind: str, device: torch.device | str | None = None) -> Tensor:
     try:
         if isinstance(ids, np.ndarray):
-            ids = np.require(ids, requirements="CW")  # PyTorch takes no reversed or read-only array
+            ids = np.require(ids, requirements=("C", "W"))  # PyTorch takes no reversed or read-only array
         elif isinstance(ids, Iterable) and not isinstance(ids, Tensor | Sequence | Mapping):
             ids = list(ids)
         return torch.as_tensor(ids, device=device)
