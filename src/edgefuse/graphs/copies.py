@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -28,9 +29,10 @@ def with_frames(g: Graph, convert: Callable[[Frame], Frame], topologies: Sequenc
         Relation(etype, topologies[i] if topologies else topology, convert(edata))
         for i, (etype, topology, edata) in enumerate(g.relations)
     ]
-    if g.is_block:
-        return g.with_parts(relations, converted(g.source_frames()), converted(g.target_frames()))
-    return g.with_parts(relations, converted(g.node_frames()))
+    sides = (g.source_frames(), g.target_frames()) if g.is_block else (g.node_frames(),)
+    twin = copy.copy(g)  # a subclass, and attributes that a user has set, carry over
+    twin.become(g.with_parts(relations, *map(converted, sides)))
+    return twin
 
 
 def local_var(g: Graph) -> Graph:

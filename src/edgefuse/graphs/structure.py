@@ -129,7 +129,7 @@ class Graph:
 
     def become(self, other: Graph) -> None:
         """Swap in the parts of a graph of the same types. Whatever holds the old ones is not disturbed."""
-        self.relations, self._frames = other.relations, other._frames
+        self.relations, self._frames, self._target_frames = other.relations, other._frames, other._target_frames
 
     @property
     def topology(self) -> Topology:
