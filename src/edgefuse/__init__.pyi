@@ -1,5 +1,6 @@
-from . import data, dataloading, function, init, models, nn, ops, training, udf, utils
+from . import data, dataloading, function, init, models, nn, ops, sampling, training, udf, utils
 from .backends.cpu import release_memory
+from .dataloading.blocks import to_block
 from .deferred import eager, explain
 from .errors import DGLError
 from .graphs.batching import batch, slice_batch, unbatch
@@ -81,6 +82,7 @@ __all__ = [
     "remove_nodes",
     "remove_self_loop",
     "reverse",
+    "sampling",
     "slice_batch",
     "softmax_edges",
     "softmax_nodes",
@@ -89,6 +91,7 @@ __all__ = [
     "sum_nodes",
     "target",
     "to_bidirected",
+    "to_block",
     "to_heterogeneous",
     "to_homogeneous",
     "to_simple",
