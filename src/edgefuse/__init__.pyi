@@ -1,4 +1,4 @@
-from . import data, dataloading, function, init, models, nn, ops, sampling, training, udf, utils
+from . import data, dataloading, function, init, models, nn, ops, runs, sampling, training, udf, utils
 from .backends.cpu import release_memory
 from .dataloading.blocks import to_block
 from .deferred import eager, explain
@@ -82,6 +82,7 @@ __all__ = [
     "remove_nodes",
     "remove_self_loop",
     "reverse",
+    "runs",
     "sampling",
     "slice_batch",
     "softmax_edges",

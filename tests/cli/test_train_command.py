@@ -2,59 +2,89 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from edgefuse import runs
 from edgefuse.cli import main
+from tests.support.tables import read_csv, write_chains
 
 
 def python(*arguments):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True)
 
 
-@pytest.fixture
-def train(capsys):
-    def run(*arguments):
-        assert main(["train", "--json", *arguments]) == 0
-        return json.loads(capsys.readouterr().out)
-
-    return run
+@pytest.fixture(autouse=True)
+def chains(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_chains("chains.csv", ("x", "[bold]", 1, "other"))
 
 
-def test_with_no_arguments_a_gcn_learns_cora():
-    result = python("-m", "edgefuse", "train")
-    assert float(re.search(r"GCN on Cora: test accuracy ([\d.]+)%", result.stdout)[1]) > 78
-    assert "100%" in result.stderr
+def test_with_no_arguments_a_gcn_learns_cora(capsys):
+    assert main(["train"]) == 0
+    output = capsys.readouterr()
+    assert float(re.search(r"GCN on Cora: test accuracy ([\d.]+)%", output.out)[1]) > 78
+    assert "100%" in output.err
+    assert "Neural_Networks" in Path("edgefuse-runs/cora-gcn-1/report.html").read_text(encoding="utf-8")
 
 
-def test_a_gat_learns_cora(train):
-    report = train("--model", "gat", "--epochs", "60")
-    assert (report["model"], report["epochs"]) == ("gat", 60)
-    assert report["test"]["accuracy"] > 0.75
-
-
-def test_the_seed_decides_the_result(train):
-    first, again, other = (train("--epochs", "3", "--seed", seed)["test"] for seed in "112")
-    assert first == again != other
+def test_train_and_predict(capsys):
+    pytest.importorskip("rdkit")
+    command = ["train", "molecules", "chains.csv", "--target", "weight", "--epochs", "1", "--out", "run"]
+    assert main(command) == 0
+    assert "line 62: RDKit can't parse '[bold]'" in capsys.readouterr().out
+    assert main([*command, "--resume", "--json"]) == 0
+    assert set(json.loads(capsys.readouterr().out)["test"]) == {"rmse", "mae"}
+    assert main(["predict", "run", "chains.csv", "--out", "out.csv", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == {"out": "out.csv", "rows": 61, "failed": 1}
+    assert read_csv("out.csv")[7]["id"] == "007"
 
 
 @pytest.mark.parametrize(
-    ("option", "value"),
+    "line",
     [
-        ("--epochs", "0"),
-        ("--seed", "-1"),
-        ("--seed", "x"),
-        ("--model", "mlp"),
-        ("--device", "cuda:99"),
-        ("--device", "gpu"),
+        "molecules chains.csv --target a nodes --seed 3 --out texts",
+        "--seed 3 --out texts molecules --target a nodes chains.csv",
+        "--out texts molecules --target a --seed=3 chains.csv --target nodes",
     ],
 )
-def test_bad_arguments_are_named(capsys, option, value):
-    with pytest.raises(SystemExit, match="2"):
-        main(["train", option, value])
+def test_options_may_stand_anywhere(monkeypatch, line):
+    calls = []
+    monkeypatch.setattr(runs, "train", lambda kind, **options: calls.append((kind, options["seed"], options["out"])))
+    assert main(["train", *line.split()]) == 0
+    assert calls == [(runs.Molecules(Path("chains.csv"), ["a", "nodes"]), 3, Path("texts"))]
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("train --epochs 0", 2, "--epochs"),
+        ("train --seed x", 2, "--seed"),
+        ("train --model mlp", 1, "model must be .*'gcn'.*'mlp'"),
+        ("train --device cuda:99", 1, "device cuda:99"),
+        ("train --dataset nothing", 1, "'esol'.*'nothing'"),
+        ("train --split scaffold", 1, "only molecules"),
+        ("train --split-column part", 1, "column named 'part'"),
+        ("train texts absent.csv --label y", 1, "absent.csv: No such file"),
+        ("train texts chains.csv --label family", 1, "chains.csv, line 1: .*'text'"),
+        ("train graphs chains.csv", 1, "chains.csv, line 1: "),
+        ("predict . chains.csv --out out.csv", 1, "expected the folder of a run"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_nothing(capsys, line, status, message):
+    assert main(line.split()) == status
     output = capsys.readouterr()
-    assert re.search(f"{option}: .*{value}", output.err)
+    assert re.search(message, re.sub(r"\x1b\[[\d;]*m", "", output.err))
     assert not output.out
+    assert [file.name for file in Path().iterdir()] == ["chains.csv"]
+
+
+def test_help_imports_nothing_slow():
+    code = "import sys; from edgefuse.cli import main; main(['train', 'texts', '--help']); print(*sys.modules)"
+    words = python("-c", code).stdout.split()
+    assert "--split-column" in words
+    assert not {"torch", "numpy", "pandas"} & set(words)
 
 
 def test_importing_the_package_loads_nothing_slow():

@@ -49,7 +49,9 @@ def test_classification_learns(paths):
 def test_regression_learns_and_predicts_in_the_units_and_order_given(paths):
     targets = 1000 + 100.0 * SIZES.unsqueeze(1)
     task = GraphRegression(GraphDataset(paths, targets), SPLITS, batch_size=8, edge_field="feat")
-    assert_close(task.predict(trained("dmpnn", task, 1, 1, 1), "test"), targets[SPLITS["test"]], atol=49, rtol=0)
+    assert_close(
+        task.predict(trained("dmpnn", task, 1, 1, 1), "test"), targets[SPLITS["test"]].double(), atol=49, rtol=0
+    )
 
 
 def test_regression_scales_by_the_training_graphs_and_skips_gaps(paths):
@@ -57,7 +59,7 @@ def test_regression_scales_by_the_training_graphs_and_skips_gaps(paths):
     targets = torch.tensor([[1, 5], [5, nan], [nan, 5], [6, 9], [-1, nan]])
     splits = {"train": torch.arange(3), "test": torch.tensor([3, 4])}
     task, model = GraphRegression(GraphDataset(paths[:5], targets), splits), Constant(2)
-    assert (task.mean.tolist(), task.scale.tolist()) == ([3, 5], [2, 1])
+    assert [(target.mean, target.scale) for target in task.objective.targets] == [(3, 2), (5, 1)]
     expected = {"rmse": (12.5**0.5 + 4) / 2, "mae": (3.5 + 4) / 2, "loss": (1.5**2 + 2**2 + 4**2) / 3}
     assert evaluate(model, task, "test") == pytest.approx(expected)
     [loss] = task.losses(model)
@@ -72,7 +74,7 @@ def test_the_length_is_the_number_of_batches(paths, epoch_batches, expected):
 
 def test_a_split_may_be_a_mask(paths):
     task = GraphRegression(GraphDataset(paths, SIZES.float().unsqueeze(1)), {"train": SIZES > 7})
-    assert task.mean.item() == 8.5
+    assert task.objective.targets[0].mean == 8.5
 
 
 def test_scoring_draws_no_random_numbers(paths):
@@ -110,9 +112,9 @@ def test_a_labelled_graph_moves_whole():
 def test_bad_targets_and_splits_are_named(paths):
     with pytest.raises(ValueError, match=r"expected float targets \[graphs, targets\], got torch.int64 \[40\]"):
         GraphRegression(GraphDataset(paths, SIZES), SPLITS)
-    with pytest.raises(ValueError, match=r"columns \[1\]"):
+    with pytest.raises(ValueError, match="'column 1' is infinite, or missing"):
         GraphRegression(GraphDataset(paths, torch.tensor([[1, math.nan]]).repeat(40, 1)), SPLITS)
-    with pytest.raises(ValueError, match=r"targets' shape \[8, 1\], got \[8, 2\]"):
+    with pytest.raises(ValueError, match=r"the shape \[8, 1\], got \[8, 2\]"):
         evaluate(Constant(2), GraphRegression(GraphDataset(paths, torch.ones(40, 1)), SPLITS), "test")
-    with pytest.raises(ValueError, match="the split 'val' has no graphs"):
+    with pytest.raises(ValueError, match="the split 'val' has no rows"):
         evaluate(Constant(10), GraphClassification(GraphDataset(paths, SIZES), SPLITS), "val")

@@ -1,71 +1,82 @@
-"""`edgefuse train`."""
+"""`edgefuse train`: a command for each kind of data."""
 
-import argparse
-import dataclasses
-import json
-import time
-from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-import torch
-from tqdm import tqdm
+import typer
 
-from edgefuse.data import load_cora
-from edgefuse.training import RECIPES, History, NodeClassification, evaluate, fit
+import edgefuse as ef
+from edgefuse.cli.options import trains
+from edgefuse.cli.parsing import OptionsAnywhere, SeveralValues
 
+if TYPE_CHECKING:
+    from edgefuse.runs import Kind
 
-def add_command(commands: argparse._SubParsersAction) -> None:
-    summary = "train a model on Cora and print its test accuracy"
-    limits = ", ".join(f"{recipe.schedule.epochs} for {name}" for name, recipe in RECIPES.items())
-    parser = commands.add_parser("train", help=summary, description=summary)
-    parser.add_argument("--model", choices=RECIPES, type=str.lower, default="gcn", help="default: gcn")
-    parser.add_argument("--seed", type=_integer_from(0), default=0, help="for weights and dropout (default: 0)")
-    parser.add_argument("--epochs", type=_integer_from(1), help=f"the most to train for (default: {limits})")
-    parser.add_argument("--device", type=_device, help="such as cpu or cuda:1 (default: a GPU if there is one)")
-    parser.add_argument("--json", action="store_true", help="print one JSON object and no progress bar")
-    parser.set_defaults(run=run)
+app = typer.Typer(cls=OptionsAnywhere, subcommand_metavar="[KIND] [ARGS]...")
+
+Labels = Annotated[list[str], typer.Option(metavar="COLUMN...", help="What to predict: classes or numbers.")]
 
 
-def run(arguments: argparse.Namespace) -> None:
-    device = arguments.device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    recipe, data = RECIPES[arguments.model], load_cora().to(device)
-    schedule = dataclasses.replace(recipe.schedule, epochs=arguments.epochs or recipe.schedule.epochs)
-    task = NodeClassification(data)
-    torch.manual_seed(arguments.seed)
-    model = recipe.model(data.features.shape[1], len(data.classes)).to(device)
-    optimizer = recipe.optimizer(model)
-
-    title = f"{arguments.model.upper()} on Cora"
-    start = time.perf_counter()
-    with tqdm(desc=title, total=schedule.epochs, unit="epoch", disable=arguments.json) as bar:
-
-        def show(history: History) -> None:
-            bar.set_postfix_str(f"validation accuracy {history.validation[-1]['accuracy']:.1%}", refresh=False)
-            bar.update()
-
-        epochs = fit(model, task, optimizer, schedule, show).epochs
-        bar.total = epochs  # stopping early is finishing
-    seconds = time.perf_counter() - start
-
-    scores = {split: evaluate(model, task, split) for split in ("validation", "test")}
-    if arguments.json:
-        settings = {"model": arguments.model, "data": "cora", "seed": arguments.seed, "device": str(device)}
-        print(json.dumps({**settings, "epochs": epochs, "seconds": round(seconds, 3), **scores}))
-    else:
-        print(f"{title}: test accuracy {scores['test']['accuracy']:.1%} (epochs: {epochs}, {seconds:.1f} s)")
+@app.callback(invoke_without_command=True)
+@trains
+def _dataset(
+    context: typer.Context,
+    dataset: Annotated[
+        str, typer.Option(metavar="NAME", help="A public data set, such as pubmed, MUTAG, esol or mr.")
+    ] = "cora",
+    data: Annotated[
+        Path | None, typer.Option(envvar="EDGEFUSE_DATA", help="A folder with the data set, instead of a download.")
+    ] = None,
+) -> "Kind | None":
+    """Train a model on your own files or on a public data set, score it, and keep it in a folder."""
+    return None if context.invoked_subcommand else ef.runs.dataset(dataset, data)
 
 
-def _device(text: str) -> torch.device:
-    try:
-        torch.zeros(1, device=text).item()
-    except Exception as error:  # each kind of device fails in its own way
-        raise argparse.ArgumentTypeError(f"can't compute on {text}: {str(error).splitlines()[0]}") from None
-    return torch.device(text)
+@app.command(cls=SeveralValues)
+@trains
+def nodes(
+    edges: Annotated[Path, typer.Option(metavar="FILE", help="An edge list, GraphML or Matrix Market.")],
+    nodes: Annotated[Path, typer.Option(metavar="FILE", help="A table with a row for each node.")],
+    label: Labels,
+    id: Annotated[str | None, typer.Option(metavar="COLUMN", help="The ids.", show_default="id, or the first")] = None,
+    features: Annotated[list[str] | None, typer.Option(metavar="COLUMN...", show_default="all the others")] = None,
+    directed: Annotated[bool, typer.Option("--directed", help="Send messages only along the edges.")] = False,
+) -> "Kind":
+    """The nodes of one graph. Models: sage, gcn, gat."""
+    return ef.runs.Nodes(edges, nodes, label, id, features, directed)
 
 
-def _integer_from(lowest: int) -> Callable[[str], int]:
-    def integer(text: str) -> int:
-        if not lowest <= int(text) < 2**63:
-            raise argparse.ArgumentTypeError(f"expected an integer from {lowest} to 2^63 - 1, got {text}")
-        return int(text)
+@app.command()
+@trains
+def graphs(path: Annotated[Path, typer.Argument(help="A TU folder or zip, or a file in GIN's format.")]) -> "Kind":
+    """Whole graphs. Models: gin, dmpnn."""
+    return ef.runs.Graphs(path)
 
-    return integer
+
+@app.command(cls=SeveralValues)
+@trains
+def molecules(
+    file: Annotated[Path, typer.Argument(help="A table, or an SDF file.")],
+    target: Labels,
+    smiles: Annotated[str, typer.Option(metavar="COLUMN", help="The molecules.")] = "smiles",
+) -> "Kind":
+    """Molecules. Models: attentive, dmpnn, gilmer, gin."""
+    return ef.runs.Molecules(file, target, smiles)
+
+
+@app.command(cls=SeveralValues)
+@trains
+def texts(
+    file: Annotated[Path, typer.Argument(help="A table.")],
+    label: Labels,
+    text: Annotated[str, typer.Option(metavar="COLUMN", help="The texts.")] = "text",
+    words: Annotated[
+        str | None,
+        typer.Option(
+            help="Word features: learned, a file of vectors, or an encoder's name or folder.",
+            show_default="an encoder if edgefuse's text extra is installed",
+        ),
+    ] = None,
+) -> "Kind":
+    """Texts, as graphs of words. Models: texting, mpad."""
+    return ef.runs.Texts(file, text, label, words)

@@ -9,7 +9,7 @@ import numpy as np
 
 from edgefuse.data.chem.graphs import MoleculeFeaturiser
 from edgefuse.data.chem.labelled import LabelledMolecules, label_molecules
-from edgefuse.data.chem.parsing import BadMolecule, SdfRecord, Source, parse, quiet, read_sdf
+from edgefuse.data.chem.parsing import BadMolecule, SdfRecord, Source, parse, quiet, sdf_records
 from edgefuse.data.downloads import download, locate
 from edgefuse.data.extras import require
 from edgefuse.data.files import DataError, File, PathLike, as_file, beside, filled_lines, find, suffix_of
@@ -65,7 +65,7 @@ def read_qm9(
     file = as_file(path)
     sources: Sequence[Source]
     if suffix_of(file) == ".sdf":
-        sources = [replace(record, all_hydrogens=True) for record in read_sdf(file) if record.title not in without]
+        sources = [replace(record, all_hydrogens=True) for record in sdf_records(file) if record.title not in without]
         table_name = re.sub(r"(?i)\.sdf(?=(\.gz)?$)", r"\g<0>.csv", file.name)
         table = read_table(beside(file, table_name), ["mol_id", *QM9_ACCURACY])
         rows, lines = _rows_of(sources, file, table), [record.line for record in sources]

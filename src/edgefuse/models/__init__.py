@@ -1,5 +1,6 @@
 """Published models, each made of layers."""
 
+from edgefuse.models.attentive import AttentiveDMPNN
 from edgefuse.models.dmpnn import DMPNN
 from edgefuse.models.gat import GAT
 from edgefuse.models.gcn import GCN
@@ -10,4 +11,4 @@ from edgefuse.models.mpnn import MPNN
 from edgefuse.models.sage import GraphSAGE
 from edgefuse.models.texting import TextING
 
-__all__ = ["DMPNN", "GAT", "GCN", "GIN", "MPAD", "MPNN", "GilmerMPNN", "GraphSAGE", "HierarchicalMPAD", "TextING"]
+__all__ = ["DMPNN", "GAT", "GCN", "GIN", "MPAD", "MPNN", "AttentiveDMPNN", "GilmerMPNN", "GraphSAGE", "HierarchicalMPAD", "TextING"]

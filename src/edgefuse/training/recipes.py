@@ -5,12 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-import torch
 from torch import nn
 
 from edgefuse.models import DMPNN, GAT, GCN, GIN, MPAD, GilmerMPNN, TextING
+from edgefuse.training.adam import Adam
+from edgefuse.training.muon import Muon
 from edgefuse.training.progress import Schedule
 from edgefuse.training.rates import Halving, WarmCosine
+
+SMALLEST_BATCH = 8
 
 
 @dataclass(frozen=True)
@@ -20,14 +23,19 @@ class Recipe:
     learning_rate: float
     l2: float = 0.0  # adds l2/2 Σ w² to the loss
     l2_prefix: str = ""  # for the parameters whose names start with this
-    batch_size: int = 1  # graphs
+    batch_size: int | None = None  # graphs; None for all rows at once
+    least_batches: int = 1  # in an epoch: few rows make smaller batches, so as to take enough steps
+    muon: float | None = None  # the learning rate with which Muon, instead of Adam, trains the weight matrices
 
-    def optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
+    def batch_size_for(self, rows: int) -> int | None:
+        return self.batch_size and min(self.batch_size, max(SMALLEST_BATCH, rows // self.least_batches))
+
+    def optimizer(self, model: nn.Module) -> Adam:
         by_decay = defaultdict(list)  # a step costs time for each group
         for name, parameter in model.named_parameters():
             by_decay[self.l2 if name.startswith(self.l2_prefix) else 0.0].append(parameter)
         groups = [{"params": parameters, "weight_decay": decay} for decay, parameters in by_decay.items()]
-        return torch.optim.Adam(groups, lr=self.learning_rate, fused=True)
+        return Adam(groups, self.learning_rate) if self.muon is None else Muon(groups, self.learning_rate, self.muon)
 
 
 # For nodes, as in the papers.

@@ -1,149 +1,144 @@
 """What models are trained to do. No training step waits for the device; scoring a split does."""
 
-from abc import ABC, abstractmethod
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.data import RandomSampler, Subset
 
 from edgefuse.data import DocumentDataset, LabelledGraph
-from edgefuse.dataloading import GraphDataLoader, GraphDataset
-from edgefuse.graphs.structure import Graph
+from edgefuse.dataloading import GraphDataset
+from edgefuse.topology import send
+from edgefuse.training.feeds import Device, Feed, GraphFeed, NodeFeed, in_batches
+from edgefuse.training.objectives import Objective, Target
 from edgefuse.training.progress import Metrics
+from edgefuse.training.sharing import shared
 
-
-class NodeClassification:
-    """Predict each node's class, in one batch, on the graph with exactly one self loop a node."""
-
-    def __init__(self, data: LabelledGraph, device: torch.device | str | None = None) -> None:
-        self.data = data if device is None else data.to(device)
-        self.graph = self.data.graph.remove_self_loop().add_self_loop()
-
-    def losses(self, model: nn.Module) -> Iterator[Tensor]:
-        yield F.cross_entropy(*self._logits_and_labels(model, "train"))
-
-    def metrics(self, model: nn.Module, split: str) -> Metrics:
-        return _class_metrics(*self._logits_and_labels(model, split))
-
-    def _logits_and_labels(self, model: nn.Module, split: str) -> tuple[Tensor, Tensor]:
-        nodes = self.data.splits[split]
-        return model(self.graph, self.data.features).index_select(0, nodes), self.data.labels[nodes]
+Splits = Mapping[str, Tensor | np.ndarray]  # the ids or masks of "train", "validation" and "test"
+Dataset = GraphDataset | DocumentDataset
 
 
 @dataclass(eq=False)
-class GraphTask(ABC):
-    """Predict the last tensor of a data set from its graphs, in shuffled mini-batches.
+class Supervised:
+    """Predict each row's `values`, [rows, targets] with NaN for a gap. The objective is fitted on the training rows."""
 
-    The model is called as `model(batch, x, e, *rows of the other tensors)`, without e if `edge_field` is None.
-    """
-
-    data: GraphDataset | DocumentDataset
-    splits: Mapping[str, Tensor]  # the ids of "train", "validation" and "test"
+    feed: Feed
+    objective: Objective
+    values: Tensor
+    splits: Splits
     _: KW_ONLY
-    batch_size: int = 64
-    node_field: str = "feat"  # x
-    edge_field: str | None = None  # e
-    epoch_batches: int | None = None  # by default, an epoch is one pass over the training graphs
-    device: torch.device | str | None = None  # the whole data set moves there, once
+    batch_size: int | None = None  # rows; by default, all
+    epoch_batches: int | None = None  # by default, an epoch is one pass over the training rows
+    device: Device | None = None  # all the data moves there, once
 
     def __post_init__(self) -> None:
-        if self.device is not None:
-            self.data = self.data.to(self.device)
-        train = self._subset("train")
-        sampler = RandomSampler(train, num_samples=self.epoch_batches and self.epoch_batches * self.batch_size)
-        self._loader = GraphDataLoader(train, batch_size=self.batch_size, sampler=sampler)
+        device = self.values.device if self.device is None else self.device
+        self.feed, self.values = self.feed.to(device), self.values.cpu().double()
+        self._train = self.rows("train")
+        self.objective = self.objective.fitted(self.values[self._train])
+        self._standardised = self.objective.standardise(self.values).to(device)
+        self._known = (~self.values.isnan()).sum(1)
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return self.epoch_batches or math.ceil(len(self._train) / (self.batch_size or len(self._train)))
 
     def losses(self, model: nn.Module) -> Iterator[Tensor]:
-        return (self._loss(*self._run(model, *batch)) for batch in self._loader)
-
-    @abstractmethod
-    def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor: ...
-
-    def _outputs_and_targets(self, model: nn.Module, split: str) -> tuple[Tensor, Tensor]:
-        # Without gradients a larger batch fits. The generator keeps scoring from changing the next shuffle.
-        loader = GraphDataLoader(self._subset(split), batch_size=4 * self.batch_size, generator=torch.Generator())
-        outputs, targets = zip(*(self._run(model, *batch) for batch in loader), strict=True)
-        return torch.cat(outputs), torch.cat(targets)
-
-    def _run(self, model: nn.Module, graphs: Graph, *rows: Tensor) -> tuple[Tensor, Tensor]:
-        e = () if self.edge_field is None else (graphs.edata[self.edge_field],)
-        return model(graphs, graphs.ndata[self.node_field], *e, *rows[:-1]), rows[-1]
-
-    def _subset(self, split: str) -> Subset[Any]:
-        """Copies no features."""
-        ids = np.arange(len(self.data))[self.splits[split].tolist() if split in self.splits else []]
-        if not len(ids):
-            raise ValueError(f"the split {split!r} has no graphs")
-        return Subset(self.data, ids.tolist())
-
-
-class GraphClassification(GraphTask):
-    """The last tensor holds each graph's class, and the model gives logits."""
+        return (self._loss(self._run(model, rows), rows) for rows in self._batches())
 
     def metrics(self, model: nn.Module, split: str) -> Metrics:
-        return _class_metrics(*self._outputs_and_targets(model, split))
+        """The loss and the accuracy, or RMSE and MAE in the targets' units. Each is a mean over the targets."""
+        rows = self.rows(split)
+        outputs = self._outputs(model, rows)
+        loss = float(self._loss(outputs, rows))
+        return self.objective.scores(self.objective.predict(outputs), self.values[rows], False) | {"loss": loss}
 
-    def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return F.cross_entropy(outputs, targets)
-
-
-@dataclass(eq=False, kw_only=True)
-class GraphRegression(GraphTask):
-    """The last tensor is [graphs, targets], with NaN for a gap.
-
-    The model learns (targets − `mean`) / `scale`, which are the mean and standard deviation of the training graphs'.
-    """
-
-    criterion: Callable[[Tensor], Tensor] = torch.square  # of each standardised error
-
-    def __post_init__(self) -> None:
-        targets = self.data.tensors[-1]
-        if targets.dim() != 2 or not targets.is_floating_point():
-            raise ValueError(f"expected float targets [graphs, targets], got {targets.dtype} {list(targets.shape)}")
-        known = targets[self._subset("train").indices].cpu().double()
-        mean = known.nanmean(0)
-        if columns := (~mean.isfinite()).nonzero().flatten().tolist():
-            raise ValueError(f"the targets in columns {columns} are infinite, or missing for every training graph")
-        deviation = (known - mean).square().nanmean(0).sqrt()
-        scale = deviation.masked_fill(deviation <= 1e-12 * mean.abs(), 1)  # a constant target, but for rounding
-        super().__post_init__()
-        self.mean, self.scale = mean.to(self.data.tensors[-1]), scale.to(self.data.tensors[-1])
-
-    def metrics(self, model: nn.Module, split: str) -> Metrics:
-        """RMSE and MAE are in the targets' units, and averaged over the targets."""
-        outputs, targets = self._outputs_and_targets(model, split)
-        errors, known = self._errors(outputs, targets) * self.scale, (~targets.isnan()).sum(0)
-        return {
-            "rmse": float((errors.square().sum(0) / known)[known > 0].sqrt().mean()),
-            "mae": float((errors.abs().sum(0) / known)[known > 0].mean()),
-            "loss": float(self._loss(outputs, targets)),
-        }
-
-    @torch.no_grad()
     def predict(self, model: nn.Module, split: str) -> Tensor:
-        """[graphs of the split, targets] in the targets' units, leaving the model in evaluation mode."""
-        return self._outputs_and_targets(model.eval(), split)[0] * self.scale + self.mean
+        """Probabilities, and numbers in their own units, on the host. The model is left in evaluation mode."""
+        return self.objective.predict(self._outputs(model.eval(), self.rows(split)))
 
-    def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return self.criterion(self._errors(outputs, targets)).sum() / (~targets.isnan()).sum().clamp(min=1)
+    def scores(self, predicted: Tensor, split: str) -> Metrics:
+        """All the scores of a split's predictions, also those that are too slow for every epoch."""
+        return self.objective.scores(predicted, self.values[self.rows(split)])
 
-    def _errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Standardised, and 0 at a gap."""
-        if outputs.shape != targets.shape:
-            raise ValueError(
-                f"expected the model to give the targets' shape {list(targets.shape)}, got {list(outputs.shape)}"
-            )
-        return (outputs - (targets - self.mean) / self.scale).masked_fill(targets.isnan(), 0)
+    def baseline(self, split: str) -> Tensor:
+        """What can be predicted without a model: the training rows' mean, or their share of each class."""
+        guesses = []
+        for target, column in zip(self.objective.targets, self.values[self._train].T, strict=True):
+            known = column[~column.isnan()]
+            totals = known.long().bincount(minlength=target.width) if target.classes else known.sum(0, keepdim=True)
+            guesses.append(totals.double() / len(known))
+        return torch.cat(guesses).expand(len(self.rows(split)), -1)
+
+    @property
+    def baseline_name(self) -> str:
+        guesses = {"commonest class" if target.classes else "mean" for target in self.objective.targets}
+        return f"always the {' or '.join(sorted(guesses))}"
+
+    def rows(self, split: str) -> Tensor:
+        chosen = torch.as_tensor(self.splits.get(split, ())).cpu()
+        if not len(chosen) or not len(rows := torch.arange(len(self.values))[chosen]):
+            raise ValueError(f"the split {split!r} has no rows")
+        return rows
+
+    def _batches(self) -> tuple[Tensor, ...]:
+        if self.batch_size is None:
+            return (self._train,) * len(self)
+        count = self.epoch_batches * self.batch_size if self.epoch_batches else len(self._train)
+        passes = [torch.randperm(len(self._train)) for _ in range(math.ceil(count / len(self._train)))]
+        return self._train[torch.cat(passes)[:count]].split(self.batch_size)
+
+    def _outputs(self, model: nn.Module, rows: Tensor) -> Tensor:
+        return in_batches(partial(self._run, model), rows, self.batch_size)
+
+    def _run(self, model: nn.Module, rows: Tensor) -> Tensor:
+        """Processes share a batch. A pass over a whole graph has no parts, so each makes it."""
+        outputs = partial(self.feed.outputs, model)
+        return outputs(rows) if self.batch_size is None else shared(outputs, rows)
+
+    def _loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
+        standardised = self._standardised.index_select(0, send(rows, self._standardised.device))
+        return self.objective.loss(outputs, standardised) / max(int(self._known[rows].sum()), 1)
 
 
-def _class_metrics(logits: Tensor, labels: Tensor) -> Metrics:
-    correct = int((logits.argmax(1) == labels).sum())
-    return {"accuracy": correct / len(labels), "loss": float(F.cross_entropy(logits, labels))}
+class NodeClassification(Supervised):
+    """Predict each node's class, in one batch, on the graph with exactly one self loop a node."""
+
+    def __init__(self, data: LabelledGraph, device: Device | None = None) -> None:
+        feed = NodeFeed(data.graph.remove_self_loop().add_self_loop(), data.features, torch.arange(len(data.labels)))
+        objective = Objective([Target("class", data.classes)])
+        super().__init__(feed, objective, data.labels.unsqueeze(1), data.splits, device=device)
+
+
+class GraphClassification(Supervised):
+    """The data set's last tensor holds each graph's class, and the model gives a logit for each up to the highest."""
+
+    def __init__(self, data: Dataset, splits: Splits, **options: Any) -> None:
+        labels = data.tensors[-1]
+        objective = Objective([Target("class", [str(label) for label in range(int(labels.max()) + 1)])])
+        super().__init__(objective=objective, values=labels.unsqueeze(1), splits=splits, **_fed(data, **options))
+
+
+class GraphRegression(Supervised):
+    """The data set's last tensor is [graphs, targets], with NaN for a gap."""
+
+    def __init__(
+        self, data: Dataset, splits: Splits, criterion: Callable[[Tensor], Tensor] = torch.square, **options: Any
+    ) -> None:
+        values = data.tensors[-1]
+        if values.dim() != 2 or not values.is_floating_point():
+            raise ValueError(f"expected float targets [graphs, targets], got {values.dtype} {list(values.shape)}")
+        objective = Objective([Target(f"column {column}") for column in range(values.shape[1])], criterion)
+        super().__init__(objective=objective, values=values, splits=splits, **_fed(data, **options))
+
+
+def _fed(data: Dataset, node_field: str = "feat", edge_field: str | None = None, **options: Any) -> dict[str, Any]:
+    """`Supervised`'s options, with a feed of all but the data set's last tensor."""
+    graphs = data.graphs if isinstance(data, GraphDataset) else data.sentences
+    return {
+        "feed": GraphFeed(type(data)(graphs, *data.tensors[:-1]), node_field, edge_field),
+        "batch_size": 64,
+    } | options

@@ -11,12 +11,10 @@ import torch
 from torch import Tensor
 
 from edgefuse.data.chem.graphs import MoleculeFeaturiser
-from edgefuse.data.chem.parsing import SdfRecord, Source, read_sdf
-from edgefuse.data.files import DataError, File, PathLike, as_file, suffix_of
-from edgefuse.data.tables import Table, column_key, read_table
+from edgefuse.data.chem.parsing import Source
+from edgefuse.data.chem.sources import read_sources
+from edgefuse.data.files import DataError, File, PathLike, as_file
 from edgefuse.graphs.packed import PackedGraphs
-
-SDF_SUFFIXES = (".sdf", ".sd", ".mol")
 
 
 class RejectedMoleculesWarning(UserWarning):
@@ -51,13 +49,7 @@ def read_molecules(
 ) -> LabelledMolecules:
     """The molecules of an SDF file, whose properties hold the `targets`, or of a table with a column `smiles`."""
     file, names = as_file(path), [targets] if isinstance(targets, str) else list(targets)
-    sources: Sequence[Source]
-    if suffix_of(file) in SDF_SUFFIXES:
-        sources = read_sdf(file)
-        table = _property_table(file, sources, names)
-    else:
-        table = read_table(file, [smiles, *names])
-        sources = table[smiles]
+    table, sources = read_sources(file, smiles, names)
     return label_molecules(
         file, table.lines.tolist(), sources, {name: table.numbers(name) for name in names}, featuriser
     )
@@ -90,13 +82,3 @@ def label_molecules(
     return LabelledMolecules(
         graphs, torch.from_numpy(values).float(), list(targets), torch.tensor(rows), kept, rejected, featuriser
     )
-
-
-def _property_table(file: File, records: Sequence[SdfRecord], names: list[str]) -> Table:
-    properties = [{column_key(name): value for name, value in record.properties.items()} for record in records]
-    present = {key for found in properties for key in found}
-    for name in names:
-        if column_key(name) not in present:
-            raise DataError(file, None, f"no molecule has a property {name!r}; they have {sorted(present) or 'none'}")
-    columns = {name: [found.get(column_key(name), "") for found in properties] for name in names}
-    return Table(file, [record.line for record in records], columns)

@@ -1,7 +1,7 @@
 """SMILES and SDF records into RDKit molecules, or the reason why not."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, partial
@@ -50,24 +50,27 @@ class SdfRecord:
 Source = str | SdfRecord | Molecule
 
 
-def read_sdf(file: File) -> list[SdfRecord]:
+def sdf_records(file: File) -> Iterator[SdfRecord]:
     """An SDF file's records, unparsed, so that a bad one keeps its place and line."""
-    records, start = [], 1
+    start = 1
     lines: list[str] = []
     for number, line in read_lines(file):
         if line.startswith("$$$$"):
-            records.append(SdfRecord(start, "".join(lines)))
+            yield _record(file, start, lines)
             start, lines = number + 1, []
         else:
             lines.append(line)
-    if (rest := "".join(lines)).strip():
-        records.append(SdfRecord(start, rest))
-    for record in records:
-        if record.text.count("\nM  END") > 1:  # RDKit would read the first molecule alone
-            raise DataError(file, record.line, "the record holds several molecules; end each with a line $$$$")
-    if not records:
+    if "".join(lines).strip():
+        yield _record(file, start, lines)
+    elif start == 1:
         raise DataError(file, None, "the file is empty")
-    return records
+
+
+def _record(file: File, start: int, lines: list[str]) -> SdfRecord:
+    record = SdfRecord(start, "".join(lines))
+    if record.text.count("\nM  END") > 1:  # RDKit would read the first molecule alone
+        raise DataError(file, start, "the record holds several molecules; end each with a line $$$$")
+    return record
 
 
 def parse(source: Source) -> Molecule:

@@ -70,14 +70,19 @@ class TextEncoder:
                 store.update(fresh)
                 yield from map((stored | fresh).__getitem__, group)
 
+    def commit(self) -> str | None:
+        """The revision that the hub's model stands at, or None for a folder."""
+        if Path(self.model).expanduser().is_dir():
+            return None
+        cached_file = require("transformers.utils", "text").cached_file
+        return Path(cached_file(self.model, "config.json", revision=self.revision)).parent.name
+
     def _fingerprint(self) -> str:
         """Changes when the weights may have."""
-        if (folder := Path(self.model).expanduser()).is_dir():
-            files = [file for file in folder.resolve().iterdir() if file.is_file() and ".sqlite" not in file.name]
+        if (version := self.commit()) is None:
+            folder = Path(self.model).expanduser().resolve()
+            files = [file for file in folder.iterdir() if file.is_file() and ".sqlite" not in file.name]
             version = str(sorted((str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files))
-        else:
-            cached_file = require("transformers.utils", "text").cached_file
-            version = Path(cached_file(self.model, "config.json", revision=self.revision)).parent.name  # the commit
         return hashlib.sha256(f"{CACHE_FORMAT} {version}".encode()).hexdigest()[:32]
 
     def _encoded(self, texts: list[str], device: Device) -> Iterator[np.ndarray]:

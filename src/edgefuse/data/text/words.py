@@ -28,6 +28,10 @@ def split_words(text: str) -> list[str]:
     return [text[start:stop].lower() for start, stop in word_spans(text)]
 
 
+def has_words(text: str) -> bool:
+    return _WORD.search(normalise(text)) is not None
+
+
 def word_spans(text: str) -> Iterator[Span]:
     """Where the words of a normalised text start and stop."""
     for match in _WORD.finditer(text):

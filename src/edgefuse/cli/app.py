@@ -1,0 +1,57 @@
+"""The commands, and how a failure ends them."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from edgefuse.cli import train
+from edgefuse.cli.predict import predict
+
+# What bad input raises. Anything else is a bug, and keeps its traceback.
+REFUSALS = (ValueError, OSError, ModuleNotFoundError, FloatingPointError, MemoryError)
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.add_typer(train.app, name="train")
+app.command()(predict)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"edgefuse {version('edgefuse')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _edgefuse(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Graph neural networks on fused kernels."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """The exit status: 1 for bad input, 2 for bad arguments, 130 after Ctrl-C."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    try:
+        app(argv, prog_name="edgefuse")
+    except SystemExit as end:
+        return int(end.code or 0)
+    except REFUSALS as error:
+        print(f"Error: {_message(error)}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) or "out of memory"

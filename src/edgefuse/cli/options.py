@@ -1,0 +1,63 @@
+"""The options that every `edgefuse train` command takes, declared once."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import partial, wraps
+from inspect import Parameter, signature
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from edgefuse.cli.display import print_json, print_result
+
+Device = Annotated[str | None, typer.Option(help="Such as cpu or cuda:1.", show_default="a GPU if there is one")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and no progress bar.")]
+
+_data = partial(typer.Option, rich_help_panel="Task and split")
+_training = partial(typer.Option, rich_help_panel="Training")
+
+
+@dataclass(frozen=True)
+class Shared:
+    task: Annotated[str | None, _data(help="classification, multi-label or regression.")] = None
+    split: Annotated[str | None, _data(help="random, stratified or scaffold.", show_default="by the task")] = None
+    split_column: Annotated[str | None, _data(metavar="COLUMN", help="Holds train, val or test.")] = None
+    folds: Annotated[int | None, _data(min=2, metavar="N", help="Cross-validate in N folds.")] = None
+    model: Annotated[str | None, _training(help="The model's name.", show_default="the best for the data")] = None
+    epochs: Annotated[int | None, _training(min=1, metavar="N", help="The most to train for.")] = None
+    ensemble: Annotated[int, _training(min=1, metavar="N", help="Train N models, and give their spread too.")] = 1
+    seed: Annotated[int, _training(min=0, metavar="N", help="For the split, the weights and dropout.")] = 0
+    resume: Annotated[bool, _training("--resume", help="Go on with a run that broke off.")] = False
+    device: Device = None
+    out: Annotated[Path | None, typer.Option(help="The run's folder.", show_default="one in edgefuse-runs")] = None
+    json: Json = False
+
+
+def trains(make_kind: Callable[..., Any]) -> Callable[..., None]:
+    """Makes a command of a function that returns a kind of data: it gains the shared options, and trains on that."""
+    own, shared = (signature(function).parameters for function in (make_kind, Shared))
+
+    @wraps(make_kind)
+    def command(**arguments: Any) -> None:
+        if (kind := make_kind(**{name: arguments[name] for name in own})) is not None:
+            _train(kind, Shared(**{name: arguments[name] for name in shared}))
+
+    parameters = [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in (*own.values(), *shared.values())]
+    command.__signature__ = signature(make_kind).replace(parameters=parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+def _train(kind: Any, shared: Shared) -> None:
+    from edgefuse import runs
+
+    options = asdict(shared)
+    show = print_json if options.pop("json") else print_result
+    try:
+        run = runs.train(kind, progress=not shared.json, **options)
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. To go on, run the same command with --resume.", err=True)
+        raise typer.Exit(130) from None
+    if run is not None:
+        show(run.result)

@@ -1,0 +1,36 @@
+"""`edgefuse predict`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import edgefuse as ef
+from edgefuse.cli.display import print_json
+from edgefuse.cli.options import Device, Json
+
+Column = Annotated[str | None, typer.Option(metavar="COLUMN", help="If it has another name than in training.")]
+
+
+def predict(
+    run: Annotated[Path, typer.Argument(help="The folder that training made.")],
+    file: Annotated[Path, typer.Argument(help="Nodes, graphs, molecules or texts, in a form that training takes.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The table to write: .csv, .tsv, .parquet or .xlsx.")],
+    embeddings: Annotated[bool, typer.Option("--embeddings", help="Add each row's embedding.")] = False,
+    smiles: Column = None,
+    text: Column = None,
+    id: Column = None,
+    edges: Annotated[Path | None, typer.Option(metavar="FILE", help="For nodes: another graph than the run's.")] = None,
+    device: Device = None,
+    json: Json = False,
+) -> None:
+    """Add a run's predictions to the rows of a file."""
+    given = {"smiles": smiles, "text": text, "id": id, "edges": edges}
+    options = {name: value for name, value in given.items() if value is not None}
+    done = ef.runs.predict(run, file, out, embeddings=embeddings, device=device, progress=not json, **options)
+    if json:
+        print_json(asdict(done))
+    else:
+        failed = f"; {done.failed:,} of them have no prediction, and a reason instead" if done.failed else ""
+        print(f"Wrote {done.rows:,} rows to {done.out}{failed}.")

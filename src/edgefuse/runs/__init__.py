@@ -1,0 +1,14 @@
+"""From files to a trained and scored model in a folder, and from that to predictions."""
+
+from edgefuse.runs.kind import Kind
+from edgefuse.runs.kinds.datasets import dataset
+from edgefuse.runs.kinds.graphs import Graphs
+from edgefuse.runs.kinds.molecules import Molecules
+from edgefuse.runs.kinds.nodes import Nodes
+from edgefuse.runs.kinds.texts import Texts
+from edgefuse.runs.prediction import predict
+from edgefuse.runs.settings import Settings
+from edgefuse.runs.trained import Run, load
+from edgefuse.runs.training import train
+
+__all__ = ["Graphs", "Kind", "Molecules", "Nodes", "Run", "Settings", "Texts", "dataset", "load", "predict", "train"]

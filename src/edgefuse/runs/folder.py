@@ -1,0 +1,87 @@
+"""Claiming the folder of a run, so that none is overwritten and one that broke off goes on.
+
+Until a run is finished, its folder has a subfolder with its plan and its checkpoints.
+"""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from edgefuse.runs.storage import RUN, read_json, write_json
+
+DEFAULT_PARENT = Path("edgefuse-runs")
+UNFINISHED = "unfinished"
+
+Plan = dict[str, Any]  # JSON's values: all that decides the result
+
+
+def default_folder(name: str, plan: Plan, resume: bool) -> Path:
+    """The first free one of name-1, name-2 and so on or, to resume, the last one with this plan."""
+    stem = re.sub(r"[^\w-]+", "-", name.lower()).strip("-")[:60]
+    taken = list(takewhile(Path.exists, (DEFAULT_PARENT / f"{stem}-{number}" for number in count(1))))
+    if resume and (same := [folder for folder in taken if _plan_in(folder) == _as_stored(plan)]):
+        return same[-1]
+    return DEFAULT_PARENT / f"{stem}-{len(taken) + 1}"
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / RUN).exists()
+
+
+@contextmanager
+def claimed(folder: Path, plan: Plan, resume: bool) -> Iterator[None]:
+    """Holds `folder` for this run alone. If the run fails before its first checkpoint, nothing is left of it."""
+    _check_free(folder, plan, resume)
+    work, made = folder / UNFINISHED, list(takewhile(lambda path: not path.exists(), [folder, *folder.parents]))
+    if is_finished(folder):
+        shutil.rmtree(work, ignore_errors=True)
+        yield
+        return
+    work.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(work / "lock").acquire(blocking=False)
+    except Timeout:
+        raise FileExistsError(f"another process is training in {folder}") from None
+    try:
+        with lock:
+            write_json(work / "plan.json", {"plan": plan})
+            yield
+    finally:
+        if is_finished(folder) or not any(work.glob("*.safetensors")):
+            shutil.rmtree(work)
+            with suppress(OSError):  # not empty
+                for path in made:
+                    path.rmdir()
+
+
+def checkpoint_file(folder: Path, model: int) -> Path:
+    return folder / UNFINISHED / f"checkpoint-{model + 1}.safetensors"
+
+
+def _check_free(folder: Path, plan: Plan, resume: bool) -> None:
+    stored = _plan_in(folder)
+    if stored is None:
+        if folder.exists() and (not folder.is_dir() or any(path.name != UNFINISHED for path in folder.iterdir())):
+            raise FileExistsError(f"{folder} exists and is not an empty folder; choose another")
+    elif not resume:
+        state = "a run; choose another" if is_finished(folder) else "an unfinished run; --resume it, or choose another"
+        raise FileExistsError(f"{folder} already holds {state} folder")
+    elif changed := [name for name, value in _as_stored(plan).items() if stored.get(name) != value]:
+        changes = [name if name == "data" else f"{name} (was {json.dumps(stored.get(name))})" for name in changed]
+        raise ValueError(f"can't resume the run in {folder} with different {', '.join(changes)}")
+
+
+def _plan_in(folder: Path) -> Plan | None:
+    files = (file for file in (folder / RUN, folder / UNFINISHED / "plan.json") if file.is_file())
+    return next((read_json(file).get("plan") for file in files), None)
+
+
+def _as_stored(plan: Plan) -> Plan:
+    return json.loads(json.dumps(plan))

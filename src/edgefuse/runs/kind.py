@@ -1,0 +1,131 @@
+"""What a kind of data tells the jobs that all kinds share."""
+
+from __future__ import annotations
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from inspect import Parameter, signature
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from edgefuse.data.files import PathLike
+from edgefuse.data.tables import Table
+from edgefuse.runs.report import Attention
+from edgefuse.runs.splits import Split
+from edgefuse.training import Feed, Objective, Recipe, Supervised
+
+Data = TypeVar("Data")
+Maker = Callable[..., nn.Module]  # a model, from the widths of its inputs and its output
+Fitted = dict[str, Any]  # JSON's values and tensors. "widths" lists those of the model's inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Examples(Generic[Data]):
+    """Rows of a file. Those without a reason against them are the examples, numbered from 0 in the file's order."""
+
+    table: Table
+    data: Data  # the examples, in the form that their kind works with
+    reasons: dict[int, str] = field(default_factory=dict)  # by row of the table
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """Each example's row in the table."""
+        return np.delete(np.arange(len(self.table)), list(self.reasons))
+
+
+@dataclass(frozen=True)
+class Kind(ABC, Generic[Data]):
+    """Data to train on. The fields are what the user chose; all but the `paths` are stored with the run."""
+
+    name: ClassVar[str]
+    recipes: ClassVar[Mapping[str, Recipe]]  # by the model's name. The first is the default
+    paths: ClassVar[tuple[str, ...]] = ("path",)  # the fields that name files
+    predict_options: ClassVar[tuple[str, ...]] = ()  # the fields that may differ in predicting
+    most_numbered_classes: ClassVar[int] = 100  # more distinct whole numbers than this are a quantity
+    uses_unlabelled: ClassVar[bool] = False  # so that rows without a target don't count as left out
+    has_scaffolds: ClassVar[bool] = False
+    row_name: ClassVar[str] = "line"  # what a table's `lines` count
+
+    @abstractmethod
+    def target_columns(self) -> Sequence[str]: ...
+
+    @abstractmethod
+    def read(self, columns: Sequence[str]) -> Examples[Data]:
+        """All the rows to train on. `columns` are the targets' and the split's, which their table must have."""
+
+    @abstractmethod
+    def stream(self, path: PathLike, fitted: Fitted) -> Iterator[Examples[Data]]:
+        """The rows to predict, a bounded number at a time. The predictions will stand beside their table."""
+
+    @abstractmethod
+    def fit(self, examples: Examples[Data], train: np.ndarray, model: Maker) -> Fitted:
+        """All that `feed` needs, such as scalers and a vocabulary, from the training examples alone."""
+
+    @abstractmethod
+    def feed(self, examples: Examples[Data], fitted: Fitted, device: torch.device) -> Feed:
+        """A row for each example. Work may run on `device`; the caller moves the feed there."""
+
+    def at(self, folder: Path) -> Self:
+        """For a kind that keeps files of its own in the run's folder."""
+        return self
+
+    def published_split(self) -> str | None:
+        """The split column to use unless the user asks for a split."""
+        return None
+
+    def build(self, model: Maker, fitted: Fitted, out_feats: int) -> nn.Module:
+        return model(*fitted["widths"], out_feats)
+
+    def task(self, feed: Feed, objective: Objective, values: Tensor, split: Split, **options: Any) -> Supervised:
+        return Supervised(feed, objective, values, split, **options)
+
+    def groups(self, examples: Examples[Data], split: str) -> Sequence[Hashable]:
+        """A key for each example. A drawn split keeps equal ones together, so that no duplicate flatters the score."""
+        return range(len(examples.rows))
+
+    def ids(self, examples: Examples[Data], chosen: Sequence[int]) -> list[str]:
+        """What the report calls these examples."""
+        return [f"{self.row_name} {line}" for line in examples.table.lines[examples.rows[list(chosen)]]]
+
+    def shown(self, examples: Examples[Data], chosen: Sequence[int]) -> list[str]:
+        """These examples as text, if they have such a form."""
+        return []
+
+    def attention(self, examples: Examples[Data], example: int, weights: list[float]) -> Attention:
+        """The words or atoms of an example that is `shown`, given a weight for each of its nodes."""
+        raise NotImplementedError
+
+    def files(self) -> list[Path]:
+        return [Path(path).expanduser() for name in self.paths if (path := getattr(self, name))]
+
+    def checksum(self) -> str:
+        """Of the files, so that a run resumes only on the same data."""
+        digest = hashlib.sha256()
+        for path in self.files():
+            for file in sorted(filter(Path.is_file, path.rglob("*.txt"))) if path.is_dir() else [path]:
+                with file.open("rb") as stream:
+                    digest.update(hashlib.file_digest(stream, "sha256").digest())
+        return digest.hexdigest()
+
+    def title(self) -> str:
+        return self.files()[0].absolute().name
+
+    def options(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name not in self.paths}
+
+
+def as_list(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def takes_edge_features(model: Maker) -> bool:
+    """Whether a model is made from (in_feats, edge_feats, out_feats), and not (in_feats, out_feats)."""
+    parameters = signature(model).parameters.values()
+    return sum(p.default is p.empty and p.kind <= Parameter.POSITIONAL_OR_KEYWORD for p in parameters) != 2

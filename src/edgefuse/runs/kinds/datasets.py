@@ -1,0 +1,117 @@
+"""Public data sets by name, each as a kind of data. A run on one predicts as a run on the user's files does."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edgefuse.data import LabelledGraph, load_cora, load_gin, load_planetoid, load_texts, load_tu
+from edgefuse.data.corpora import WITH_SPLITS, WITHOUT_SPLITS
+from edgefuse.data.downloads import locate
+from edgefuse.data.files import PathLike
+from edgefuse.data.moleculenet import MOLECULENET
+from edgefuse.data.names import known_name
+from edgefuse.data.planetoid import PLANETOID
+from edgefuse.data.tables import Table
+from edgefuse.dataloading import PackedGraphs
+from edgefuse.nn.sparse import dense
+from edgefuse.runs.kind import Examples, Fitted, Kind, Maker
+from edgefuse.runs.kinds.graphs import Graphs, examples_of
+from edgefuse.runs.kinds.molecules import Molecules
+from edgefuse.runs.kinds.named_graph import NamedGraph
+from edgefuse.runs.kinds.node_features import NodeFeaturiser
+from edgefuse.runs.kinds.nodes import NodeRows, Nodes
+from edgefuse.runs.kinds.recipes import NODE_RECIPES
+from edgefuse.runs.kinds.texts import Texts
+from edgefuse.training import RECIPES
+
+TU = ("MUTAG", "PROTEINS", "NCI1")
+GIN = {"IMDB-BINARY": "IMDBBINARY"}
+NAMES = (*PLANETOID, *TU, *GIN, *MOLECULENET, *WITH_SPLITS, *WITHOUT_SPLITS)
+TITLES = {"cora": "Cora", "citeseer": "CiteSeer", "pubmed": "PubMed"}
+
+
+def dataset(name: str, folder: PathLike | None = None) -> Kind:
+    """Its files are downloaded, or read from the subfolder of `folder` that is named after their collection."""
+    name = known_name(name, NAMES)
+
+    def within(collection: str) -> Path | None:
+        return None if folder is None else Path(folder).expanduser() / collection
+
+    if name in PLANETOID:
+        return _Citations("", "", dataset=name, folder=within("planetoid"))
+    if name in MOLECULENET:
+        file, target = MOLECULENET[name]
+        return Molecules(locate("moleculenet", file, within("moleculenet")), target)
+    if name in (*TU, *GIN):
+        return _Graphs("", dataset=name, folder=within("tu" if name in TU else "gin"))
+    return _Corpus("", dataset=name, folder=within("textgcn" if name in WITH_SPLITS else "mpad"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Published(Kind):
+    dataset: str
+    folder: Path | None
+
+    def title(self) -> str:
+        return TITLES.get(self.dataset, self.dataset)
+
+    def checksum(self) -> str:
+        return self.dataset
+
+    def options(self) -> dict[str, object]:
+        return {name: value for name, value in super().options().items() if name not in ("dataset", "folder")}
+
+    def _table(self, labels: Tensor, classes: list[str], splits: Mapping[str, Tensor], **more: list[str]) -> Table:
+        ids, parts = range(len(labels)), np.full(len(labels), "", object)
+        for name, members in splits.items():
+            parts[members.numpy()] = name
+        cells = {"id": list(map(str, ids)), **more, "label": [[*classes, ""][label] for label in labels.tolist()]}
+        return Table(Path(self.dataset), np.arange(len(ids)) + 1, cells | ({"split": parts.tolist()} if splits else {}))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Papers(NodeRows):
+    published: LabelledGraph
+
+
+@dataclass(frozen=True)
+class _Citations(_Published, Nodes):
+    recipes = RECIPES | {name: recipe for name, recipe in NODE_RECIPES.items() if name not in RECIPES}
+
+    def published_split(self) -> str:
+        return "split"
+
+    def read(self, columns: Sequence[str]) -> Examples[NodeRows]:
+        data = load_cora() if self.dataset == "cora" else load_planetoid(self.dataset, self.folder)
+        table = self._table(data.labels, data.classes, data.splits)
+        graph = NamedGraph(table["id"], torch.stack([*data.graph.edges()]))
+        return Examples(table, _Papers(graph.ids, graph, published=data))
+
+    def fit(self, examples: Examples[NodeRows], train: np.ndarray, model: Maker) -> Fitted:
+        from scipy.sparse import csr_array  # slow to import
+
+        papers = examples.data
+        assert isinstance(papers, _Papers)
+        features = csr_array(dense(papers.published.features).numpy())
+        return {"id": "id", "featuriser": asdict(NodeFeaturiser()), **papers.graph.to_keep(features)}
+
+
+@dataclass(frozen=True)
+class _Graphs(_Published, Graphs):
+    def read(self, columns: Sequence[str]) -> Examples[PackedGraphs]:
+        data = load_gin(GIN[self.dataset], self.folder) if self.dataset in GIN else load_tu(self.dataset, self.folder)
+        return examples_of(data, self.dataset)
+
+
+@dataclass(frozen=True)
+class _Corpus(_Published, Texts):
+    def published_split(self) -> str | None:
+        return "split" if self.dataset in WITH_SPLITS else None
+
+    def read(self, columns: Sequence[str]) -> Examples:
+        data = load_texts(self.dataset, self.folder)
+        return self.screened(self._table(data.labels, data.classes, data.splits, text=data.texts), cached=True)

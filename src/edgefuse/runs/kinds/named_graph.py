@@ -1,0 +1,78 @@
+"""A graph whose nodes have ids, as a run keeps it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from edgefuse.data import read_graph
+from edgefuse.data.files import PathLike
+from edgefuse.graphs.construction import graph
+from edgefuse.graphs.transforms import to_bidirected
+from edgefuse.nn.sparse import Features, SparseFeatures
+from edgefuse.runs.kind import Fitted
+from edgefuse.runs.notes import log
+from edgefuse.topology import Topology
+from edgefuse.training import NodeFeed
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+MOST_DENSITY = 0.1  # of features that are kept sparse
+
+
+@dataclass(frozen=True, eq=False)
+class NamedGraph:
+    ids: list[str]
+    edges: Tensor  # [2, edges]
+
+    @classmethod
+    def read(cls, path: PathLike, directed: bool) -> NamedGraph:
+        """Unless `directed`, with each edge once in each direction."""
+        read = read_graph(path)
+        if read.edata:
+            log.warning(f"The edges' other columns are not used: {', '.join(map(repr, read.edata))}.")
+        return cls(list(map(str, read.ids)), torch.stack([*(read if directed else to_bidirected(read)).edges()]))
+
+    @classmethod
+    def kept_in(cls, fitted: Fitted) -> NamedGraph:
+        return cls(fitted["ids"], fitted["edges"])
+
+    def including(self, ids: Sequence[str]) -> NamedGraph:
+        """With a node for each of `ids` that has none."""
+        return NamedGraph(list(dict.fromkeys([*self.ids, *ids])), self.edges)
+
+    def to_keep(self, features: csr_array) -> Fitted:
+        parts = {"values": features.data, "columns": features.indices, "offsets": features.indptr}
+        tensors = {f"feature_{name}": torch.from_numpy(part) for name, part in parts.items()}
+        return {"ids": self.ids, "edges": self.edges, "widths": [int(features.shape[1])], **tensors}
+
+    def feed(self, features: csr_array, ids: Sequence[str]) -> NodeFeed:
+        """A row for each of `ids`, on this graph with exactly one self loop a node."""
+        node_of = {name: node for node, name in enumerate(self.ids)}
+        looped = graph((self.edges[0], self.edges[1]), num_nodes=len(self.ids)).remove_self_loop().add_self_loop()
+        return NodeFeed(
+            looped, _as_features(features), torch.tensor([node_of[name] for name in ids], dtype=torch.int64)
+        )
+
+
+def kept_features(fitted: Fitted) -> csr_array:
+    from scipy.sparse import csr_array  # slow to import
+
+    parts = tuple(fitted[f"feature_{name}"].numpy() for name in ("values", "columns", "offsets"))
+    features = csr_array(parts, shape=(len(fitted["ids"]), *fitted["widths"]))
+    features.check_format()  # they may come from a file
+    return features
+
+
+def _as_features(matrix: csr_array) -> Features:
+    rows, width = map(int, matrix.shape)
+    if matrix.nnz > MOST_DENSITY * rows * width:
+        return torch.from_numpy(matrix.toarray())
+    entries = matrix.tocoo()
+    nodes, columns = (torch.from_numpy(ids).long() for ids in (entries.row, entries.col))
+    return SparseFeatures(Topology(columns, nodes, width, rows), torch.from_numpy(entries.data))

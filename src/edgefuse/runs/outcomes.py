@@ -1,0 +1,88 @@
+"""How a run's models did: the scores, and the rows behind them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import stdev
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edgefuse.data.tables import write_table
+from edgefuse.runs.columns import prediction_columns
+from edgefuse.runs.problem import Problem
+from edgefuse.runs.trained import Fold
+from edgefuse.training import Feed, History, Metrics, Supervised
+from edgefuse.training.objectives import summarise
+
+HELD_OUT = ("validation", "test")
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Of one fold. Without test rows, "test" and "baseline" are empty."""
+
+    fold: Fold
+    histories: list[History]
+    predicted: dict[str, Tensor]  # [models, rows, width] for each held-out split
+    scores: dict[str, Metrics]  # of the models' mean on each of those, and of the "baseline" on the test rows
+    baseline_name: str
+    feed: Feed | None  # if the report will show attention
+
+    @classmethod
+    def of(cls, fold: Fold, task: Supervised, histories: list[History], feed: Feed | None) -> Outcome:
+        splits = [split for split in HELD_OUT if len(task.splits[split])]
+        predicted = {split: torch.stack([task.predict(model, split) for model in fold.models]) for split in splits}
+        scores = {split: task.scores(rows.mean(0), split) for split, rows in predicted.items()}
+        if "test" in splits:
+            scores["baseline"] = task.scores(task.baseline("test"), "test")
+        return cls(fold, histories, predicted, {"test": {}, "baseline": {}} | scores, task.baseline_name, feed)
+
+
+def summary(problem: Problem, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """Scores are means over the folds."""
+    objective, lines = problem.objective, problem.examples.table.lines
+    by_target = [
+        o.fold.objective.scores_by_target(o.predicted["test"].mean(0), problem.values[split["test"]])
+        for o, split in zip(outcomes, problem.splits, strict=True)
+        if "test" in o.predicted
+    ]
+    targets = {
+        t.name: {"classes": list(t.classes), "test": summarise([scores.get(t.name, {}) for scores in by_target])}
+        for t in objective.targets
+    }
+    tests = [outcome.scores["test"] for outcome in outcomes]
+    return {
+        "task": objective.task,
+        "split": problem.split,
+        "rows": {name: len(rows) for name, rows in problem.splits[0].items()},
+        "ensemble": len(outcomes[0].histories),
+        "epochs": max(history.epochs for outcome in outcomes for history in outcome.histories),
+        **{name: summarise([outcome.scores[name] for outcome in outcomes]) for name in (*HELD_OUT, "baseline")},
+        **({"test_std": summarise(tests, _deviation), "folds": tests} if len(tests) > 1 else {}),
+        "targets": targets,
+        "left_out": [{"line": int(lines[row]), "reason": reason} for row, reason in problem.left_out.items()],
+    }
+
+
+def write_rows(folder: Path, problem: Problem, outcomes: Sequence[Outcome]) -> None:
+    """The test rows with their predictions, and the rows that were left out with their reasons."""
+    table = problem.examples.table
+    if "test" in outcomes[0].predicted:
+        with write_table(folder / "test_predictions.csv") as out:
+            for number, (outcome, split) in enumerate(zip(outcomes, problem.splits, strict=True), 1):
+                columns = prediction_columns(outcome.fold.objective, outcome.predicted["test"])
+                fold = {"fold": [str(number)] * len(split["test"])} if len(outcomes) > 1 else {}
+                out.write(columns | fold, beside=table.take(problem.examples.rows[split["test"]]))
+    if problem.left_out:
+        rows = table.take(np.array(list(problem.left_out)))
+        with write_table(folder / "left_out.csv") as out:
+            out.write({"line": list(map(str, rows.lines)), "reason": list(problem.left_out.values())}, beside=rows)
+
+
+def _deviation(values: list[float]) -> float:
+    return stdev(values) if len(values) > 1 else 0.0

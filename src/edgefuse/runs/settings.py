@@ -1,0 +1,63 @@
+"""The options that every kind of data shares."""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from edgefuse.passing.options import choose
+from edgefuse.runs.kind import Kind, Maker
+from edgefuse.runs.targets import TASKS
+from edgefuse.training import Objective, Recipe, Schedule
+
+SPLITS = ("random", "stratified", "scaffold")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What decides a run's result, beside its data."""
+
+    model: str | Maker | Recipe | None = None  # by default, the kind's first
+    epochs: int | None = None
+    seed: int = 0
+    task: str | None = None
+    split: str | None = None
+    split_column: str | None = None
+    folds: int | None = None
+    ensemble: int = 1
+
+    def __post_init__(self) -> None:
+        for name, least in (("epochs", 1), ("seed", 0), ("folds", 2), ("ensemble", 1)):
+            if (value := getattr(self, name)) is not None and not least <= value < 2**63:
+                raise ValueError(f"{name} must be from {least} to 2^63 - 1, got {value}")
+        for name, choices in (("task", TASKS), ("split", SPLITS)):
+            if (value := getattr(self, name)) is not None:
+                choose(dict.fromkeys(choices), value, name)
+        if isinstance(self.model, torch.nn.Module):
+            raise TypeError("model must make a model from its widths, as a class does; to train an instance, call fit")
+
+    def recipe(self, kind: Kind) -> tuple[str, Recipe]:
+        """The model's name and its recipe. A user's own model trains as the default one does."""
+        default, model = next(iter(kind.recipes)), self.model
+        if model is None or isinstance(model, str):
+            name = (model or default).lower()
+            recipe = choose(kind.recipes, name, "model")
+        else:
+            recipe = model if isinstance(model, Recipe) else replace(kind.recipes[default], model=model)
+            name = getattr(getattr(recipe.model, "func", recipe.model), "__name__", "model").strip("<>")
+        return name, replace(recipe, schedule=replace(recipe.schedule, epochs=self.epochs or recipe.schedule.epochs))
+
+
+def schedule_for(objective: Objective, schedule: Schedule) -> Schedule:
+    """Accuracy can't judge numbers, and says little of labels that are mostly off."""
+    watched = tuple(name for name in schedule.watched if name != "accuracy" or objective.task == "classification")
+    return replace(schedule, watched=watched or ("loss",))
+
+
+def usable_device(name: torch.device | str | None) -> torch.device:
+    """By default, a GPU if there is one."""
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        torch.zeros(1, device=name).item()
+    except Exception as error:  # each kind of device fails in its own way
+        raise ValueError(f"can't compute on the device {name}: {str(error).splitlines()[0]}") from None
+    return torch.device(name)

@@ -1,0 +1,46 @@
+"""The files of a run: JSON that carries the format's version, and safetensors."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from edgefuse.atomic import replacing
+from edgefuse.data.files import DataError
+
+FORMAT = 1
+
+RUN = "run.json"  # written last, so that a folder with it holds a whole run
+RESULT = "result.json"
+
+
+def write_json(path: Path, fields: dict[str, Any]) -> None:
+    with replacing(path) as draft:
+        draft.write_text(json.dumps({"format": FORMAT, **fields}, indent=1), encoding="utf-8")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        fields = json.loads(path.read_bytes())
+        version = fields.pop("format")
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise DataError(path, None, "the file is damaged, or not from edgefuse") from None
+    if version != FORMAT:
+        raise DataError(path, None, f"it has format {version}, and this edgefuse reads {FORMAT}; upgrade edgefuse")
+    return fields
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
+    copies = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}  # tied ones are refused
+    with replacing(path) as draft:
+        draft.write_bytes(safetensors.torch.save(copies))  # `save_file` would let only the owner read it
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load_file(path)
+    except SafetensorError as error:
+        raise DataError(path, None, f"the file is damaged ({error})") from None

@@ -1,0 +1,147 @@
+"""What a model's outputs mean: the loss that trains them, the predictions they stand for, and their scores."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from statistics import fmean
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from edgefuse.training.progress import Metrics
+
+
+@dataclass(frozen=True)
+class Target:
+    """One thing to predict: one of `classes` or, without any, a number that is learned as (value − mean) / scale."""
+
+    name: str
+    classes: Sequence[str] = ()
+    mean: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def width(self) -> int:
+        return len(self.classes) or 1
+
+    def fitted(self, values: Tensor) -> Target:
+        """With the mean and standard deviation of the training rows' `values`."""
+        known = values[~values.isnan()].double()
+        if not len(known) or not known.isfinite().all():
+            raise ValueError(f"the target {self.name!r} is infinite, or missing in every training row")
+        if self.classes:
+            return self
+        mean, deviation = float(known.mean()), float(known.std(correction=0))
+        is_constant = deviation <= 1e-12 * abs(mean)  # but for rounding
+        return replace(self, mean=mean, scale=1.0 if is_constant else deviation)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Any mix of targets. A model gives [rows, width]: target after target, a logit for each class or one number.
+
+    The true `values` are floats [rows, targets]: a class's index or the number, and NaN for a gap.
+    """
+
+    targets: Sequence[Target]
+    criterion: Callable[[Tensor], Tensor] = torch.square  # of each standardised error in a number
+
+    @property
+    def width(self) -> int:
+        return sum(target.width for target in self.targets)
+
+    @property
+    def task(self) -> str:
+        counts = {len(target.classes) for target in self.targets}
+        if 0 in counts:
+            return "regression" if len(counts) == 1 else "classification and regression"
+        return "multi-label" if counts == {2} and len(self.targets) > 1 else "classification"
+
+    def fitted(self, values: Tensor) -> Objective:
+        """With each number scaled by the training rows' `values`."""
+        columns = zip(self.targets, values.cpu().unbind(1), strict=True)
+        return replace(self, targets=[target.fitted(column) for target, column in columns])
+
+    def standardise(self, values: Tensor) -> Tensor:
+        """The values as `loss` takes them."""
+        mean, scale = values.new_tensor([(target.mean, target.scale) for target in self.targets]).T
+        return ((values - mean) / scale).float()
+
+    def loss(self, outputs: Tensor, standardised: Tensor) -> Tensor:
+        """The cross-entropy or the criterion, summed over the values that are known."""
+        if outputs.shape != (len(standardised), self.width):
+            expected = [len(standardised), self.width]
+            raise ValueError(f"expected the model to give the shape {expected}, got {list(outputs.shape)}")
+        first, *others = (self._block_loss(*block) for block in self._blocks(outputs, standardised))
+        return sum(others, first)
+
+    def predict(self, outputs: Tensor) -> Tensor:
+        """[rows, width] on the host, in float64: the classes' probabilities, and the numbers in their own units."""
+        parts = self.by_target(outputs.cpu().double())
+        return torch.cat([p.softmax(1) if t.classes else p * t.scale + t.mean for t, p in parts], 1)
+
+    def by_target(self, columns: Tensor) -> Iterator[tuple[Target, Tensor]]:
+        """Each target with its part of [..., width]."""
+        return zip(self.targets, columns.split([target.width for target in self.targets], -1), strict=True)
+
+    def scores_by_target(self, predicted: Tensor, values: Tensor, thorough: bool = True) -> dict[str, Metrics]:
+        """The scores of each target that has a known value. Unless `thorough`, F1 and AUC are left out."""
+        scores = {}
+        for (target, part), truth in zip(self.by_target(predicted), values.cpu().unbind(1), strict=True):
+            known = ~truth.isnan()
+            if known.any():
+                scores[target.name] = self._scores(target, part[known], truth[known], thorough)
+        return scores
+
+    def scores(self, predicted: Tensor, values: Tensor, thorough: bool = True) -> Metrics:
+        """Each score's mean over the targets that have it."""
+        return summarise(list(self.scores_by_target(predicted, values, thorough).values()))
+
+    def _scores(self, target: Target, predicted: Tensor, truth: Tensor, thorough: bool) -> Metrics:
+        if not target.classes:
+            errors = predicted[:, 0] - truth
+            return {"rmse": float(errors.square().mean().sqrt()), "mae": float(errors.abs().mean())}
+        scores = {"accuracy": float((predicted.argmax(1) == truth).double().mean())}
+        return scores | _f1_and_auc(predicted, truth.long(), self.task == "multi-label") if thorough else scores
+
+    def _blocks(self, outputs: Tensor, values: Tensor) -> Iterator[tuple[int, Tensor, Tensor]]:
+        """Runs of targets with the same number of classes, each of which takes one call however long it is."""
+        runs = [(count, len(list(run))) for count, run in groupby(len(target.classes) for target in self.targets)]
+        if len(runs) == 1:
+            return iter([(runs[0][0], outputs, values)])
+        counts, lengths = zip(*runs, strict=True)
+        widths = [max(count, 1) * length for count, length in runs]
+        return zip(counts, outputs.split(widths, 1), values.split(lengths, 1), strict=True)
+
+    def _block_loss(self, classes: int, outputs: Tensor, values: Tensor) -> Tensor:
+        if not classes:
+            return self.criterion((outputs - values).masked_fill(values.isnan(), 0)).sum()
+        labels = values.nan_to_num(-1).long().flatten()
+        return F.cross_entropy(outputs.reshape(-1, classes), labels, ignore_index=-1, reduction="sum")
+
+
+def summarise(scores: Sequence[Metrics], statistic: Callable[[list[float]], float] = fmean) -> Metrics:
+    """Each metric's mean, or another statistic, over those of `scores` that have it."""
+    by_name = defaultdict(list)
+    for metrics in scores:
+        for name, value in metrics.items():
+            by_name[name].append(value)
+    return {name: statistic(values) for name, values in by_name.items()}
+
+
+def _f1_and_auc(probabilities: Tensor, truth: Tensor, is_label: bool) -> Metrics:
+    """Means over the classes, each against the rest. A label that is on or off has only the F1 of being on."""
+    from sklearn.metrics import f1_score, roc_auc_score  # slow to import
+
+    present = truth.unique().tolist()
+    labels = [1] if is_label else None
+    scores = {}
+    if not is_label or 1 in present:
+        scores["f1"] = float(f1_score(truth, probabilities.argmax(1), labels=labels, average="macro", zero_division=0))
+    if len(present) > 1:
+        scores["auc"] = fmean(roc_auc_score(truth == label, probabilities[:, label]) for label in present)
+    return scores
