@@ -11,4 +11,16 @@ from edgefuse.models.mpnn import MPNN
 from edgefuse.models.sage import GraphSAGE
 from edgefuse.models.texting import TextING
 
-__all__ = ["DMPNN", "GAT", "GCN", "GIN", "MPAD", "MPNN", "AttentiveDMPNN", "GilmerMPNN", "GraphSAGE", "HierarchicalMPAD", "TextING"]
+__all__ = [
+    "DMPNN",
+    "GAT",
+    "GCN",
+    "GIN",
+    "MPAD",
+    "MPNN",
+    "AttentiveDMPNN",
+    "GilmerMPNN",
+    "GraphSAGE",
+    "HierarchicalMPAD",
+    "TextING",
+]

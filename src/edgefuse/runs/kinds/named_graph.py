@@ -22,7 +22,8 @@ from edgefuse.training import NodeFeed
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-MOST_DENSITY = 0.1  # of features that are kept sparse
+# Features are sparse if they are wider than a hidden layer, and mostly zeros.
+LEAST_WIDTH, MOST_DENSITY = 256, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +72,7 @@ def kept_features(fitted: Fitted) -> csr_array:
 
 def _as_features(matrix: csr_array) -> Features:
     rows, width = map(int, matrix.shape)
-    if matrix.nnz > MOST_DENSITY * rows * width:
+    if width <= LEAST_WIDTH or matrix.nnz > MOST_DENSITY * rows * width:
         return torch.from_numpy(matrix.toarray())
     entries = matrix.tocoo()
     nodes, columns = (torch.from_numpy(ids).long() for ids in (entries.row, entries.col))

@@ -1,5 +1,6 @@
 """The models that each kind of data offers, with the settings that validated best. The first is the default."""
 
+from dataclasses import replace
 from functools import partial
 
 from edgefuse.models import GAT, GCN, AttentiveDMPNN, GraphSAGE
@@ -28,4 +29,4 @@ MOLECULE_RECIPES = {
     **{name: PAPERS[name] for name in ("dmpnn", "gilmer", "gin")},
 }
 
-TEXT_RECIPES = {name: PAPERS[name] for name in ("texting", "mpad")}
+TEXT_RECIPES = {name: replace(PAPERS[name], least_batches=28) for name in ("texting", "mpad")}

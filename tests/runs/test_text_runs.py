@@ -1,0 +1,65 @@
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import pytest
+
+from edgefuse import runs
+from edgefuse.runs.kinds import words
+from tests.support.tables import read_csv, write_csv
+
+THINGS = ["film", "book", "play", "song", "meal", "trip", "game", "show", "talk", "day"]
+MOODS = {"good": "好", "fine": "好", "bad": "=bad", "dull": "=bad"}
+ROWS = [(f"The {thing} is {word}, so {word}", MOODS[word], "train") for thing, word in product(THINGS, MOODS)]
+
+train = partial(runs.train, split_column="part", out="run")
+
+
+@pytest.fixture(autouse=True)
+def reviews():
+    more = [("The opera is bad", "=bad", "test"), ("An opera so fine", "好", "test"), ("...", "好", "train")]
+    write_csv("reviews.csv", ["text", "label", "part"], ROWS + more)
+
+
+@pytest.mark.parametrize("model", runs.Texts.recipes)
+def test_without_the_extra_words_are_learned_and_it_says_so(monkeypatch, reports, model):
+    monkeypatch.setattr(words, "find_spec", lambda name: None)
+    run = train(runs.Texts("reviews.csv"), model=model, epochs=10)
+    assert "learned word features" in run.result["notes"][0]
+    assert "opera" not in run.folds[0].fitted["featuriser"]["vocabulary"]
+    assert run.result["left_out"] == [{"line": 44, "reason": "the text has no words"}]
+    [attention] = reports[0].explain([0])
+    assert (attention.tokens, len(attention.weights)) == (["the", "opera", "is", "bad"], 4)
+
+    write_csv("new.csv", ["text"], [[ROWS[0][0]], ["x" * 1_000_001], [ROWS[2][0]]])
+    runs.predict("run", "new.csv", "out.csv", embeddings=True)
+    lines = Path("out.csv").read_text(encoding="utf-8").splitlines()
+    assert ",好," in lines[1] and "the limit is 1,000,000" in lines[2] and ",'=bad," in lines[3]
+
+
+def test_pretrained_features_predict_as_they_scored():
+    Path("vectors.txt").write_text("good 1 0\nfine 1 1\nbad -1 0\ndull -1 1\nopera 0 5\n")
+    train(runs.Texts("reviews.csv", words="vectors.txt"), epochs=1)
+    runs.predict("run", "reviews.csv", "out.csv")
+    scored, again = read_csv("run/test_predictions.csv"), read_csv("out.csv")[40:42]
+    assert [float(row["probability_label_好"]) for row in again] == pytest.approx(
+        [float(row["probability_label_好"]) for row in scored], abs=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "encoder"),
+    [
+        ("This is the best film", words.ENGLISH),
+        ("Das war mein bester Film", words.MULTILINGUAL),
+        ("好 the", words.MULTILINGUAL),
+    ],
+)
+def test_the_encoder_suits_the_language_and_one_that_is_out_of_reach_is_named(monkeypatch, caplog, text, encoder):
+    def offline(name):
+        raise OSError("no network")
+
+    monkeypatch.setattr(words, "find_spec", lambda name: True)
+    monkeypatch.setattr(words, "_encoder_words", offline)
+    assert words.choose_words(None, [text]) == (None, words.LEARNED_WIDTH)
+    assert f"{encoder} can't be loaded: no network" in caplog.text
