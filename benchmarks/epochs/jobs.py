@@ -162,11 +162,11 @@ class _Sage(nn.Module):
     def __init__(self, in_feats: int, num_classes: int) -> None:
         super().__init__()
         self.layers = nn.ModuleList(
-            [ef.nn.SAGEConv(in_feats, 64, "mean"), ef.nn.SAGEConv(64, num_classes, "mean", 0.5)]
+            [ef.nn.SAGEConv(in_feats, 64, "mean", activation=F.relu), ef.nn.SAGEConv(64, num_classes, "mean", 0.5)]
         )
 
     def forward(self, g: ef.Graph, x: Any) -> Tensor:
-        return self.layers[1](g, self.layers[0](g, x).relu())
+        return self.layers[1](g, self.layers[0](g, x))
 
 
 _NODE_MODELS = {

@@ -113,3 +113,14 @@ def test_a_new_graph_or_number_compiles_nothing(folder, compiled):
         step(graph, x, number).sum().backward()
         counts.append(len(compiled))
     assert counts[0] > 0 and len(set(counts)) == 1
+
+
+def test_the_cache_on_disk_is_bounded_and_keeps_what_is_used(folder, compiled, monkeypatch):
+    run_as_a_new_process()
+    used = entries(folder)
+    monkeypatch.setattr(jit, "CACHED_KERNELS", 4 * len(used))
+    for width in range(1, 16):
+        run_as_a_new_process()
+        ef.aggregate(graph := random_graph("sparse"), ef.source(graph, torch.ones(graph.num_src_nodes(), width)))
+        assert len(entries(folder)) <= 4 * len(used)
+    assert len(compiled) == len(used) + 15 > 4 * len(used)

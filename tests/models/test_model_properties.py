@@ -12,7 +12,6 @@ import edgefuse as ef
 from edgefuse.deferred.symbol import Symbol
 from edgefuse.models import DMPNN, GAT, GCN, GIN, MPAD, MPNN, GilmerMPNN, HierarchicalMPAD
 from edgefuse.nn import EdgeMessage, GINConv, GRUUpdate, JumpingKnowledge, SumPooling
-from edgefuse.nn.dropout import NodeDropout
 from tests.models.zoo import MODELS, Dense, build, inputs, random_graph
 
 every_model = pytest.mark.parametrize("name", MODELS)
@@ -121,17 +120,6 @@ def test_dmpnn_pairs_parallel_bonds_in_their_order():
 def test_gilmer_projects_atoms_that_are_wider_than_its_states(g):
     model = GilmerMPNN(9, 2, 1, hidden_feats=4)
     assert model.embed(g, torch.randn(12, 9), torch.randn(43, 2)).shape == (12, 4 + 9)
-
-
-def test_node_dropout_is_dropout():
-    g, x = ef.graph(([], []), num_nodes=500), torch.ones(500, 40, requires_grad=True)
-    dropout = NodeDropout(0.75)
-    out = dropout(g, x)
-    assert out.unique().tolist() == [0, 4]
-    assert out.mean().item() == pytest.approx(1, abs=0.05)
-    assert_close(torch.autograd.grad(out.sum(), x)[0], out)
-    assert not torch.equal(out, dropout(g, x))
-    assert torch.equal(dropout.eval()(g, x), x)
 
 
 @pytest.mark.parametrize(

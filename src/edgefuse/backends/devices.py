@@ -25,6 +25,10 @@ class Backend(Protocol):
     def allocate(self, node: Node, rows: int, device: torch.device) -> Tensor:
         """An uninitialised buffer for `rows` rows of a node's value, or for the whole of a shared one."""
 
+    def linear(self, x: Tensor, weight: Tensor) -> Tensor: ...
+
+    def outer(self, left: Tensor, right: Tensor) -> Tensor: ...
+
     def launch(
         self, kernel: Kernel, topology: Topology, piece: Piece | None, inputs: Sequence[Any], outputs: Sequence[Tensor]
     ) -> None:

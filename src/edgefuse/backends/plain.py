@@ -3,6 +3,7 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from edgefuse.topology import TARGET, Place, Topology
@@ -34,6 +35,14 @@ def merge(start: Tensor, ids: Tensor, rows: Tensor, kind: str, include_start: bo
     if kind == "sum":
         return start.scatter_add(0, index, rows)
     return start.scatter_reduce(0, index, rows, kind if kind == "prod" else f"a{kind}", include_self=include_start)
+
+
+linear = F.linear
+
+
+def outer(left: Tensor, right: Tensor) -> Tensor:
+    """The sum over all rows of left [..., m] times right [..., k]."""
+    return left.reshape(-1, left.shape[-1]).T @ right.reshape(-1, right.shape[-1])
 
 
 def identity(kind: str, dtype: torch.dtype) -> float:

@@ -89,6 +89,6 @@ _STRUCTURAL: dict[str, Callable[..., Tensor]] = {
     "narrow": lambda node, t, x: x.narrow(node.params[0] + 1, node.params[1], node.shape[node.params[0]]),
     "cat": _cat,
     "linear": lambda node, t, x, weight: F.linear(x, weight[0]),
-    "outer": lambda node, t, a, b: (a.reshape(-1, a.shape[-1]).T @ b.reshape(-1, b.shape[-1])).unsqueeze(0),
+    "outer": lambda node, t, a, b: plain.outer(a, b).unsqueeze(0),
     "matmul": lambda node, t, a, b: _ranked(a, len(node.shape)) @ _ranked(b, len(node.shape)),
 }

@@ -41,9 +41,15 @@ def splits_rows(topology: Topology) -> bool:
 
 
 def _call(call: Call, buffers: Buffers, topology: Topology) -> list[Tensor]:
+    backend, known = backend_for(topology.device), {node: buffers[node] for node in call.reads}
     with torch._C._DisableAutocast():  # the expression already has autocast's casts
-        results = reference.evaluate(call.writes, {node: buffers[node] for node in call.reads}, topology)
-    return [result.contiguous() for result in results]
+        for node in call.products:
+            left, right = node.args
+            factors = known[left], known[right] if right in known else known[right.args[0]].T
+            known[node] = backend.linear(*factors) if node.op == "linear" else backend.outer(*factors)
+        if call.others:
+            known.update(zip(call.others, reference.evaluate(call.others, known, topology), strict=True))
+    return [known[node].contiguous() for node in call.writes]
 
 
 def _sweep(sweep: Sweep, buffers: Buffers, topology: Topology) -> None:

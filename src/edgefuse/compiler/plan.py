@@ -6,6 +6,7 @@ from functools import cached_property
 
 from edgefuse.compiler import ir
 from edgefuse.compiler.ir import Node
+from edgefuse.compiler.operations import PRODUCTS
 from edgefuse.topology import EDGE, SHARED, Place
 
 
@@ -54,10 +55,19 @@ class Pass:
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """Leave a matrix product, or work on shared values, to PyTorch."""
+    """Whole matrix products, and work on shared values, which is left to PyTorch."""
 
     reads: tuple[Node, ...]
     writes: tuple[Node, ...]
+
+    @cached_property
+    def products(self) -> list[Node]:
+        """Their factors are among the `reads`, but for a weight that is the transpose of one."""
+        return [node for node in ir.walk(self.writes, self.reads) if node.op in PRODUCTS and node not in self.reads]
+
+    @cached_property
+    def others(self) -> list[Node]:
+        return [node for node in self.writes if node.op not in PRODUCTS]
 
 
 @dataclass(frozen=True, eq=False)

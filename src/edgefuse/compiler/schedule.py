@@ -154,7 +154,12 @@ def _stored_operands(node: Node) -> list[Node]:
     """The arguments that must be whole in memory."""
     if node.op in ("pick", "matmul"):
         return [arg for arg in node.args if arg.place is SHARED]
-    return [arg for arg in node.args if arg.place is not EDGE] if node.op in PRODUCTS else []
+    if node.op not in PRODUCTS:
+        return []
+    left, right = node.args
+    if node.op == "linear" and right.op == "permute":  # a product reads its weight either way round
+        (right,) = right.args
+    return [arg for arg in (left, right) if arg.place is not EDGE]
 
 
 def _live(drafts: list[Draft], outputs: Sequence[Node]) -> list[tuple[Draft, tuple[Node, ...], tuple[Node, ...]]]:

@@ -42,6 +42,8 @@ def _drop_no_ops(node: Node) -> Node | None:
         return node.args[0]
     if node.op == "reshape" and node.args[0].op == "reshape":
         return ir.reshape(node.args[0], node.shape)
+    if node.op == "permute" and node.args[0].op == "outer":  # a weight's gradient, which nothing recomputes
+        return ir.outer(*node.args[0].args[::-1])
     return None
 
 

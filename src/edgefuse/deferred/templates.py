@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from operator import itemgetter
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import torch
@@ -20,7 +21,8 @@ from edgefuse.deferred.scope import Recorded, Scope
 from edgefuse.topology import EDGE, SHARED, Topology
 
 TEMPLATES = 4096
-_OPTIONS = frozenset({type(None), str, torch.dtype, torch.device, torch.memory_format})
+FUNCTIONS = FunctionType, BuiltinFunctionType
+_OPTIONS = frozenset({type(None), str, torch.dtype, torch.device, torch.memory_format, *FUNCTIONS})
 
 Getter = Callable[[Sequence[Tensor]], Any]
 

@@ -1,12 +1,15 @@
 """The directed message-passing network of Yang et al. (arXiv 1904.01561), whose states live on the bonds."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edgefuse.graphs.structure import Graph
 from edgefuse.models.mpnn import MPNN
 from edgefuse.nn import AvgPooling, SumPooling
+from edgefuse.nn.dense import Dropout, Linear
 from edgefuse.nn.inputs import edge_rows
+from edgefuse.passing.node_pass import node_pass
 from edgefuse.passing.operators import gspmm
 from edgefuse.passing.options import choose
 from edgefuse.topology import SOURCE, TARGET, Topology
@@ -40,14 +43,14 @@ class DMPNN(MPNN):
         pooling, self.scale = choose(READOUTS, readout, "readout")
         d = hidden_feats
         super().__init__(
-            encoder=nn.Linear(in_feats + edge_feats, d, bias=False),
+            encoder=Linear(in_feats + edge_feats, d, bias=False),
             message=_BondRound(d, dropout),
             rounds=depth - 1,
             readout=pooling(),
-            head=nn.Sequential(nn.Linear(d, d), nn.ReLU(), nn.Dropout(dropout), nn.Linear(d, out_feats)),
+            head=nn.Sequential(Linear(d, d), nn.ReLU(), Dropout(dropout), Linear(d, out_feats)),
         )
         self.edge_feats = edge_feats
-        self.atoms = nn.Sequential(nn.Linear(in_feats + d, d), nn.ReLU(inplace=True), nn.Dropout(dropout))
+        self.atoms = nn.Sequential(Linear(in_feats + d, d), nn.ReLU(inplace=True), Dropout(dropout))
 
     def start(self, graph: Graph, x: Tensor, e: Tensor | None) -> tuple[Tensor, Tensor]:
         g = graph.topology
@@ -67,14 +70,19 @@ class _BondRound(nn.Module):
 
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
-        self.w_h, self.dropout = nn.Linear(width, width, bias=False), nn.Dropout(dropout)
+        self.w_h, self.dropout = Linear(width, width, bias=False), Dropout(dropout)
 
     def forward(self, graph: Graph, h: Tensor, a: Tensor) -> Tensor:
         g = graph.topology
         reverse, has_reverse = g.derived("reverse edges", lambda: _reverse_edges(g))
         m = _incoming(g, h).index_select(0, g.ids(SOURCE))
         m = m.addcmul_(h.index_select(0, reverse), has_reverse, value=-1)
-        return self.dropout(torch.addmm(a, m, self.w_h.weight.T).relu_())
+        return self.dropout(_bond_state(a, m, weight=self.w_h.weight))
+
+
+@node_pass
+def _bond_state(a: Tensor, m: Tensor, *, weight: Tensor) -> Tensor:
+    return (a + F.linear(m, weight)).relu()
 
 
 def _incoming(g: Topology, h: Tensor) -> Tensor:

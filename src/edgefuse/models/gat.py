@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from edgefuse.graphs.readouts import mean_nodes
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn import GATConv
+from edgefuse.nn.dense import Dropout
 from edgefuse.nn.sparse import Features
 
 
@@ -28,11 +29,12 @@ class GAT(nn.Module):
     ) -> None:
         super().__init__()
         self.hidden = _layer(in_feats, hidden_feats, num_heads, dropout, message_dropout)
+        self.hidden.activation = F.elu
         self.output = _layer(num_heads * hidden_feats, num_classes, num_output_heads, dropout, message_dropout)
 
     def embed(self, graph: Graph, features: Features) -> Tensor:
         """The nodes' hidden states, [N, num_heads * hidden_feats]."""
-        return F.elu(self.hidden(graph, features).flatten(1))
+        return self.hidden(graph, features).flatten(1)
 
     def embed_graphs(self, graph: Graph, features: Features) -> Tensor:
         """The mean of each graph's hidden states."""
@@ -45,7 +47,7 @@ class GAT(nn.Module):
 def _layer(in_feats: int, out_feats: int, heads: int, dropout: float, message_dropout: float) -> GATConv:
     """Starts from Glorot's uniform weights for each head by itself, as the paper does."""
     layer = GATConv(in_feats, out_feats, heads, dropout, dropout)
-    layer.message_drop = nn.Dropout(message_dropout)
+    layer.message_drop = Dropout(message_dropout)
     for weight, other_side in ((layer.fc.weight, in_feats), (layer.attn_l, 1), (layer.attn_r, 1)):
         bound = (6 / (out_feats + other_side)) ** 0.5
         nn.init.uniform_(weight, -bound, bound)

@@ -1,10 +1,12 @@
 """The graph convolutional network of Kipf and Welling (arXiv 1609.02907)."""
 
+import torch
 from torch import Tensor, nn
 
 from edgefuse.graphs.readouts import mean_nodes
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn import GraphConv
+from edgefuse.nn.dense import Dropout
 from edgefuse.nn.sparse import Features
 
 
@@ -16,13 +18,13 @@ class GCN(nn.Module):
 
     def __init__(self, in_feats: int, num_classes: int, hidden_feats: int = 16, dropout: float = 0.5) -> None:
         super().__init__()
-        self.hidden = GraphConv(in_feats, hidden_feats, norm="in", bias=False)
+        self.hidden = GraphConv(in_feats, hidden_feats, norm="in", bias=False, activation=torch.relu)
         self.output = GraphConv(hidden_feats, num_classes, norm="in", bias=False)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def embed(self, graph: Graph, features: Features) -> Tensor:
         """The nodes' hidden states, [N, hidden_feats]."""
-        return self.hidden(graph, self.dropout(features)).relu()
+        return self.hidden(graph, self.dropout(features))
 
     def embed_graphs(self, graph: Graph, features: Features) -> Tensor:
         """The mean of each graph's hidden states."""

@@ -12,6 +12,7 @@ from edgefuse.graphs.readouts import sum_nodes
 from edgefuse.graphs.structure import Graph
 from edgefuse.models.mpnn import MPNN, Message, State
 from edgefuse.nn import GatedSumPooling, GRUUpdate, Set2Set
+from edgefuse.nn.dense import Linear, linear
 from edgefuse.nn.inputs import check_option, edge_rows, zero_padded
 from edgefuse.nn.labels import LabelledEdges
 from edgefuse.nn.pooling import broadcast
@@ -71,7 +72,7 @@ class GilmerMPNN(MPNN):
         else:
             pooling, head = GatedSumPooling(*(mlp(d + in_feats, wide, wide) for _ in range(2))), mlp(wide, out_feats)
         super().__init__(
-            encoder=nn.Linear(in_feats, d) if in_feats > d else None,
+            encoder=Linear(in_feats, d) if in_feats > d else None,
             message=receive,
             update=update,
             rounds=rounds,
@@ -120,6 +121,8 @@ class _EdgeMatrices(nn.Module):
         weights = basis.flatten(1, 2)
 
         def receive(h: Tensor) -> Tensor:
+            if len(weights) == 1:
+                return linear(sums(h).flatten(1), weights.squeeze(0).T, self.bias)
             by_tower = sums(h).unflatten(2, (len(weights), -1)).permute(2, 0, 1, 3).flatten(2)
             return torch.bmm(by_tower, weights).transpose(0, 1).flatten(1) + self.bias
 
@@ -156,7 +159,7 @@ class _MasterMessage(nn.Module):
 
     def __init__(self, width: int, master_feats: int) -> None:
         super().__init__()
-        self.to_atoms, self.to_master = nn.Linear(master_feats, 2 * width, bias=False), nn.Linear(width, master_feats)
+        self.to_atoms, self.to_master = Linear(master_feats, 2 * width, bias=False), Linear(width, master_feats)
 
     def forward(self, graph: Graph, h: _WithMaster, receive: Receiver) -> _WithMaster:
         atoms = receive(h.atoms) + broadcast(graph, self.to_atoms(h.master))
@@ -175,7 +178,7 @@ class _MasterUpdate(nn.Module):
 class _ProjectedSet2Set(nn.Module):
     def __init__(self, in_feats: int, width: int, steps: int) -> None:
         super().__init__()
-        self.project, self.set2set = nn.Linear(in_feats, width), Set2Set(width, steps, 1)
+        self.project, self.set2set = Linear(in_feats, width), Set2Set(width, steps, 1)
 
     def forward(self, graph: Graph, s: Tensor) -> Tensor:
         return self.set2set(graph, self.project(s))

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from edgefuse.graphs.structure import Graph
 from edgefuse.models.mpnn import MPNN
 from edgefuse.nn import AvgPooling, GINConv, JumpingKnowledge, MaxPooling, SumPooling
+from edgefuse.nn.dense import Dropout, Linear
 from edgefuse.nn.inputs import edge_rows
 from edgefuse.nn.updates import BatchNorm, mlp
 from edgefuse.passing.options import choose
@@ -54,8 +55,8 @@ class _HeadPerRound(nn.Module):
     def __init__(self, widths: list[int], out_feats: int, dropout: float) -> None:
         super().__init__()
         self.widths = widths
-        self.linears = nn.ModuleList(nn.Linear(width, out_feats) for width in widths)
-        self.dropout = nn.Dropout(dropout)
+        self.linears = nn.ModuleList(Linear(width, out_feats) for width in widths)
+        self.dropout = Dropout(dropout)
 
     def forward(self, pooled: Tensor) -> Tensor:
         outputs = [linear(part) for linear, part in zip(self.linears, pooled.split(self.widths, 1), strict=True)]

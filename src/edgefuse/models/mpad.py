@@ -14,7 +14,7 @@ from edgefuse.graphs.readouts import mean_nodes, membership, sum_nodes
 from edgefuse.graphs.structure import Graph
 from edgefuse.models.mpnn import MPNN
 from edgefuse.nn import GRUUpdate, SelfAttentionPooling
-from edgefuse.nn.dropout import NodeDropout
+from edgefuse.nn.dense import Dropout, Linear
 from edgefuse.nn.inputs import check_option, edge_weights
 from edgefuse.nn.pooling import broadcast
 from edgefuse.nn.updates import BatchNorm, mlp
@@ -41,17 +41,17 @@ class MPAD(MPNN):
             raise ValueError(f"rounds must be at least 1, got {rounds}")
         d = hidden_feats
         super().__init__(
-            encoder=nn.Linear(in_feats, d),
+            encoder=Linear(in_feats, d),
             message=_mean_with_master,
             update=[_Update(d) for _ in range(rounds)],
             rounds=rounds,
             readout=_ReadEveryRound(d, rounds, extra_feats=rounds * d),
-            head=nn.Sequential(nn.Dropout(dropout), nn.Linear(d, out_feats)),
+            head=nn.Sequential(Dropout(dropout), Linear(d, out_feats)),
         )
-        self.dropout = NodeDropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def start(self, graph: Graph, x: Tensor, e: Tensor | None) -> tuple[Tensor, Tensor]:
-        words = self.encoder(self.dropout(graph, x))
+        words = self.encoder(self.dropout(x))
         return F.pad(words, (0, 0, 0, graph.batch_size)), edge_weights(graph, e, x)
 
     def read_nodes(self, graph: Graph, x: Tensor, states: list[Tensor]) -> Tensor:
@@ -85,7 +85,7 @@ class HierarchicalMPAD(nn.Module):
         self.words = MPAD(in_feats, out_feats, d, rounds, dropout)
         self.documents: nn.Module
         if check_option(("sentence-att", "clique", "path"), variant, "variant") == "sentence-att":
-            attention, dense = SelfAttentionPooling(d), nn.Sequential(nn.Linear(d, d), nn.ReLU())
+            attention, dense = SelfAttentionPooling(d), nn.Sequential(Linear(d, d), nn.ReLU())
             self.documents = MPNN(message=[], rounds=0, readout=attention, head=dense)
         else:
             self.documents = MPNN(
@@ -124,7 +124,7 @@ class _ReadEveryRound(nn.Module):
         super().__init__()
         self.attentions = nn.ModuleList(SelfAttentionPooling(width) for _ in range(rounds))
         joined = rounds * width + extra_feats
-        self.dense = nn.Sequential(BatchNorm(joined), nn.Linear(joined, width), nn.ReLU())
+        self.dense = nn.Sequential(BatchNorm(joined), Linear(joined, width), nn.ReLU())
 
     def forward(self, graph: Graph, states: Tensor, *extra: Tensor) -> Tensor:
         pooled = [attention(graph, h) for attention, h in zip(self.attentions, states.unbind(1), strict=True)]

@@ -7,7 +7,7 @@ from edgefuse.deferred import fused
 from edgefuse.graphs.structure import Graph
 from edgefuse.models.mpnn import MPNN
 from edgefuse.nn import GatedMeanMaxPooling, GRUUpdate
-from edgefuse.nn.dropout import NodeDropout
+from edgefuse.nn.dense import Dropout, Linear
 from edgefuse.nn.inputs import edge_weights
 from edgefuse.passing.core import aggregate, on_edges, source, target
 from edgefuse.topology import Topology
@@ -35,29 +35,29 @@ class TextING(MPNN):
     ) -> None:
         d = hidden_feats
         super().__init__(
-            encoder=nn.Sequential(nn.Linear(in_feats, d), nn.Tanh()),
+            encoder=nn.Sequential(Linear(in_feats, d), nn.Tanh()),
             message=_Neighbours(d, dropout if edge_dropout is None else edge_dropout),
             update=GRUUpdate(d, d),
             rounds=rounds,
             readout=GatedMeanMaxPooling(d),
-            head=nn.Sequential(nn.Dropout(dropout), nn.Linear(d, out_feats)),
+            head=nn.Sequential(Dropout(dropout), Linear(d, out_feats)),
         )
-        self.dropout = NodeDropout(dropout)
-        for linear in self.modules():
-            if isinstance(linear, nn.Linear):
-                nn.init.xavier_uniform_(linear.weight)
-                if linear.bias is not None:
-                    nn.init.zeros_(linear.bias)
+        self.dropout = Dropout(dropout)
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.xavier_uniform_(layer.weight)
+                if layer.bias is not None:
+                    nn.init.zeros_(layer.bias)
 
     def start(self, graph: Graph, x: Tensor, e: Tensor | None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         weights = edge_weights(graph, e, x)
-        return self.encoder(self.dropout(graph, x)), (weights, _inverse_root_degrees(graph.topology, weights))
+        return self.encoder(self.dropout(x)), (weights, _inverse_root_degrees(graph.topology, weights))
 
 
 class _Neighbours(nn.Module):
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
-        self.w_a, self.dropout = nn.Linear(width, width, bias=False), nn.Dropout(dropout)
+        self.w_a, self.dropout = Linear(width, width, bias=False), Dropout(dropout)
 
     def forward(self, graph: Graph, h: Tensor, adjacency: tuple[Tensor, Tensor]) -> Tensor:
         return self.w_a(_spread(graph.topology, h, *adjacency, self.dropout.p if self.dropout.training else 0.0))

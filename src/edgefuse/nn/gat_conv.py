@@ -1,22 +1,18 @@
 """The graph attention of Veličković et al. (arXiv 1710.10903)."""
 
-from collections.abc import Callable
-from typing import TypeVar
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edgefuse.deferred import fused
-from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.activations import Activation, activated, inside_and_after
+from edgefuse.nn.dense import Dropout, Linear
 from edgefuse.nn.inputs import side_widths
 from edgefuse.nn.messages import weighted
 from edgefuse.nn.sparse import Features, dense
-from edgefuse.passing.core import aggregate, edge_softmax, source, target
-from edgefuse.topology import Topology
-
-Rows = TypeVar("Rows", bound=Features)
+from edgefuse.passing.core import aggregate, edge_softmax, on_nodes, source, target
+from edgefuse.topology import SOURCE, TARGET, Topology
 
 
 class GATConv(nn.Module):
@@ -39,7 +35,7 @@ class GATConv(nn.Module):
         attn_drop: float = 0.0,
         negative_slope: float = 0.2,
         residual: bool = False,
-        activation: Callable[[Tensor], Tensor] | None = None,
+        activation: Activation = None,
         allow_zero_in_degree: bool = False,
         bias: bool = True,
     ) -> None:
@@ -49,17 +45,17 @@ class GATConv(nn.Module):
         self._shares_fc = not isinstance(in_feats, tuple)
         source_feats, target_feats = side_widths(in_feats)
         if self._shares_fc:
-            self.fc = nn.Linear(source_feats, width, bias=False)
+            self.fc = Linear(source_feats, width, bias=False)
         else:
-            self.fc_src = nn.Linear(source_feats, width, bias=False)
-            self.fc_dst = nn.Linear(target_feats, width, bias=False)
+            self.fc_src = Linear(source_feats, width, bias=False)
+            self.fc_dst = Linear(target_feats, width, bias=False)
         self.attn_l = nn.Parameter(torch.empty(1, num_heads, out_feats))
         self.attn_r = nn.Parameter(torch.empty(1, num_heads, out_feats))
-        self.feat_drop, self.attn_drop = nn.Dropout(feat_drop), nn.Dropout(attn_drop)
-        self.message_drop = nn.Dropout(0.0)  # on z once it is scored; no argument, since DGL has none
+        self.feat_drop, self.attn_drop = Dropout(feat_drop), Dropout(attn_drop)
+        self.message_drop = Dropout(0.0)  # on z once it is scored; no argument, since DGL has none
         self.residual = residual
         # A residual that needs a projection holds the bias too.
-        self.res_fc = nn.Linear(target_feats, width, bias=bias) if residual and target_feats != width else None
+        self.res_fc = Linear(target_feats, width, bias=bias) if residual and target_feats != width else None
         self.bias = nn.Parameter(torch.empty(width)) if bias and self.res_fc is None else None
         self.activation = activation
         self.reset_parameters()
@@ -82,9 +78,9 @@ class GATConv(nn.Module):
         """
         fc_src, fc_dst = (self.fc, self.fc) if self._shares_fc else (self.fc_src, self.fc_dst)
         if isinstance(feat, tuple):
-            h_src, h_dst = (self._dropped(self.feat_drop, side) for side in feat)
+            h_src, h_dst = map(self.feat_drop, feat)
         else:
-            h_src = h_dst = self._dropped(self.feat_drop, feat)
+            h_src = h_dst = self.feat_drop(feat)
 
         def for_targets(rows: Tensor) -> Tensor:
             return rows[: graph.num_dst_nodes()] if graph.is_block and not isinstance(feat, tuple) else rows
@@ -96,22 +92,20 @@ class GATConv(nn.Module):
             skip = for_targets(self._heads(dense(h_dst) if self.res_fc is None else self.res_fc(h_dst)))
             shift = skip if shift is None else skip + shift
 
+        inside, after = inside_and_after(self.activation)
         out, *attention = _attend(
             graph.topology,
-            self._dropped(self.message_drop, z_src),
-            left=(z_src * self.attn_l).sum(-1, keepdim=True),
-            right=(z_dst * self.attn_r).sum(-1, keepdim=True),
-            edge_weight=edge_weight,
-            shift=shift,
-            slope=self.negative_slope,
-            dropout=self.attn_drop.p if self.attn_drop.training else 0.0,
-            get_attention=get_attention,
+            (z_src, z_dst),
+            (self.attn_l, self.attn_r),
+            edge_weight,
+            shift,
+            self.negative_slope,
+            [dropout.p if dropout.training else 0.0 for dropout in (self.message_drop, self.attn_drop)],
+            inside,
+            get_attention,
         )
-        out = out if self.activation is None else self.activation(out)
+        out = activated(out, after)
         return (out, attention[0]) if get_attention else out
-
-    def _dropped(self, dropout: nn.Dropout, rows: Rows) -> Rows:
-        return _dropout(dropout, rows) if self.training and dropout.p else dropout(rows)
 
     def _heads(self, rows: Tensor) -> Tensor:
         return rows.unflatten(-1, (self.num_heads, self.out_feats))
@@ -127,29 +121,23 @@ def reset_attention(layer: nn.Module, *directions: Tensor) -> None:
             nn.init.zeros_(linear.bias)
 
 
-@outside_compiler
-def _dropout(module: nn.Dropout, feat: Rows) -> Rows:
-    """Compiled code draws random numbers more slowly on the CPU."""
-    return module(feat)
-
-
 @fused
 def _attend(
     g: Topology,
-    z: Tensor,
-    left: Tensor,
-    right: Tensor,
+    z: tuple[Tensor, Tensor],
+    directions: tuple[Tensor, Tensor],
     edge_weight: Tensor | None,
     shift: Tensor | None,
     slope: float,
-    dropout: float,
+    dropouts: list[float],
+    activation: Activation,
     get_attention: bool,
 ) -> tuple[Tensor, ...]:
+    """The pairs are of sources and targets; the `dropouts` act on the messages and on the attention."""
+    sides = on_nodes(g, SOURCE, z[0]), on_nodes(g, TARGET, z[1])
+    left, right = ((side * direction).sum(-1, keepdim=True) for side, direction in zip(sides, directions, strict=True))
     attention = edge_softmax(g, F.leaky_relu(source(g, left) + target(g, right), slope))
-    if dropout:
-        attention = F.dropout(attention, dropout)
-    attention = weighted(g, attention, edge_weight)
-    out = aggregate(g, attention * source(g, z), "sum")
-    if shift is not None:
-        out = out + shift
+    attention = weighted(g, F.dropout(attention, dropouts[1]), edge_weight)
+    out = aggregate(g, attention * source(g, F.dropout(sides[0], dropouts[0])), "sum")
+    out = activated(out if shift is None else out + shift, activation)
     return (out, attention) if get_attention else (out,)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.dense import Linear
 from edgefuse.nn.inputs import zero_padded
 from edgefuse.nn.labels import LabelledEdges, checked_labels
 from edgefuse.nn.messages import reduce_sources
@@ -31,7 +32,7 @@ class GatedGraphConv(nn.Module):
         if in_feats > out_feats:
             raise ValueError(f"the input is padded to out_feats={out_feats}, so it can't have in_feats={in_feats}")
         self.out_feats, self.n_steps, self.n_etypes = out_feats, n_steps, n_etypes
-        self.linears = nn.ModuleList(nn.Linear(out_feats, out_feats) for _ in range(n_etypes))
+        self.linears = nn.ModuleList(Linear(out_feats, out_feats) for _ in range(n_etypes))
         self.gru = nn.GRUCell(out_feats, out_feats, bias=bias)
         self.reset_parameters()
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from edgefuse.deferred import fused
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.dense import Dropout, Linear
 from edgefuse.nn.gat_conv import reset_attention
 from edgefuse.nn.inputs import Sides, both_sides, on_each_side, side_widths
 from edgefuse.passing.core import aggregate, edge_softmax, source, target
@@ -41,12 +42,12 @@ class GATv2Conv(nn.Module):
         super().__init__()
         (source_feats, target_feats), width = side_widths(in_feats), num_heads * out_feats
         self.negative_slope, self.residual = negative_slope, residual
-        self.fc_src = nn.Linear(source_feats, width, bias=bias)
+        self.fc_src = Linear(source_feats, width, bias=bias)
         is_shared = share_weights and not isinstance(in_feats, tuple)
-        self.fc_dst = self.fc_src if is_shared else nn.Linear(target_feats, width, bias=bias)
+        self.fc_dst = self.fc_src if is_shared else Linear(target_feats, width, bias=bias)
         self.attn = nn.Parameter(torch.empty(1, num_heads, out_feats))
-        self.feat_drop, self.attn_drop = nn.Dropout(feat_drop), nn.Dropout(attn_drop)
-        self.res_fc = nn.Linear(target_feats, width, bias=bias) if residual and target_feats != width else None
+        self.feat_drop, self.attn_drop = Dropout(feat_drop), Dropout(attn_drop)
+        self.res_fc = Linear(target_feats, width, bias=bias) if residual and target_feats != width else None
         self.activation = activation
         self.reset_parameters()
 

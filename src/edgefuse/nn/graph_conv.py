@@ -1,6 +1,5 @@
 """The graph convolution of Kipf and Welling (arXiv 1609.02907)."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -8,6 +7,8 @@ from torch import Tensor, nn
 
 from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.nn.activations import Activation, activated, inside_and_after
+from edgefuse.nn.dense import linear
 from edgefuse.nn.messages import weighted
 from edgefuse.nn.sparse import Features, SparseFeatures, dense
 from edgefuse.passing.core import aggregate, source
@@ -67,7 +68,7 @@ class GraphConv(nn.Module):
         norm: str = "both",
         weight: bool = True,
         bias: bool = True,
-        activation: Callable[[Tensor], Tensor] | None = None,
+        activation: Activation = None,
         allow_zero_in_degree: bool = False,
     ) -> None:
         super().__init__()
@@ -96,23 +97,23 @@ class GraphConv(nn.Module):
             raise ValueError("this layer has its own weight; create it with weight=False to pass one to forward")
         weight = self.weight if weight is None else weight
         h = feat[0] if isinstance(feat, tuple) else feat
-        if weight is None:
-            out = self._convolve(graph.topology, dense(h), edge_weight, self.bias)
-        elif self.in_feats >= self.out_feats or isinstance(h, SparseFeatures):
-            product = h.__matmul__(weight)  # torch.compile would take @ for the weight's operator
-            out = self._convolve(graph.topology, product, edge_weight, self.bias)
-        else:  # W commutes with the sum, so the narrower side crosses the edges
-            out = self._convolve(graph.topology, h, edge_weight, None) @ weight
-            out = out if self.bias is None else out + self.bias
-        return out if self._activation is None else self._activation(out)
+        if weight is not None and self.in_feats < self.out_feats and not isinstance(h, SparseFeatures):
+            # W commutes with the sum, so the narrower side crosses the edges.
+            total = self._convolve(graph.topology, h, edge_weight, None, None)
+            return activated(linear(total, weight.T, self.bias), self._activation)
+        inside, after = inside_and_after(self._activation)
+        sent = dense(h) if weight is None else linear(h, weight.T)
+        return activated(self._convolve(graph.topology, sent, edge_weight, self.bias, inside), after)
 
     @outside_compiler
-    def _convolve(self, topology: Topology, h: Tensor, edge_weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    def _convolve(
+        self, topology: Topology, h: Tensor, edge_weight: Tensor | None, bias: Tensor | None, activation: Activation
+    ) -> Tensor:
         senders, receivers = (
             factor and factor.rows(topology, h, place)
             for factor, place in zip(NORMS[self.norm], (SOURCE, TARGET), strict=True)
         )
-        return _scaled_sum(topology, h, edge_weight, senders, receivers, bias)
+        return _scaled_sum(topology, h, edge_weight, senders, receivers, bias, activation)
 
     def extra_repr(self) -> str:
         return f"in_feats={self.in_feats}, out_feats={self.out_feats}, norm={self.norm!r}"
@@ -126,6 +127,7 @@ def _scaled_sum(
     senders: Tensor | None,
     receivers: Tensor | None,
     bias: Tensor | None,
+    activation: Activation = None,
 ) -> Tensor:
     messages = source(g, h)
     if senders is not None:
@@ -133,4 +135,4 @@ def _scaled_sum(
     out = aggregate(g, weighted(g, messages, edge_weight), "sum")
     if receivers is not None:
         out = out * receivers
-    return out if bias is None else out + bias
+    return activated(out if bias is None else out + bias, activation)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.dense import Linear
 from edgefuse.nn.gin_conv import AGGREGATORS
 from edgefuse.nn.inputs import Sides, both_sides, check_option, side_widths
 from edgefuse.passing.core import aggregate, on_edges, source
@@ -35,7 +36,7 @@ class NNConv(nn.Module):
         self.in_feats, target_feats = side_widths(in_feats)
         self.out_feats, self.edge_func, self.aggregator_type = out_feats, edge_func, aggregator_type
         self.residual = residual
-        self.res_fc = nn.Linear(target_feats, out_feats, bias=False) if residual and target_feats != out_feats else None
+        self.res_fc = Linear(target_feats, out_feats, bias=False) if residual and target_feats != out_feats else None
         self.bias = nn.Parameter(torch.empty(out_feats)) if bias else None
         self.reset_parameters()
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from edgefuse.deferred import fused
 from edgefuse.graphs.readouts import max_nodes, mean_nodes, membership, sum_nodes
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.dense import Linear
 from edgefuse.nn.messages import reduce_sources
 from edgefuse.passing.core import aggregate, edge_softmax, on_edges, target
 from edgefuse.passing.fields import check_rows
@@ -49,7 +50,7 @@ class WeightAndSum(nn.Module):
     def __init__(self, in_feats: int) -> None:
         super().__init__()
         self.in_feats = in_feats
-        self.atom_weighting = nn.Sequential(nn.Linear(in_feats, 1), nn.Sigmoid())
+        self.atom_weighting = nn.Sequential(Linear(in_feats, 1), nn.Sigmoid())
 
     def forward(self, g: Graph, feats: Tensor) -> Tensor:
         return sum_nodes(g, feats, self.atom_weighting(feats))
@@ -71,7 +72,7 @@ class GatedMeanMaxPooling(nn.Module):
 
     def __init__(self, in_feats: int) -> None:
         super().__init__()
-        self.gate, self.value = nn.Linear(in_feats, 1), nn.Linear(in_feats, in_feats)
+        self.gate, self.value = Linear(in_feats, 1), Linear(in_feats, in_feats)
 
     def forward(self, graph: Graph, feat: Tensor) -> Tensor:
         return _gated_mean_and_max(_members(graph, feat), self.gate(feat), self.value(feat))
@@ -98,7 +99,7 @@ class SelfAttentionPooling(GlobalAttentionPooling):
 
     def __init__(self, in_feats: int) -> None:
         super().__init__(
-            nn.Sequential(nn.Linear(in_feats, in_feats, bias=False), nn.Tanh(), nn.Linear(in_feats, 1, bias=False))
+            nn.Sequential(Linear(in_feats, in_feats, bias=False), nn.Tanh(), Linear(in_feats, 1, bias=False))
         )
 
 

@@ -8,8 +8,11 @@ from torch import Tensor, nn
 from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.activations import Activation, activated, inside_and_after
+from edgefuse.nn.dense import Dropout, Linear
 from edgefuse.nn.inputs import Sides, both_sides, check_option, on_each_side, side_widths
 from edgefuse.nn.messages import reduce_sources, weighted
+from edgefuse.nn.sparse import dense
 from edgefuse.passing.batches import NodeBatch
 from edgefuse.passing.buckets import reduce_by_degree
 from edgefuse.passing.core import aggregate, source
@@ -17,6 +20,7 @@ from edgefuse.passing.fields import Fields
 from edgefuse.topology import TARGET, Topology
 
 AGGREGATORS = ("mean", "gcn", "pool", "lstm")
+PRODUCTS_PER_READ = 16  # multiplications that take as long as gathering one number
 
 
 class SAGEConv(nn.Module):
@@ -40,7 +44,7 @@ class SAGEConv(nn.Module):
         feat_drop: float = 0.0,
         bias: bool = True,
         norm: Callable[[Tensor], Tensor] | None = None,
-        activation: Callable[[Tensor], Tensor] | None = None,
+        activation: Activation = None,
     ) -> None:
         super().__init__()
         check_option(AGGREGATORS, aggregator_type, "aggregator_type")
@@ -48,16 +52,16 @@ class SAGEConv(nn.Module):
         if aggregator_type == "gcn" and source_feats != target_feats:
             raise ValueError(f"the gcn aggregator needs sources and targets of one width, got in_feats={in_feats}")
         self.aggregator_type, self.norm, self.activation = aggregator_type, norm, activation
-        self.feat_drop = nn.Dropout(feat_drop)
+        self.feat_drop = Dropout(feat_drop)
         if aggregator_type == "pool":
-            self.fc_pool = nn.Linear(source_feats, source_feats)
+            self.fc_pool = Linear(source_feats, source_feats)
         if aggregator_type == "lstm":
             self.lstm = nn.LSTM(source_feats, source_feats, batch_first=True)
-        self.fc_neigh = nn.Linear(source_feats, out_feats, bias=False)
+        self.fc_neigh = Linear(source_feats, out_feats, bias=False)
         if aggregator_type == "gcn":
             self.bias = nn.Parameter(torch.zeros(out_feats)) if bias else None
         else:
-            self.fc_self = nn.Linear(target_feats, out_feats, bias=bias)
+            self.fc_self = Linear(target_feats, out_feats, bias=bias)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -70,31 +74,35 @@ class SAGEConv(nn.Module):
     def forward(self, graph: Graph, feat: Sides, edge_weight: Tensor | None = None) -> Tensor:
         """`feat` is h, or a pair (sources, targets); `edge_weight` is e, [E]."""
         h = on_each_side(self.feat_drop, feat)
-        out = self._neighbours(graph, h, edge_weight)
-        if self.aggregator_type != "gcn":
-            out = out + self.fc_self(both_sides(graph, h)[1])
-        elif self.bias is not None:
-            out = out + self.bias
-        out = out if self.activation is None else self.activation(out)
-        return out if self.norm is None else self.norm(out)
-
-    def _neighbours(self, graph: Graph, h: Sides, e: Tensor | None) -> Tensor:
-        """W_neigh m."""
-        g, h_src = graph.topology, both_sides(graph, h)[0]
-        if self.aggregator_type == "pool":
-            return self.fc_neigh(_max_of_relu(g, self.fc_pool(h_src), e))
-        if self.aggregator_type == "lstm":
-            return self.fc_neigh(self._read_in_order(g, h_src, e))
-        # W_neigh commutes with these means, so the narrower side crosses the edges.
-        narrows = self.fc_neigh.in_features > self.fc_neigh.out_features
-        if self.aggregator_type == "mean":
-            m = reduce_sources(g, self.fc_neigh(h_src) if narrows else h_src, e, "mean")
+        g, (h_src, h_dst) = graph.topology, both_sides(graph, h)
+        if self.aggregator_type == "gcn":
+            out = activated(self._with_own_row(graph, h, edge_weight), self.activation)
+        elif self.aggregator_type == "mean" and self._narrows(g):
+            inside, after = inside_and_after(self.activation)
+            out = activated(_mean_and_self(g, self.fc_neigh(h_src), edge_weight, self.fc_self(h_dst), inside), after)
         else:
-            if narrows:
-                h = on_each_side(self.fc_neigh, h)
-            h_src, h_dst = both_sides(graph, h)
-            m = _mean_with_own(g, h_src, h_dst, e, g.degrees(TARGET).view((-1,) + (1,) * (h_dst.dim() - 1)) + 1)
-        return m if narrows else self.fc_neigh(m)
+            out = activated(self.fc_neigh(self._received(g, h_src, edge_weight)) + self.fc_self(h_dst), self.activation)
+        return activated(out, self.norm)
+
+    def _narrows(self, g: Topology) -> bool:
+        """W_neigh commutes with a mean. It goes first if the rows that then cross the edges repay its extra rows."""
+        wide, narrow = self.fc_neigh.in_features, self.fc_neigh.out_features
+        extra_products = (g.num_sources - g.num_targets) * wide * narrow
+        return wide > narrow and extra_products <= PRODUCTS_PER_READ * g.num_edges * (wide - narrow)
+
+    def _received(self, g: Topology, h: Tensor, e: Tensor | None) -> Tensor:
+        if self.aggregator_type == "pool":
+            return _max_of_relu(g, self.fc_pool(h), e)
+        if self.aggregator_type == "lstm":
+            return self._read_in_order(g, h, e)
+        return reduce_sources(g, dense(h), e, "mean")
+
+    def _with_own_row(self, graph: Graph, h: Sides, e: Tensor | None) -> Tensor:
+        g, narrows = graph.topology, self._narrows(graph.topology)
+        h_src, h_dst = both_sides(graph, on_each_side(self.fc_neigh, h) if narrows else h)
+        m = _mean_with_own(g, h_src, h_dst, e, g.degrees(TARGET).view((-1,) + (1,) * (h_dst.dim() - 1)) + 1)
+        out = m if narrows else self.fc_neigh(m)
+        return out if self.bias is None else out + self.bias
 
     @outside_compiler
     def _read_in_order(self, g: Topology, h: Tensor, e: Tensor | None) -> Tensor:
@@ -102,6 +110,11 @@ class SAGEConv(nn.Module):
             return {"m": self.lstm(nodes.mailbox["m"])[0][:, -1]}
 
         return reduce_by_degree(g, last_state, {"m": weighted(g, source(g, h), e)}, {})["m"]
+
+
+@fused
+def _mean_and_self(g: Topology, z: Tensor, e: Tensor | None, own: Tensor, activation: Activation) -> Tensor:
+    return activated(reduce_sources(g, z, e, "mean") + own, activation)
 
 
 @fused

@@ -6,6 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from edgefuse.nn.dense import Linear
+from edgefuse.passing.node_pass import node_pass
+
 
 class GRUUpdate(nn.Module):
     """The gated update of Cho et al. (arXiv 1406.1078), from states [N, hidden_feats] and messages [N, message_feats].
@@ -17,16 +20,23 @@ class GRUUpdate(nn.Module):
 
     def __init__(self, hidden_feats: int, message_feats: int, bias: bool = True) -> None:
         super().__init__()
-        self.w_gates = nn.Linear(message_feats, 2 * hidden_feats, bias=bias)
-        self.u_gates = nn.Linear(hidden_feats, 2 * hidden_feats, bias=False)
-        self.w = nn.Linear(message_feats, hidden_feats, bias=bias)
-        self.u = nn.Linear(hidden_feats, hidden_feats, bias=False)
+        self.w_gates = Linear(message_feats, 2 * hidden_feats, bias=bias)
+        self.u_gates = Linear(hidden_feats, 2 * hidden_feats, bias=False)
+        self.w = Linear(message_feats, hidden_feats, bias=bias)
+        self.u = Linear(hidden_feats, hidden_feats, bias=False)
 
     def forward(self, h: Tensor, m: Tensor) -> Tensor:
-        # The products take most of the time, so adding inside them beats a kernel for the gates.
-        z, r = torch.addmm(self.w_gates(m), h, self.u_gates.weight.T).sigmoid_().chunk(2, 1)
-        candidate = torch.addmm(self.w(m), r * h, self.u.weight.T).tanh_()
-        return torch.lerp(h, candidate.to(h.dtype), z.to(h.dtype))  # autocast leaves the two in half precision
+        gates = self.w_gates.weight, self.w_gates.bias, self.u_gates.weight
+        return _gru(h, m, gates=gates, candidate=(self.w.weight, self.w.bias, self.u.weight))
+
+
+@node_pass
+def _gru(h: Tensor, m: Tensor, *, gates: tuple[Tensor, ...], candidate: tuple[Tensor, ...]) -> Tensor:
+    def mix(state: Tensor, w: Tensor, b: Tensor | None, u: Tensor) -> Tensor:
+        return F.linear(m, w, b) + F.linear(state, u)
+
+    z, r = (gate.sigmoid() for gate in mix(h, *gates).chunk(2, 1))
+    return torch.lerp(h, mix(r * h, *candidate).tanh().to(h.dtype), z.to(h.dtype))  # autocast leaves half precision
 
 
 class BatchNorm(nn.BatchNorm1d):
@@ -44,5 +54,5 @@ def mlp(*widths: int, batch_norm: bool = False) -> nn.Sequential:
     for width, next_width in pairwise(widths):
         if layers:
             layers += [BatchNorm(width), nn.ReLU()] if batch_norm else [nn.ReLU()]
-        layers.append(nn.Linear(width, next_width))
+        layers.append(Linear(width, next_width))
     return nn.Sequential(*layers)

@@ -18,7 +18,7 @@ from edgefuse.deferred.recording import Recording
 from edgefuse.deferred.scope import Recorded
 from edgefuse.deferred.symbol import Abandon, Symbol
 from edgefuse.deferred.templates import template_for
-from edgefuse.topology import EDGE, SOURCE, TARGET, HasTopology, Place, Topology
+from edgefuse.topology import EDGE, SOURCE, TARGET, HasTopology, Place, Topology, is_tracing
 
 REDUCERS = ("sum", "mean", "max", "min", "prod")
 _ROWS = {SOURCE: "source node", TARGET: "target node", EDGE: "edge"}
@@ -37,7 +37,7 @@ _SOURCE = _Step(SOURCE, ir.gather, lambda topology, rows: plain.gather(topology,
 _TARGET = _Step(TARGET, ir.gather, lambda topology, rows: plain.gather(topology, TARGET, rows))
 _SOFTMAX = _Step(EDGE, formulas.edge_softmax, plain.edge_softmax, floating=True)
 _AGGREGATE = _Step(EDGE, formulas.aggregate, plain.aggregate)
-_ON_EDGES = _Step(EDGE, lambda node: node, lambda topology, rows: rows)
+_AS_IT_IS = {place: _Step(place, lambda node: node, lambda topology, rows: rows) for place in _ROWS}
 
 
 @outside_compiler
@@ -76,11 +76,17 @@ def on_edges(graph: HasTopology, features: Tensor) -> Tensor:
     topology = _topology_of(graph)
     reason = why_eager(topology)
     if not reason and state.recording:
-        return _apply(_ON_EDGES, graph, features)
-    _check(_ON_EDGES, topology, features)
+        return _apply(_AS_IT_IS[EDGE], graph, features)
+    _check(_AS_IT_IS[EDGE], topology, features)
     if reason or isinstance(features, Recorded) or why_no_kernel_reads(features):
         return features
     return EdgeData.of(features, topology)
+
+
+def on_nodes(topology: Topology, side: Place, features: Tensor) -> Tensor:
+    """The same tensor [nodes of that side, ...], such that a `fused` function records its work on it."""
+    is_recorded = not is_tracing() and state.recording and state.recording.topology is topology
+    return _apply(_AS_IT_IS[side], topology, features) if is_recorded else features
 
 
 def _apply(step: _Step, graph: HasTopology, *args: Any) -> Tensor:
@@ -105,7 +111,7 @@ def _record(step: _Step, topology: Topology, args: Arguments) -> Tensor:
     if attempt.topology is not topology:
         raise Abandon("it works on several graphs")
     symbol = Symbol.of(template.nodes(attempt, template.values(tensors))[0], attempt)
-    symbol.is_aliased = step is _ON_EDGES  # it is the caller's own tensor
+    symbol.is_aliased = step is _AS_IT_IS[step.place]  # it is the caller's own tensor
     return symbol
 
 

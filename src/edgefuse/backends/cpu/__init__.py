@@ -4,9 +4,10 @@ import torch
 
 from edgefuse.backends.cpu.launcher import launch
 from edgefuse.backends.cpu.memory import LARGE, allocate, empty, release_memory
+from edgefuse.backends.cpu.products import linear, outer
 from edgefuse.backends.pieces import edges_in_tile
 
-__all__ = ["LARGE", "allocate", "empty", "launch", "release_memory"]
+__all__ = ["LARGE", "allocate", "empty", "launch", "linear", "outer", "release_memory"]
 
 KERNEL_PRODUCT_LIMIT = 256 * 256  # a larger weight is faster through BLAS
 PLANS_FOR_THE_GRAPH = True

@@ -11,9 +11,9 @@ from edgefuse.compiler.plan import Kernel
 
 class Arguments:
     def __init__(self, b: Vectors, kernel: Kernel, id_dtype: torch.dtype) -> None:
-        self._b, self._block = b, b.function.args[0]
+        self._b = b
         self.chunks, self.longest_row = (
-            self._word(Header._fields.index(name), I64) for name in ("chunks", "longest_row")
+            word(self._b, Header._fields.index(name), I64) for name in ("chunks", "longest_row")
         )
         dtypes = dict.fromkeys(("bounds", "offsets", "owners", "slots"), torch.int64)
         dtypes |= dict.fromkeys(("neighbours", "edge_ids", "positions"), id_dtype)
@@ -24,9 +24,6 @@ class Arguments:
         outputs = enumerate(kernel.outputs, len(Header._fields) + len(inputs))
         self.outputs = [(node, self._buffer(position, node.dtype)) for position, node in outputs]
 
-    def claim_chunk(self) -> Value:
-        return self._b.atomic_rmw("add", self._block, I64(1), "monotonic")
-
     def at(self, array: str, position: Value) -> Value:
         """An entry of one of the header's arrays."""
         return self._b.index_at(self._arrays[array], position)
@@ -35,11 +32,12 @@ class Arguments:
         return self.at(array, position), self.at(array, self._b.add(position, I64(1)))
 
     def _buffer(self, position: int, dtype: torch.dtype) -> Address:
-        return Address(self._word(position, POINTER), dtype)
+        return Address(word(self._b, position, POINTER), dtype)
 
     def _number(self, position: int, node: Node) -> Value:
-        word, dtype = (F64, torch.float64) if node.dtype.is_floating_point else (I64, torch.int64)
-        return self._b.convert(self._b.repeated(self._word(position, word), 1), dtype, node.dtype)
+        kind, dtype = (F64, torch.float64) if node.dtype.is_floating_point else (I64, torch.int64)
+        return self._b.convert(self._b.repeated(word(self._b, position, kind), 1), dtype, node.dtype)
 
-    def _word(self, position: int, kind: ll.Type) -> Value:
-        return self._b.load(self._b.gep(self._block, [I64(position)], source_etype=I64), typ=kind)
+
+def word(b: Vectors, position: int, kind: ll.Type) -> Value:
+    return b.load(b.gep(b.function.args[0], [I64(position)], source_etype=I64), typ=kind)

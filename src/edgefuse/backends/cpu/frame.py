@@ -1,5 +1,8 @@
 """What every kernel has around its work: arguments, scratch memory, and the loop in which a thread claims chunks."""
 
+import contextlib
+from collections.abc import Iterator
+
 import torch
 
 from edgefuse.backends.cpu.arguments import Arguments
@@ -15,6 +18,20 @@ MOST_PREFETCHED_LINES = 16  # of one row; the hardware follows the rest
 
 def prefetched_lines(node: Node) -> int:
     return min(-(-node.size * node.dtype.itemsize // CACHE_LINE), MOST_PREFETCHED_LINES)
+
+
+@contextlib.contextmanager
+def claimed_chunks(b: Vectors, chunks: Value) -> Iterator[Value]:
+    """A loop over the chunks that this thread claims from the counter in the first word."""
+    claim, work, done = (b.append_basic_block(name) for name in ("claim", "work", "done"))
+    b.branch(claim)
+    b.position_at_end(claim)
+    chunk = b.atomic_rmw("add", b.function.args[0], I64(1), "monotonic")
+    b.cbranch(b.icmp_signed("<", chunk, chunks), work, done)
+    b.position_at_end(work)
+    yield chunk
+    b.branch(claim)
+    b.position_at_end(done)
 
 
 class Frame:
@@ -35,15 +52,8 @@ class Frame:
     def render(self) -> None:
         b = self.b
         self._bind_shared_values()
-        claim, work, done = (b.append_basic_block(name) for name in ("claim", "work", "done"))
-        b.branch(claim)
-        b.position_at_end(claim)
-        chunk = self.arguments.claim_chunk()
-        b.cbranch(b.icmp_signed("<", chunk, self.arguments.chunks), work, done)
-        b.position_at_end(work)
-        self.chunk(chunk)
-        b.branch(claim)
-        b.position_at_end(done)
+        with claimed_chunks(b, self.arguments.chunks) as chunk:
+            self.chunk(chunk)
         for allocation in self._allocations:
             b.external("free", VOID, allocation)
         b.ret_void()

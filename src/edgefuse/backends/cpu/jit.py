@@ -14,14 +14,15 @@ import torch
 from llvmlite import binding as llvm
 
 from edgefuse.atomic import replacing
+from edgefuse.backends.cpu.product_kernel import ProductShape
 from edgefuse.backends.cpu.render import ENTRY, render
 from edgefuse.backends.cpu.target import Target, host
 from edgefuse.backends.cpu.threads import Entry
 from edgefuse.cache import cache_folder
 from edgefuse.compiler.plan import Kernel
-from edgefuse.compiler.recursion import room_to_recurse
 from edgefuse.topology import SLACK
 
+CACHED_KERNELS = 4096  # a few kB each
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _library_names = itertools.count()
 _lock = threading.RLock()
@@ -32,7 +33,7 @@ if sys.platform != "win32":
 class NativeCode:
     """A kernel loaded into this process, for as long as this object lives."""
 
-    def __init__(self, kernel: Kernel, id_dtype: torch.dtype) -> None:
+    def __init__(self, kernel: Kernel | ProductShape, id_dtype: torch.dtype) -> None:
         with _lock:
             library = llvm.JITLibraryBuilder().add_object_img(_cached_machine_code(kernel, id_dtype))
             library.add_current_process().export_symbol(ENTRY)
@@ -40,14 +41,13 @@ class NativeCode:
         self.entry = Entry(self._library[ENTRY])
 
 
-def machine_code(kernel: Kernel, id_dtype: torch.dtype, target: Target) -> bytes:
+def machine_code(kernel: Kernel | ProductShape, id_dtype: torch.dtype, target: Target) -> bytes:
     """An object file for any target."""
     return target.machine().emit_object(optimised_module(kernel, id_dtype, target))
 
 
-def optimised_module(kernel: Kernel, id_dtype: torch.dtype, target: Target) -> llvm.ModuleRef:
-    with room_to_recurse(len(kernel.nodes)):
-        module = llvm.parse_assembly(str(render(kernel, id_dtype, target)))
+def optimised_module(kernel: Kernel | ProductShape, id_dtype: torch.dtype, target: Target) -> llvm.ModuleRef:
+    module = llvm.parse_assembly(str(render(kernel, id_dtype, target)))
     module.verify()
     # The renderer has already vectorised, unrolled and hoisted, so the long standard pipelines would only cost time.
     passes = llvm.create_new_module_pass_manager()
@@ -58,21 +58,32 @@ def optimised_module(kernel: Kernel, id_dtype: torch.dtype, target: Target) -> l
     return module
 
 
-def _cached_machine_code(kernel: Kernel, id_dtype: torch.dtype) -> bytes:
-    identity = repr((kernel.key, id_dtype, SLACK, host(), _generator_version())).encode()
+def _cached_machine_code(kernel: Kernel | ProductShape, id_dtype: torch.dtype) -> bytes:
+    key = kernel.key if isinstance(kernel, Kernel) else kernel
+    identity = repr((key, id_dtype, SLACK, host(), _generator_version())).encode()
     folder = cache_folder() / "kernels"
     path = folder / hashlib.sha256(identity).hexdigest()
     # An entry is a checksum and the code. The cache only saves time: whatever is wrong with it, we compile.
     with contextlib.suppress(OSError):
         entry = path.read_bytes()
         if entry[:_DIGEST_BYTES] == hashlib.sha256(identity + entry[_DIGEST_BYTES:]).digest():
+            with contextlib.suppress(OSError):
+                path.touch()
             return entry[_DIGEST_BYTES:]
     code = machine_code(kernel, id_dtype, host())
     with contextlib.suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with replacing(path) as draft:
             draft.write_bytes(hashlib.sha256(identity + code).digest() + code)
+        _forget_least_used(folder)
     return code
+
+
+def _forget_least_used(folder: Path) -> None:
+    entries = [entry for entry in os.scandir(folder) if entry.is_file()]
+    if len(entries) > CACHED_KERNELS:
+        for entry in sorted(entries, key=lambda entry: entry.stat().st_mtime_ns)[: -CACHED_KERNELS * 3 // 4]:
+            os.unlink(entry)
 
 
 @functools.cache

@@ -4,20 +4,26 @@ import torch
 from llvmlite import ir as ll
 
 from edgefuse.backends.cpu.blocks import BlockRenderer
+from edgefuse.backends.cpu.product_kernel import ProductRenderer, ProductShape
 from edgefuse.backends.cpu.rows import RowRenderer
 from edgefuse.backends.cpu.target import Target
 from edgefuse.backends.cpu.vectors import POINTER, VOID, Vectors
 from edgefuse.compiler.plan import Kernel
+from edgefuse.compiler.recursion import room_to_recurse
 from edgefuse.topology import EDGE
 
 ENTRY = "kernel"
 
 
-def render(kernel: Kernel, id_dtype: torch.dtype, target: Target) -> ll.Module:
+def render(kernel: Kernel | ProductShape, id_dtype: torch.dtype, target: Target) -> ll.Module:
     module = ll.Module()
     module.triple = target.triple
     function = ll.Function(module, ll.FunctionType(VOID, [POINTER]), ENTRY)
     function.attributes.add("nounwind")
-    renderer = BlockRenderer if kernel.side is EDGE else RowRenderer
-    renderer(kernel, id_dtype, Vectors(function, target)).render()
+    b = Vectors(function, target)
+    if isinstance(kernel, ProductShape):
+        ProductRenderer(kernel, b).render()
+    else:
+        with room_to_recurse(len(kernel.nodes)):
+            (BlockRenderer if kernel.side is EDGE else RowRenderer)(kernel, id_dtype, b).render()
     return module

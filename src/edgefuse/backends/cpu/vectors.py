@@ -74,7 +74,7 @@ class Vectors(ll.IRBuilder):
         return slot
 
     @contextlib.contextmanager
-    def loop(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
+    def loop(self, start: Value, stop: Value, step: int | Value = 1) -> Iterator[Value]:
         before = self.block
         body, after = (self.append_basic_block(name) for name in ("loop", "after"))
         self.cbranch(self.icmp_signed("<", start, stop), body, after)
@@ -82,7 +82,7 @@ class Vectors(ll.IRBuilder):
         counter = self.phi(I64)
         counter.add_incoming(start, before)
         yield counter
-        following = self.add(counter, I64(step), flags=["nsw"])
+        following = self.add(counter, I64(step) if isinstance(step, int) else step, flags=["nsw"])
         counter.add_incoming(following, self.block)
         self.cbranch(self.icmp_signed("<", following, stop), body, after)
         self.position_at_end(after)

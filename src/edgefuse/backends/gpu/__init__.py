@@ -4,8 +4,9 @@ import torch
 
 from edgefuse.backends.gpu.launcher import allocate, launch
 from edgefuse.backends.pieces import edges_in_tile
+from edgefuse.backends.plain import linear, outer
 
-__all__ = ["allocate", "launch"]
+__all__ = ["allocate", "launch", "linear", "outer"]
 
 KERNEL_PRODUCT_LIMIT = 0
 PLANS_FOR_THE_GRAPH = False  # a kernel splits hubs by itself, and compiling a second one takes seconds
