@@ -47,6 +47,17 @@ def test_tu(tmp_path, edge_list, form):
     assert second.edata["feat"].tolist() == [[0, 1], [0, 1]]
 
 
+def test_a_tu_set_may_have_numbers_in_place_of_classes(tmp_path):
+    data = read_tu(write_tu(tmp_path, graph_labels=None, graph_attributes="0.1\n-2\n"))
+    assert (data.labels.tolist(), data.classes, data.attributes.tolist()) == ([-1, -1], [], [[0.1], [-2]])
+
+
+def test_labels_that_are_ids_are_refused(tmp_path):
+    nodes = {"graph_indicator": "1\n" * 10_001, "node_labels": "\n".join(map(str, range(10_001)))}
+    with pytest.raises(ValueError, match="10,001 distinct labels"):
+        read_tu(write_tu(tmp_path, graph_labels="1", node_attributes=None, **nodes))
+
+
 def test_parallel_edges_with_other_labels_stay(tmp_path):
     assert read_tu(write_tu(tmp_path, edge_labels="0\n1\n0\n1\n2\n")).graphs[0].edata["label"].tolist() == [0, 0, 2]
 
@@ -59,7 +70,8 @@ def test_parallel_edges_with_other_labels_stay(tmp_path):
         ({"A": "1, 3\n1, 2.5\n"}, "line 2: expected 2 whole numbers, got '1, 2.5'"),
         ({"A": ""}, "TOY_A.txt: the file is empty"),
         ({"A": None}, "NAME_A.txt, found none"),
-        ({"graph_labels": None}, "TOY_graph_labels.txt is missing"),
+        ({"graph_indicator": None}, "TOY_graph_indicator.txt is missing"),
+        ({"graph_labels": None, "graph_indicator": "1\n1000000000000\n"}, "line 2: there is no graph 1000000000000"),
         ({"graph_labels": "class\n1\n2\n"}, "it has 3 labels, but TOY_graph_indicator.txt has 2 graphs"),
         ({"graph_labels": "1\n"}, "TOY_graph_indicator.txt, line 2: there is no labelled graph 2"),
         ({"node_labels": "1\n2\n"}, "TOY_node_labels.txt: expected a line for each of the 5 nodes, got 2"),

@@ -3,6 +3,7 @@
 from edgefuse.data.chem.graphs import MoleculeFeaturiser
 from edgefuse.data.chem.labelled import LabelledMolecules, RejectedMoleculesWarning, read_molecules
 from edgefuse.data.chem.parsing import BadMolecule
+from edgefuse.data.converters import from_pandas, from_pyg, to_pandas, to_pyg, to_scipy
 from edgefuse.data.cora import load_cora
 from edgefuse.data.corpora import load_texts
 from edgefuse.data.downloads import DownloadError
@@ -41,6 +42,8 @@ __all__ = [
     "TextFeaturiser",
     "TextGraphs",
     "WordVectors",
+    "from_pandas",
+    "from_pyg",
     "load_cora",
     "load_gin",
     "load_moleculenet",
@@ -57,5 +60,8 @@ __all__ = [
     "split_words",
     "stream_edges",
     "stream_table",
+    "to_pandas",
+    "to_pyg",
+    "to_scipy",
     "write_table",
 ]

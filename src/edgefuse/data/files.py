@@ -129,26 +129,34 @@ def filled_lines(file: File) -> Iterator[tuple[int, str]]:
 
 def read_numbers(file: File, dtype: type[np.number], width: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """A matrix with a row to a line, split at commas or spaces, and each row's line number."""
-    numbered = [(number, cells) for number, line in filled_lines(file) if (cells := line.rstrip(", "))]
-    if not numbered:
+    matrices, numbers, delimiter = [], [], None
+    for first, block in read_blocks(file):
+        lines = [line.strip().rstrip(", ") for line in block.split("\n")]
+        if not (rows := list(filter(None, lines))):
+            continue
+        if not matrices:
+            delimiter = "," if "," in rows[0] else None
+        width = width or len(rows[0].split(delimiter))
+        numbers.append(first + np.flatnonzero(np.fromiter(map(bool, lines), bool)))
+        if (matrix := _parse(rows, delimiter, dtype, width)) is None:
+            bad = next(i for i, row in enumerate(rows) if _parse([row], delimiter, dtype, width) is None)
+            expected = f"{width} {'whole' if np.issubdtype(dtype, np.integer) else 'finite'} number{'s' * (width != 1)}"
+            raise DataError(file, numbers[-1][bad], f"expected {expected}, got {excerpt(rows[bad])}")
+        matrices.append(matrix)
+    if not matrices:
         raise DataError(file, None, "the file is empty")
-    delimiter = "," if "," in numbered[0][1] else None
-    width, whole = width or len(numbered[0][1].split(delimiter)), np.issubdtype(dtype, np.integer)
+    return np.concatenate(matrices), np.concatenate(numbers)
 
-    def parse(rows: list[tuple[int, str]]) -> np.ndarray | None:
-        try:
-            matrix = np.loadtxt([line for _, line in rows], delimiter=delimiter, comments=None, ndmin=2)
-        except ValueError:
-            return None
-        # Whole numbers are read as floats too, since numpy.savetxt writes them so.
-        fits = (abs(matrix) < 2**53) & (matrix == matrix.round()) if whole else abs(matrix) <= np.finfo(np.float32).max
-        return matrix.astype(dtype) if matrix.shape[1] == width and fits.all() else None
 
-    if (matrix := parse(numbered)) is not None:
-        return matrix, np.array([number for number, _ in numbered])
-    number, line = next(row for row in numbered if parse([row]) is None)
-    expected = f"{width} {'whole' if whole else 'finite'} number{'s' * (width != 1)}"
-    raise DataError(file, number, f"expected {expected}, got {excerpt(line)}")
+def _parse(rows: list[str], delimiter: str | None, dtype: type[np.number], width: int) -> np.ndarray | None:
+    try:
+        matrix = np.loadtxt(rows, delimiter=delimiter, comments=None, ndmin=2)
+    except ValueError:
+        return None
+    # Whole numbers are read as floats too, since numpy.savetxt writes them so.
+    is_whole = np.issubdtype(dtype, np.integer)
+    fits = (abs(matrix) < 2**53) & (matrix == matrix.round()) if is_whole else abs(matrix) <= np.finfo(np.float32).max
+    return matrix.astype(dtype) if matrix.shape == (len(rows), width) and fits.all() else None
 
 
 def read_ids(file: File, valid: range, kind: str, width: int = 1) -> tuple[np.ndarray, np.ndarray]:

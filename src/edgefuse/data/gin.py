@@ -90,7 +90,7 @@ class _Parser:
             neighbours, attributes = list(map(int, fields[2 : 2 + degree])), list(map(float, fields[2 + degree :]))
         except ValueError:
             raise self._unexpected(expected) from None
-        if len(neighbours) != degree or abs(tag) >= 2**63:
+        if len(neighbours) != degree or abs(tag) >= 2**63 or not all(abs(x) < 1e38 for x in attributes):
             raise self._unexpected(expected)
         if self.attributes and len(attributes) != len(self.attributes[0]):
             raise self._unexpected(f"{expected}, then {len(self.attributes[0])} attributes as for the first node")

@@ -34,10 +34,11 @@ class LabelledGraph:
 @dataclass(frozen=True, eq=False)
 class LabelledGraphs:
     graphs: PackedGraphs
-    labels: Tensor  # [graphs], indices into `classes`
+    labels: Tensor  # [graphs], indices into `classes`, or -1 if there are none
     classes: list[str]
     featuriser: OneHotFeaturiser  # what made the graphs' "feat" fields
     folds: list[dict[str, Tensor]] = field(default_factory=list)  # the "train" and "test" ids of any published folds
+    attributes: Tensor | None = None  # [graphs, width], float64: a TU set's targets for regression
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,8 @@ from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.packed import PackedGraphs
 from edgefuse.topology import TARGET
 
+MOST_COLUMNS = 10_000  # beyond which labels are rather ids, and the features would grow with the square of the set
+
 
 @dataclass(frozen=True)
 class OneHotFeaturiser:
@@ -28,6 +30,9 @@ class OneHotFeaturiser:
     def fit(cls, graphs: PackedGraphs) -> OneHotFeaturiser:
         """A column for each value in these graphs. Degrees stand in where the nodes' labels don't differ."""
         nodes, edges = _labels(graphs.ndata), _labels(graphs.edata)
+        for kind, labels in (("node", nodes), ("edge", edges)):
+            if len(labels) > MOST_COLUMNS:
+                raise ValueError(f"the {kind}s have {len(labels):,} distinct labels; the limit is {MOST_COLUMNS:,}")
         return cls(nodes, [], edges) if len(nodes) > 1 else cls([], _degrees(graphs).unique().tolist(), edges)
 
     def write(self, graphs: PackedGraphs) -> None:

@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from edgefuse.data.downloads import download
 from edgefuse.data.files import DataError, File, PathLike, files_in, filled_lines, read_ids, read_numbers
@@ -12,7 +14,7 @@ from edgefuse.data.names import plain_name
 from edgefuse.data.one_hot import OneHotFeaturiser
 from edgefuse.data.packing import first_occurrences, split_up
 
-_REQUIRED = ("A", "graph_indicator", "graph_labels")
+_REQUIRED = ("A", "graph_indicator")
 
 
 def load_tu(name: str, folder: PathLike | None = None) -> LabelledGraphs:
@@ -27,14 +29,10 @@ def read_tu(path: PathLike, featuriser: OneHotFeaturiser | None = None) -> Label
     """The set in a folder or a zip archive. An edge that is listed again with the same fields counts once.
 
     Nodes and edges have "label" and "attr" where the set does, and "feat" from `featuriser`, which by default is
-    fitted on the whole set.
+    fitted on the whole set. A set without NAME_graph_labels.txt has no classes, and every label -1.
     """
     files = _find_parts(Path(path).expanduser())
-    labels, classes = class_indices(_read_class_names(files["graph_labels"]))
-    graph_of_node = read_ids(files["graph_indicator"], range(1, len(labels) + 1), "labelled graph")[0][:, 0]
-    if (last := graph_of_node.max(initial=-1) + 1) != len(labels):
-        cause = f"it has {len(labels)} labels, but {files['graph_indicator'].name} has {last} graphs"
-        raise DataError(files["graph_labels"], None, cause)
+    graph_of_node, labels, classes = _read_members(files)
     edges, lines = read_ids(files["A"], range(1, len(graph_of_node) + 1), "node", width=2)
     graphs_joined = graph_of_node[edges] + 1
     for edge in np.flatnonzero(graphs_joined[:, 0] != graphs_joined[:, 1])[:1]:
@@ -45,9 +43,26 @@ def read_tu(path: PathLike, featuriser: OneHotFeaturiser | None = None) -> Label
     graphs = split_up(
         graph_of_node, len(labels), edges[kept], ndata, {name: rows[kept] for name, rows in edata.items()}
     )
+    rows = _read_rows(files.get("graph_attributes"), np.float64, "graph", len(labels))
+    attributes = None if rows is None else torch.from_numpy(rows)
     featuriser = featuriser or OneHotFeaturiser.fit(graphs)
     featuriser.write(graphs)
-    return LabelledGraphs(graphs, labels, classes, featuriser)
+    return LabelledGraphs(graphs, labels, classes, featuriser, attributes=attributes)
+
+
+def _read_members(files: dict[str, File]) -> tuple[np.ndarray, Tensor, list[str]]:
+    """The graph of each node, the label of each graph, and the classes."""
+    indicator = files["graph_indicator"]
+    if "graph_labels" not in files:
+        num_nodes = sum(1 for _ in filled_lines(indicator))
+        graph_of_node = read_ids(indicator, range(1, num_nodes + 1), "graph")[0][:, 0]
+        return graph_of_node, torch.full((graph_of_node.max() + 1,), -1), []
+    labels, classes = class_indices(_read_class_names(files["graph_labels"]))
+    graph_of_node = read_ids(indicator, range(1, len(labels) + 1), "labelled graph")[0][:, 0]
+    if (last := graph_of_node.max() + 1) != len(labels):
+        cause = f"it has {len(labels)} labels, but {indicator.name} has {last} graphs"
+        raise DataError(files["graph_labels"], None, cause)
+    return graph_of_node, labels, classes
 
 
 def _find_parts(path: Path) -> dict[str, File]:
@@ -76,11 +91,16 @@ def _read_class_names(file: File) -> list[str]:
 
 
 def _read_fields(files: dict[str, File], kind: str, count: int) -> dict[str, np.ndarray]:
-    fields = {}
-    for name, part in (("label", f"{kind}_labels"), ("attr", f"{kind}_attributes")):
-        if file := files.get(part):
-            rows = read_numbers(file, np.int64, 1)[0][:, 0] if name == "label" else read_numbers(file, np.float32)[0]
-            if len(rows) != count:
-                raise DataError(file, None, f"expected a line for each of the {count} {kind}s, got {len(rows)}")
-            fields[name] = rows
-    return fields
+    labels = _read_rows(files.get(f"{kind}_labels"), np.int64, kind, count, width=1)
+    attributes = _read_rows(files.get(f"{kind}_attributes"), np.float32, kind, count)
+    return ({} if labels is None else {"label": labels[:, 0]}) | ({} if attributes is None else {"attr": attributes})
+
+
+def _read_rows(
+    file: File | None, dtype: type[np.number], kind: str, count: int, width: int | None = None
+) -> np.ndarray | None:
+    if file is None:
+        return None
+    if len(rows := read_numbers(file, dtype, width)[0]) != count:
+        raise DataError(file, None, f"expected a line for each of the {count} {kind}s, got {len(rows)}")
+    return rows

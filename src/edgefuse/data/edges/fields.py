@@ -9,7 +9,7 @@ import numpy as np
 
 from edgefuse.data.edges.ids import as_ids
 from edgefuse.data.tables import Table, column_key
-from edgefuse.data.tables.numbers import is_gap, is_number
+from edgefuse.data.tables.numbers import is_gap, resembles_number
 
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -23,9 +23,9 @@ class Field(NamedTuple):
 
     def spread(self, rows: np.ndarray, count: int) -> "Field":
         """As these rows of `count`. The others are gaps."""
-        values = np.zeros(count, self.values.dtype)
+        values = np.empty_like(self.values)
         if len(rows) < count:
-            values = np.full(count, np.nan if self.categories is None else -1)
+            values = np.full((count, *values.shape[1:]), np.nan if self.categories is None else -1)
         values[rows] = self.values
         return numeric_field(values) if self.categories is None else Field(values, self.categories)
 
@@ -53,7 +53,7 @@ class Column:
             if not (filled := list(islice((cell.strip() for cell in cells if not is_gap(cell)), 1000))):
                 self._parts.append(np.full(len(cells), np.nan))
                 return
-            self.is_numeric = 2 * sum(map(_resembles_number, filled)) > len(filled)
+            self.is_numeric = 2 * sum(map(resembles_number, filled)) > len(filled)
             if not self.is_numeric:
                 self._parts = [np.full(len(part), -1) for part in self._parts]
         if not self.is_numeric:
@@ -70,11 +70,6 @@ class Column:
             return numeric_field(values.astype(float))
         is_whole = values.dtype == np.int64 or ((values == np.rint(values)) & (np.abs(values) <= 2**53)).all()
         return Field(values.astype(np.int64, copy=False)) if is_whole else numeric_field(values)
-
-
-def _resembles_number(cell: str) -> bool:
-    """Also with thousands separators, which are then refused rather than kept as text."""
-    return is_number(cell) or is_number(cell.translate(dict.fromkeys(map(ord, ", '\xa0\u202f"))).replace(".", "", 1))
 
 
 def field_names(names: Iterable[str]) -> list[str]:

@@ -36,10 +36,18 @@ def named_ends(names: Sequence[str]) -> tuple[int, int] | None:
     return None
 
 
-def usual_ends(names: Sequence[str]) -> tuple[int, int]:
-    """The columns named so, or else the first two after any that numbers the rows."""
-    first = int(len(names) > 2 and _letters(names[0]) in _ROW_NUMBERS and "id" not in _letters(names[1])[:2])
-    return named_ends(names) or (first, first + 1)
+def are_twins(first: str, second: str) -> re.Match[str] | None:
+    return _TWINS.fullmatch(f"{_letters(first)} {_letters(second)}")
+
+
+def pick_ends(names: Sequence[str], source: int | None, target: int | None) -> tuple[int, int]:
+    """For those not given: the columns that are named so, or else the first two after any that numbers the rows."""
+    if source is not None and source == target:
+        raise ValueError(f"source and target name the same column, {names[source]!r}")
+    first = int(len(names) > 2 and _letters(names[0]) in _ROW_NUMBERS and not _letters(names[1]).startswith("id"))
+    usual = named_ends(names) or (first, first + 1)
+    source = usual[usual[0] == target] if source is None else source
+    return source, usual[usual[1] != source] if target is None else target
 
 
 def edges_start(names: Sequence[str], header: bool | None) -> FindStart:
@@ -87,7 +95,7 @@ def _is_header(rows: list[Row]) -> bool:
         return False
     if not ids[0] or looks_like_header(rows):
         return True
-    if not (twins := _TWINS.fullmatch(" ".join(map(_letters, ids)))):
+    if len(ids) < 2 or not (twins := are_twins(*ids)):
         return False
     alike = re.compile((twins["stem"] or "") + r"(\d+|[a-z])")  # node1 and node2 may be ids, above node3
     return not any(alike.fullmatch(_letters(cell)) for row in rows[1:] for cell in row.cells[:2])

@@ -8,9 +8,9 @@ import numpy as np
 
 from edgefuse.data.edges.comments import without_comments
 from edgefuse.data.edges.dicts import with_dicts_as_columns
-from edgefuse.data.edges.headers import edges_start, named_ends, usual_ends
+from edgefuse.data.edges.headers import edges_start, named_ends, pick_ends
 from edgefuse.data.edges.ids import LONGEST_ID, as_ids, as_text, whole_number
-from edgefuse.data.files import Block, DataError, File, PathLike, as_file, excerpt, read_blocks
+from edgefuse.data.files import DataError, File, PathLike, as_file, excerpt, read_blocks
 from edgefuse.data.tables import Table
 from edgefuse.data.tables.delimited import TextSheet
 from edgefuse.data.tables.reading import is_text, open_sheet, position_in
@@ -70,20 +70,15 @@ def _is_matrix(table: Table) -> bool:
 
 
 class EdgeList:
-    """An open edge list. `blocks` is its text, if that has been opened already."""
+    """An open edge list."""
 
     def __init__(
-        self,
-        file: File,
-        source: str | None = None,
-        target: str | None = None,
-        header: bool | None = None,
-        blocks: Iterator[Block] | None = None,
+        self, file: File, source: str | None = None, target: str | None = None, header: bool | None = None
     ) -> None:
         self.comments: list[str] = []
         named = [name for name in (source, target) if name is not None]
         if is_text(file):
-            self.sheet: Sheet = self._open_text(file, blocks or read_blocks(file), named, header)
+            self.sheet: Sheet = self._open_text(file, named, header)
         else:
             self.sheet = open_sheet(file, edges_start(named, header))
         self.source, self.target = (self.sheet.names[position] for position in self._ends(source, target))
@@ -103,8 +98,8 @@ class EdgeList:
         """KONECT's mark of a file that counts its sources and its targets apart, both from 1."""
         return bool(self.comments and re.match(r"%\s*bip\b", self.comments[0]))
 
-    def _open_text(self, file: File, blocks: Iterator[Block], named: list[str], header: bool | None) -> Sheet:
-        self.comments, blocks = without_comments(blocks)
+    def _open_text(self, file: File, named: list[str], header: bool | None) -> Sheet:
+        self.comments, blocks = without_comments(read_blocks(file))
         keys, blocks = with_dicts_as_columns(file, blocks)
         sheet = TextSheet(file, blocks, edges_start(named, header if keys is None else False))
         if keys is not None:
@@ -122,14 +117,7 @@ class EdgeList:
         if len(sheet.names) < 2:
             cause = "expected two node ids in each row, with a comma, a semicolon, a tab or a space between them"
             raise DataError(sheet.file, sheet.style.first_line, cause)
-        given = [None if name is None else position_in(sheet, name) for name in (source, target)]
-        if given[0] is not None and given[0] == given[1]:
-            raise ValueError(f"source and target name the same column, {sheet.names[given[0]]!r}")
-        usual = usual_ends(sheet.header)
-        return [
-            position if position is not None else usual[side] if usual[side] not in given else usual[1 - side]
-            for side, position in enumerate(given)
-        ]
+        return pick_ends(sheet.header, *(None if x is None else position_in(sheet, x) for x in (source, target)))
 
 
 def stream_edges(

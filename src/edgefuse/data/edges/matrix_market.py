@@ -12,7 +12,7 @@ from edgefuse.data.edges.comments import without_comments
 from edgefuse.data.edges.fields import Column, Fields
 from edgefuse.data.edges.listing import Listing
 from edgefuse.data.edges.lists import Edges
-from edgefuse.data.files import Block, DataError, File, excerpt
+from edgefuse.data.files import Block, DataError, File, excerpt, read_blocks
 from edgefuse.data.tables import Table
 from edgefuse.data.tables.delimited import TextSheet
 from edgefuse.data.tables.headers import Start
@@ -30,7 +30,8 @@ class _Size(NamedTuple):
     entries: int
 
 
-def read_matrix_market(file: File, blocks: Iterator[Block]) -> Listing:
+def read_matrix_market(file: File) -> Listing:
+    blocks = read_blocks(file)
     top = next(blocks, (1, ""))
     banner = BANNER.match(top[1])
     if not (kind := banner and _KIND.fullmatch(" ".join(banner[1].lower().split()))):

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 
@@ -16,7 +15,9 @@ from edgefuse.data.edges.matrix_market import BANNER, read_matrix_market
 from edgefuse.data.edges.named import NamedGraph
 from edgefuse.data.files import DataError, File, PathLike, as_file, excerpt, read_blocks, suffix_of
 from edgefuse.data.tables.reading import is_text, position_in
+from edgefuse.passing.options import choose
 
+_FORMATS = {".graphml": "GraphML", ".xml": "GraphML", ".mtx": "Matrix Market"}
 _XML = re.compile(r"\s*<(\?xml|graphml)")
 
 
@@ -38,31 +39,28 @@ def read_graph(
     For an edge list, `source` and `target` name the columns of ids, `columns` those to keep as edge data (by default
     all others), and `header` says whether a row names the columns. Each is told from the file if it isn't given.
     """
-    listing = open_graph(as_file(path), source, target, header)
-    if isinstance(listing, EdgeList):
-        listing = list_edges(listing, columns, is_sure=header is not None)
-    elif any(option is not None for option in (source, target, columns, header)):
-        raise ValueError("source, target, columns and header are for edge lists, not GraphML or Matrix Market")
+    file = as_file(path)
+    if (name := graph_format(file)) is None:
+        listing = list_edges(EdgeList(file, source, target, header), columns, is_sure=header is not None)
+    elif any(option is not None for option in (source, target, header)):
+        raise ValueError(f"source, target and header are for edge lists, but {file} is in {name} format")
+    else:
+        listing = read_graphml(file) if name == "GraphML" else read_matrix_market(file)
+        if columns is not None:
+            listing = replace(listing, edata={x: choose(listing.edata, x, "a column") for x in columns})
     if nodes is not None:
         listing = listing.starting_with(as_ids([str(node) for node in np.asarray(nodes, object).tolist()]))
     return listing.directed(directed).graph()
 
 
-def open_graph(
-    file: File, source: str | None = None, target: str | None = None, header: bool | None = None
-) -> Listing | EdgeList:
-    """Go by the suffix or, for text, by its first line."""
-    if suffix_of(file) in (".graphml", ".xml"):
-        return read_graphml(file)
-    if not is_text(file):
-        return EdgeList(file, source, target, header)
-    blocks = read_blocks(file)
-    top = next(blocks, (1, ""))
-    if _XML.match(top[1]):
-        return read_graphml(file)
-    if BANNER.match(top[1]) or suffix_of(file) == ".mtx":
-        return read_matrix_market(file, chain([top], blocks))
-    return EdgeList(file, source, target, header, chain([top], blocks))
+def graph_format(file: File) -> str | None:
+    """The name of a format that is no edge list, by the suffix or else by the first line."""
+    if name := _FORMATS.get(suffix_of(file)):
+        return name
+    if not is_text(file) or not file.is_file():  # a pipe can be read only once
+        return None
+    _, top = next(read_blocks(file), (1, ""))
+    return "GraphML" if _XML.match(top) else "Matrix Market" if BANNER.match(top) else None
 
 
 def list_edges(edges: EdgeList, names: Sequence[str] | None = None, is_sure: bool = False) -> Listing:

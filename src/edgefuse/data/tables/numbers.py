@@ -9,11 +9,17 @@ import numpy as np
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null"})
 
 _NUMBER = re.compile(r"[+\-−]?(\d+(\.\d*|,\d+)?|[.,]\d+)([eE][+\-−]?\d+)?")
+_DECORATED = re.compile(r"[+\-−(]?[$€£¥]? ?[+\-−]?(\d{1,3}([.,'’\s]\d{3})+|\d+)([.,]\d+)?\s?[%$€£¥)]?")
 _MAYBE_THOUSANDS = re.compile(r"[+\-−]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
+
+
+def resembles_number(cell: str) -> bool:
+    """Also with thousands separators or a unit's sign, so that such a column is refused rather than taken for text."""
+    return is_number(cell) or _DECORATED.fullmatch(cell) is not None
 
 
 def is_gap(cell: str) -> bool:

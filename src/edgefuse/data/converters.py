@@ -1,0 +1,168 @@
+"""Graphs to and from pandas, PyG and SciPy. Each of these is imported only when it is called on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edgefuse.data.edges.fields import Field, Fields, numeric_field
+from edgefuse.data.edges.headers import pick_ends
+from edgefuse.data.edges.ids import as_ids, as_text
+from edgefuse.data.edges.listing import Listing
+from edgefuse.data.edges.named import NamedGraph
+from edgefuse.data.tables.names import distinct
+from edgefuse.graphs import construction
+from edgefuse.graphs.structure import EdgeType, Graph
+from edgefuse.passing.options import choose
+
+
+def to_scipy(graph: Graph, weight: str | None = None, etype: str | EdgeType | None = None) -> Any:
+    """A CSR array with a row for each source and a column for each target. It sums the edges' `weight`, or ones."""
+    from scipy import sparse
+
+    _, topology, edata = graph.relation(etype)
+    values = np.ones(topology.num_edges, np.float32) if weight is None else _array(edata[weight])
+    if values.size != topology.num_edges:
+        raise ValueError(f"expected one number for each edge in {weight!r}, got shape {values.shape}")
+    ends = tuple(map(_array, graph.edges(etype=etype)))
+    return sparse.csr_array((values.ravel(), ends), shape=(topology.num_sources, topology.num_targets))
+
+
+def from_pandas(
+    edges: Any, source: Any = None, target: Any = None, *, nodes: Any = None, directed: bool = True
+) -> NamedGraph:
+    """The graph of a DataFrame with a row for each edge, as `read_graph` would make of the same table.
+
+    `nodes` is a DataFrame whose index has the ids of the first nodes, and whose columns become their fields.
+    """
+    names = list(edges.columns)
+    if len(names) < 2 or len(set(names)) < len(names):
+        raise ValueError(f"expected two or more columns with distinct names, got {names}")
+    positions = {name: position for position, name in enumerate(names)}
+    given = [None if name is None else choose(positions, name, "a column") for name in (source, target)]
+    ends = [names[position] for position in pick_ends(list(map(str, names)), *given)]
+    columns = [_ids(edges[name]) for name in ends]
+    pairs = np.column_stack(columns if columns[0].dtype == columns[1].dtype else list(map(as_text, columns)))
+    listing = Listing.of([pairs], None if nodes is None else _ids(nodes.index.to_series()))
+    ndata = {} if nodes is None else _fields(nodes)
+    ndata = {name: column.spread(np.arange(len(nodes)), len(listing.ids)) for name, column in ndata.items()}
+    return replace(listing, ndata=ndata, edata=_fields(edges.drop(columns=ends))).directed(directed).graph()
+
+
+def to_pandas(graph: Graph, rows: str = "edges") -> Any:
+    """A DataFrame of the "edges", with columns source and target, or of the "nodes", with their ids as its index.
+
+    A field with several values in a row becomes a column of arrays. A `NamedGraph` gives back its ids and its text.
+    """
+    import pandas
+
+    of_edges = choose({"edges": True, "nodes": False}, rows, "rows")
+    fields, categories, ids = dict(graph.edata if of_edges else graph.ndata), {}, None
+    if isinstance(graph, NamedGraph):
+        categories = graph.edge_categories if of_edges else graph.node_categories
+        ids = graph.own_ids
+        if not of_edges and ids.dtype != object:
+            fields.pop("id", None)
+    columns: dict[str, Any] = {}
+    for name, values in zip(fields, map(_array, fields.values()), strict=True):
+        is_text = name in categories and values.dtype == np.int64 and values.ndim == 1
+        columns[name] = pandas.Categorical.from_codes(values, categories[name]) if is_text else _cells(values)
+    if not of_edges:
+        return pandas.DataFrame(columns, pandas.Index(np.arange(graph.num_nodes()) if ids is None else ids, name="id"))
+    ends = [side if ids is None else ids[side] for side in map(_array, graph.edges())]
+    return pandas.DataFrame(
+        dict(zip(distinct(["source", "target", *columns]), [*ends, *columns.values()], strict=True))
+    )
+
+
+def from_pyg(data: Any) -> Graph:
+    """The graph of a Data, a HeteroData or a Batch of either. Tensors of nodes and edges keep their names and memory."""
+    is_typed = hasattr(data, "edge_types")
+    node_stores = dict(data.node_items()) if is_typed else {construction.UNTYPED[0]: data._store}
+    edge_stores = dict(data.edge_items()) if is_typed else {construction.UNTYPED: data._store}
+    counts = {ntype: store.num_nodes or 0 for ntype, store in node_stores.items()}
+    graph = construction.heterograph({etype: _pyg_ends(store) for etype, store in edge_stores.items()}, counts)
+    is_batch = any("ptr" in store for store in node_stores.values())
+    structure = {"edge_index", *(("batch", "ptr") if is_batch else ())}
+    for ntype, store in node_stores.items():
+        graph.nodes[ntype].data.update(_tensors(store, set(store.node_attrs()) - structure))
+    for etype, store in edge_stores.items():
+        graph.edges[etype].data.update(_tensors(store, set(store.edge_attrs()) - structure))
+    if is_batch:
+        graph.set_batch_num_nodes({ntype: store.ptr.diff() for ntype, store in node_stores.items()})
+        owners = {etype: node_stores[etype[0]].batch[graph.edges(etype=etype)[0]] for etype in edge_stores}
+        graph.set_batch_num_edges({etype: x.bincount(minlength=data.num_graphs) for etype, x in owners.items()})
+    return graph
+
+
+def to_pyg(graph: Graph) -> Any:
+    """A Data, or a HeteroData for a graph with types. Fields keep their names and memory.
+
+    An edge field that is named like a node field gets "edge_" before its name. A batch has `batch` and `ptr`.
+    """
+    from torch_geometric.data import Data, HeteroData
+
+    data = Data() if graph.is_homogeneous else HeteroData()
+    for ntype, frame in graph.node_frames().items():
+        fields: dict[str, Any] = {**frame, "num_nodes": frame.num_rows}
+        if graph.batch_size > 1:
+            counts = frame.rows_per_graph()
+            fields |= {"batch": torch.repeat_interleave(counts), "ptr": torch.cat([counts.new_zeros(1), counts.cumsum(0)])}
+        (data if graph.is_homogeneous else data[ntype]).update(fields)
+    for etype in graph.canonical_etypes:
+        store = data if graph.is_homogeneous else data[etype]
+        store["edge_index"] = torch.stack(graph.edges(etype=etype)).long()
+        for name, values in graph.relation(etype).edata.items():
+            while name in store:
+                name = f"edge_{name}"
+            store[name] = values
+    return data
+
+
+def _array(values: Tensor) -> np.ndarray:
+    return (values.float() if values.dtype in (torch.bfloat16, torch.float16) else values).numpy(force=True)
+
+
+def _cells(values: np.ndarray) -> np.ndarray | list[np.ndarray]:
+    return values if values.ndim == 1 else list(values.copy())
+
+
+def _ids(column: Any) -> np.ndarray:
+    for row in column.index[column.isna().to_numpy()][:1]:
+        raise ValueError(f"the node id in row {row!r} of {column.name!r} is missing")
+    values = column.to_numpy()
+    return values.astype(np.int64) if values.dtype.kind == "i" else as_ids(list(map(str, values.tolist())))
+
+
+def _fields(frame: Any) -> Fields:
+    return {str(name): _field(column) for name, column in frame.items()}
+
+
+def _field(column: Any) -> Field:
+    """Numbers and arrays of them as they are, floats as float32 where that serves; all else as text."""
+    import pandas
+
+    column = column.infer_objects()
+    if column.dtype.kind in "biuf":
+        values = column.to_numpy(float, na_value=np.nan) if column.hasnans else column.to_numpy()
+        return numeric_field(np.array(values))
+    if len(column) and isinstance(column.iloc[0], list | np.ndarray | Tensor):
+        return numeric_field(np.stack(column.tolist()))
+    text = pandas.Categorical(column)
+    return Field(text.codes.astype(np.int64), list(map(str, text.categories)))
+
+
+def _pyg_ends(store: Any) -> tuple[Any, Any]:
+    if "edge_index" not in store and ("adj" in store or "adj_t" in store):
+        raise ValueError("expected edges in `edge_index`; convert without PyG's ToSparseTensor")
+    index = store["edge_index"] if "edge_index" in store else torch.empty(2, 0, dtype=torch.int64)
+    return index[0], index[1]
+
+
+def _tensors(store: Mapping[str, Any], names: set[str]) -> dict[str, Tensor]:
+    return {name: value for name, value in store.items() if name in names and isinstance(value, Tensor)}

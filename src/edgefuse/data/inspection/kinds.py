@@ -1,0 +1,79 @@
+"""Telling what kind of data a file holds."""
+
+import re
+from itertools import islice
+from pathlib import Path
+
+from edgefuse.data.edges.headers import are_twins, named_ends
+from edgefuse.data.edges.lists import EdgeList
+from edgefuse.data.edges.reading import graph_format, list_edges, read_graph
+from edgefuse.data.files import DataError, PathLike, filled_lines, suffix_of
+from edgefuse.data.gin import read_gin
+from edgefuse.data.inspection.findings import Description
+from edgefuse.data.inspection.graphs import describe_graph, describe_set
+from edgefuse.data.inspection.tables import describe_layout, describe_table
+from edgefuse.data.tables import Table, read_table
+from edgefuse.data.tables.reading import is_text
+from edgefuse.data.tu import read_tu
+from edgefuse.passing.options import choose
+
+_GIN_TOP = re.compile(r"\d+\n\d+\s+\S+\n(-?\d+)\s+(\d+)(.*)")
+
+
+def describe(path: PathLike, kind: str | None = None) -> Description:
+    """Read a file as a "table", as "edges" or as a set of "graphs"; by default, as what it looks like."""
+    file = Path(path).expanduser()
+    readers = {"table": lambda file: describe_table(read_table(file)), "edges": _one_graph, "graphs": _graph_set}
+    return {"file": str(file)} | choose(readers, kind or _kind_of(file), "kind")(file)
+
+
+def _one_graph(file: Path) -> Description:
+    if name := graph_format(file):
+        return {"kind": "graph", "format": name} | describe_graph(read_graph(file))
+    edges = EdgeList(file)
+    layout = describe_layout(edges.sheet.style) | {"source": edges.source, "target": edges.target}
+    return {"kind": "graph", "format": "edge list"} | layout | describe_graph(list_edges(edges).graph())
+
+
+def _graph_set(file: Path) -> Description:
+    name, data = ("TU", read_tu(file)) if _is_folder(file) else ("GIN", read_gin(file))
+    return {"kind": "graph set", "format": name} | describe_set(data)
+
+
+def _is_folder(file: Path) -> bool:
+    return file.is_dir() or suffix_of(file) == ".zip"
+
+
+def _kind_of(file: Path) -> str:
+    if _is_folder(file):
+        return "graphs"
+    if graph_format(file):
+        return "edges"
+    if is_text(file) and _starts_as_gin(file):
+        return "graphs"
+    try:
+        edges = EdgeList(file)
+    except DataError:
+        return "table"
+    if named_ends(edges.sheet.names) or are_twins(edges.source, edges.target):
+        return "edges"
+    if edges.sheet.style.has_header or len(edges.sheet.names) <= 4:
+        top = next(filter(len, edges.sheet.chunks()), None)
+        return "edges" if top and _holds_ids(top, edges.source, edges.target) else "table"
+    return "table"
+
+
+def _starts_as_gin(file: Path) -> bool:
+    """The number of graphs, a graph's size and class, and a node with as many neighbours as it says."""
+    top = _GIN_TOP.fullmatch("\n".join(line for _, line in islice(filled_lines(file), 3)))
+    return bool(top and len(top[3].split()) >= int(top[2][:18]))
+
+
+def _holds_ids(table: Table, source: str, target: str) -> bool:
+    """Whether two columns draw on the same values, or else have no header and hold no sentences or fractions."""
+    sources, targets = set(table[source]), set(table[target])
+    if any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", cell) for cell in islice(sources | targets, 1000)):
+        return False
+    if len(sources & targets) > 0.3 * max(len(sources), len(targets)) and len(sources | targets) > 2:
+        return True
+    return not table.has_header and not any(" " in cell for cell in sources | targets)

@@ -1,0 +1,174 @@
+import csv
+import gzip
+import random
+import sys
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from edgefuse.data import DataError, files, read_table, stream_table, write_table
+
+CLEAN = "id,text,y\n007,好电影,1.125\nNA,a film,\n3,dull,-0.5\n"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def saved(text, name="table.csv"):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / name
+
+    return saved
+
+
+def assert_is_clean(table):
+    assert (table["id"], table["text"]) == (["007", "NA", "3"], ["好电影", "a film", "dull"])
+    np.testing.assert_equal(table.numbers("y"), [1.125, np.nan, -0.5])
+
+
+@pytest.mark.parametrize("names", [(), ("id", "y")])
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace("\n", "\r").rstrip(),
+        CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+        "\ufeffsep=;\n" + CLEAN.replace(",", ";").replace(".", ",").replace("text", " TEXT "),
+        "Films, reviews, scores\n\n" + CLEAN.replace(",", " | "),
+        "Films,,\n,,\n" + CLEAN.replace("\n3", "\n,,\n \nid,text,y\n3"),
+        "# " + CLEAN.replace(",\n", "\n"),
+        CLEAN.replace(",\n", ",n/a\n").replace("\n", ",,\n"),
+        'id text y\n007 好电影 1.125\nNA "a film" NA\n  3  dull  -0.5\n',
+    ],
+)
+def test_tables_as_people_save_them(saved, text, names):
+    table = read_table(saved(text), names)
+    assert_is_clean(table)
+    assert len(table.names) == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("35\t0\t1\tTheory\n40\t1\t0\tLearning\n", ["1", "2", "3", "4"]),
+        ("pos\ta good film\npos\tfine\n", ["1", "2"]),
+        ("a,0.5,\nb,1.5,x\nc,2.5,y\n", ["1", "2", "3"]),
+        ("node,0,1,2,3\na,1,0,0,1\nb,0,1,1,0\n", ["node", "0", "1", "2", "3"]),
+        (",y,y\n0,1,2\n1,3,4\n", ["", "y", "y (2)"]),
+        ("text\nfine, really\ndull\n", ["text"]),
+    ],
+)
+def test_the_header_is_told_from_the_rows(saved, text, names):
+    table = read_table(saved(text))
+    assert (table.names, len(table) + table.has_header) == (names, text.count("\n"))
+    assert table["-1"] == table[names[-1]]
+
+
+@pytest.mark.cases(200, sample=10)
+def test_any_cells_come_back_with_their_lines(tmp_path, monkeypatch, seed):
+    rng = random.Random(seed)
+    monkeypatch.setattr(files, "BLOCK", rng.choice([16, 300]))
+    letters = rng.choice(["ab1 北", 'ab1 北,;\t"\n\x85#'])
+    rows = [[str(i), *("".join(rng.choices(letters, k=rng.randrange(5))).strip() for _ in "ab")] for i in range(200)]
+    with open(tmp_path / "t.csv", "w", newline="", encoding="utf-8") as file:
+        csv.writer(file, delimiter=rng.choice(",;\t")).writerows([["id", "a", "b"], *rows])
+    chunks = list(stream_table(tmp_path / "t.csv", ["a"], rows=7))
+    assert max(map(len, chunks)) <= 7
+    assert [list(row) for chunk in chunks for row in zip(*chunk.cells.values(), strict=True)] == rows
+    starts = np.cumsum([2] + [1 + "".join(row).count("\n") for row in rows[:-1]])
+    assert np.concatenate([chunk.lines for chunk in chunks]).tolist() == starts.tolist()
+
+
+def test_chunks_and_columns_agree_on_the_decimal_mark(saved):
+    chunks = stream_table(saved("a;y\nx;0,5\nx;1,125\nx;1.125\n"), rows=1)
+    assert [next(chunks).numbers("y")[0] for _ in range(2)] == [0.5, 1.125]
+    with pytest.raises(DataError, match="line 4: expected a number such as 1234,5"):
+        next(chunks).numbers("y")
+    assert read_table(saved("a;b\n1,125;0,5\n")).matrix(["a", "b"]).tolist() == [[1.125, 0.5]]
+    with pytest.raises(DataError, match="could mean thousands"):
+        read_table(saved("a;b\n1.125;0,5\n")).numbers("a")
+
+
+@pytest.mark.parametrize("cell", ["1_000", "inf", "1e999", "1e39", "1 234", "0x10", "5%", "1.2.3"])
+def test_what_is_no_number(saved, cell):
+    with pytest.raises(DataError, match=r"line 3: .*column 'y'"):
+        read_table(saved(f"id,y\na,1\nb,{cell}\n"), ["y"]).matrix(["y"])
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "message"),
+    [
+        ("\n,,\n", "t.csv", "the file is empty"),
+        ("id,y\n", "t.csv", "line 1: there are no rows"),
+        ("1,2\n3,4\n", "t.csv", "no column 'y': the table has no header"),
+        ("id,y\n1,2\né,3\n".encode("latin1"), "t.csv", "line 3: the text is not UTF-8"),
+        ("id,y\n1,2\n\0\0", "t.csv", "line 3: this is not text"),
+        (CLEAN.encode("utf-16")[:-1], "t.csv", "cut short"),
+        (gzip.compress(CLEAN.encode())[:-9], "t.csv.gz", "cut short"),
+        (gzip.compress(b"y\n" + b"1" * 2**25, 1), "t.csv.gz", "line 2: the line has over 16,777,216 characters"),
+        (CLEAN, "t.xlsx", "not an Excel workbook"),
+        (CLEAN, "t.parquet", "not a Parquet file"),
+        (CLEAN, "t.xls", "save the sheet as .xlsx"),
+    ],
+    ids=lambda value: ascii(value[:20]),
+)
+def test_bad_files(saved, text, name, message):
+    with pytest.raises(DataError, match=message):
+        read_table(saved(text, name), ["y"])
+
+
+def test_a_workbook_with_notes_a_title_and_padded_ids(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me"])
+    sheet = book.create_sheet()
+    for row in (["Films"], [], ["ID", "Text", "Y"], [7, "好电影", 1.125], ["NA", "a film"], [], [3.0, "dull", -0.5]):
+        sheet.append(row)
+    sheet["A4"].number_format = "000"
+    book.save(tmp_path / "t.xlsx")
+    assert_is_clean(table := read_table(tmp_path / "t.xlsx", ["y"]))
+    assert str(table.error(2, "why")).endswith("t.xlsx, row 7: why")
+
+
+@pytest.mark.parametrize(("name", "module"), [("t.xlsx", "openpyxl"), ("t.parquet", "pyarrow.parquet")])
+def test_a_missing_extra_is_named(saved, monkeypatch, name, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ModuleNotFoundError, match=r"pip install 'edgefuse\[tables\]'"):
+        read_table(saved("", name))
+
+
+@pytest.mark.parametrize("name", ["o.csv", "o.tsv.gz", "o.parquet", "o.xlsx"])
+def test_written_tables_keep_the_input(saved, tmp_path, name):
+    with write_table(tmp_path / name) as out:
+        for chunk in stream_table(saved(CLEAN), rows=2):
+            out.write({"y": chunk.numbers("y").astype(np.float32) / 10, "why": ['a "b",\n\x07'] * len(chunk)}, chunk)
+    assert_is_clean(table := read_table(tmp_path / name))
+    assert (table["y (2)"], table["why"][0]) == (["0.1125", "", "-0.05"], 'a "b",\n\x07')
+
+
+def test_parquet_keeps_its_types(tmp_path):
+    frame = pd.DataFrame({"id": [2**60 + 1, 2], "x": np.array([0.1, np.nan], np.float32), "on": [True, False]})
+    frame.to_parquet(tmp_path / "in.parquet")
+    with write_table(tmp_path / "out.parquet") as out:
+        out.write({}, read_table(tmp_path / "in.parquet"))
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), frame)
+
+
+def test_text_stays_text_in_a_spreadsheet(tmp_path):
+    formulas, others = ["=1+1", "@SUM(A1)", " +A1", "-2+3", "\t=1"], ["-0.5", "-1,5", "+1", "-", "C=O", "007", "#N/A"]
+    for name in ("o.csv", "o.xlsx"):
+        with write_table(tmp_path / name) as out:
+            out.write({"=name": formulas + others})
+    with open(tmp_path / "o.csv", newline="") as file:
+        assert [row[0] for row in csv.reader(file)] == [f"'{cell}" for cell in ["=name", *formulas]] + others
+    cells = openpyxl.load_workbook(tmp_path / "o.xlsx").active["A"]
+    assert [str(cell.value) for cell in cells] == ["=name", *formulas, *others]
+    assert [cell.value for cell in cells if cell.data_type != "s"] == [-0.5]
+
+
+@pytest.mark.parametrize("name", ["o.csv", "o.parquet", "o.xlsx"])
+def test_a_failed_write_leaves_the_old_file(saved, tmp_path, name):
+    with pytest.raises(ValueError, match="as before"), write_table(saved("old", name)) as out:
+        out.write({"a": ["1"]})
+        out.write({"b": ["1"]})
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
