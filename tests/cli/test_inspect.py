@@ -1,20 +1,16 @@
 import json
 
 import pytest
-import typer
-from typer.testing import CliRunner
 
-from edgefuse.cli.inspect import inspect
+from edgefuse.cli import main
 
 
 @pytest.fixture
-def run(tmp_path):
-    app = typer.Typer()
-    app.command()(inspect)
-
+def run(tmp_path, capsys):
     def run(text, *options):
         (tmp_path / "file").write_text(text, "utf-8")
-        output = CliRunner().invoke(app, [str(tmp_path / "file"), *options], catch_exceptions=False).output
+        assert main(["inspect", str(tmp_path / "file"), *options]) == 0
+        output = capsys.readouterr().out
         return json.loads(output) if "--json" in options else output
 
     return run

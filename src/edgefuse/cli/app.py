@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from edgefuse.cli import train
+from edgefuse.cli.inspect import inspect
 from edgefuse.cli.predict import predict
 
 # What bad input raises. Anything else is a bug, and keeps its traceback.
@@ -21,6 +22,7 @@ app = typer.Typer(
 )
 app.add_typer(train.app, name="train")
 app.command()(predict)
+app.command()(inspect)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,11 +1,15 @@
 """`edgefuse inspect`."""
 
-import json as json_module
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.console import Console
+from rich.table import Table
+
+from edgefuse.cli.display import print_json
+from edgefuse.cli.options import Json
 
 MOST_ROWS = 30  # of a list of columns or of problems; --json has them all
 
@@ -22,22 +26,19 @@ class Kind(StrEnum):
 def inspect(
     file: Annotated[Path, typer.Argument(help="A table, an edge list, GraphML, Matrix Market, or a TU or GIN set.")],
     kind: Annotated[Kind | None, typer.Option("--as", help="Read it as this, whatever it looks like.")] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    json: Json = False,
 ) -> None:
     """Show what is understood of a file: its columns, counts, degrees and problems."""
     from edgefuse.data.inspection import describe
 
     found = describe(file, kind)
     if json:
-        print(json_module.dumps(found))
+        print_json(found)
     else:
         _show(found)
 
 
 def _show(found: dict[str, Any]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(f"{_printable(found['file'])}: {found['kind']}", soft_wrap=True)
     facts = Table(box=None, show_header=False)

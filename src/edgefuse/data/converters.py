@@ -112,7 +112,10 @@ def to_pyg(graph: Graph) -> Any:
         fields: dict[str, Any] = {**frame, "num_nodes": frame.num_rows}
         if graph.batch_size > 1:
             counts = frame.rows_per_graph()
-            fields |= {"batch": torch.repeat_interleave(counts), "ptr": torch.cat([counts.new_zeros(1), counts.cumsum(0)])}
+            fields |= {
+                "batch": torch.repeat_interleave(counts),
+                "ptr": torch.cat([counts.new_zeros(1), counts.cumsum(0)]),
+            }
         (data if graph.is_homogeneous else data[ntype]).update(fields)
     for etype in graph.canonical_etypes:
         store = data if graph.is_homogeneous else data[etype]
