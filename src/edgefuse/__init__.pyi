@@ -1,5 +1,6 @@
 from . import data, dataloading, function, init, models, nn, ops, runs, sampling, training, udf, utils
 from .backends.cpu import release_memory
+from .data.converters import from_pandas, from_pyg, to_pandas, to_pyg, to_scipy
 from .dataloading.blocks import to_block
 from .deferred import eager, explain
 from .errors import DGLError
@@ -62,6 +63,8 @@ __all__ = [
     "edge_type_subgraph",
     "explain",
     "from_dense",
+    "from_pandas",
+    "from_pyg",
     "function",
     "graph",
     "heterograph",
@@ -95,6 +98,9 @@ __all__ = [
     "to_block",
     "to_heterogeneous",
     "to_homogeneous",
+    "to_pandas",
+    "to_pyg",
+    "to_scipy",
     "to_simple",
     "training",
     "udf",

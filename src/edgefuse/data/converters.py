@@ -81,7 +81,7 @@ def to_pandas(graph: Graph, rows: str = "edges") -> Any:
 
 
 def from_pyg(data: Any) -> Graph:
-    """The graph of a Data, a HeteroData or a Batch of either. Tensors of nodes and edges keep their names and memory."""
+    """The graph of a Data, a HeteroData or a Batch of either. Node and edge tensors keep their names and memory."""
     is_typed = hasattr(data, "edge_types")
     node_stores = dict(data.node_items()) if is_typed else {construction.UNTYPED[0]: data._store}
     edge_stores = dict(data.edge_items()) if is_typed else {construction.UNTYPED: data._store}

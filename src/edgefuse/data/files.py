@@ -129,7 +129,8 @@ def filled_lines(file: File) -> Iterator[tuple[int, str]]:
 
 def read_numbers(file: File, dtype: type[np.number], width: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """A matrix with a row to a line, split at commas or spaces, and each row's line number."""
-    matrices, numbers, delimiter = [], [], None
+    matrices: list[np.ndarray] = []
+    numbers, delimiter = [], None
     for first, block in read_blocks(file):
         lines = [line.strip().rstrip(", ") for line in block.split("\n")]
         if not (rows := list(filter(None, lines))):

@@ -4,6 +4,7 @@ import re
 from itertools import islice
 from pathlib import Path
 
+from edgefuse.data.chem.sources import SDF_SUFFIXES, read_sources
 from edgefuse.data.edges.headers import are_twins, named_ends
 from edgefuse.data.edges.lists import EdgeList
 from edgefuse.data.edges.reading import graph_format, list_edges, read_graph
@@ -23,8 +24,14 @@ _GIN_TOP = re.compile(r"\d+\n\d+\s+\S+\n(-?\d+)\s+(\d+)(.*)")
 def describe(path: PathLike, kind: str | None = None) -> Description:
     """Read a file as a "table", as "edges" or as a set of "graphs"; by default, as what it looks like."""
     file = Path(path).expanduser()
-    readers = {"table": lambda file: describe_table(read_table(file)), "edges": _one_graph, "graphs": _graph_set}
+    readers = {"table": _table, "edges": _one_graph, "graphs": _graph_set}
     return {"file": str(file)} | choose(readers, kind or _kind_of(file), "kind")(file)
+
+
+def _table(file: Path) -> Description:
+    if suffix_of(file) in SDF_SUFFIXES:
+        return describe_table(read_sources(file, "", ())[0]) | {"header_line": None}
+    return describe_table(read_table(file))
 
 
 def _one_graph(file: Path) -> Description:
@@ -47,6 +54,8 @@ def _is_folder(file: Path) -> bool:
 def _kind_of(file: Path) -> str:
     if _is_folder(file):
         return "graphs"
+    if suffix_of(file) in SDF_SUFFIXES:
+        return "table"
     if graph_format(file):
         return "edges"
     if is_text(file) and _starts_as_gin(file):
