@@ -62,7 +62,7 @@ def texting(model: Any, g: Any, x: Tensor, e: Tensor) -> Tensor:
     degrees = g.sum_edges(weights)
     scale = degrees.rsqrt().masked_fill(degrees == 0, 0)
     adjacency = g.both_ends("mul", scale, scale) * weights
-    h = plain(model.encoder, plain(model.dropout, x))
+    h = plain(model.encoder, x)
     for _ in range(model.rounds):
         h = _gru(model.updates[0], h, plain(neighbours.w_a, g.sum(h, plain(neighbours.dropout, adjacency))))
     gated = plain(model.readout.gate, h).sigmoid() * plain(model.readout.value, h).tanh()

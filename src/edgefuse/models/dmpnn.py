@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from edgefuse.graphs.structure import Graph
 from edgefuse.models.mpnn import MPNN
 from edgefuse.nn import AvgPooling, SumPooling
-from edgefuse.nn.dense import Dropout, Linear
+from edgefuse.nn.dense import Dropout, Linear, Network
 from edgefuse.nn.inputs import edge_rows
 from edgefuse.passing.node_pass import node_pass
 from edgefuse.passing.operators import gspmm
@@ -50,7 +50,7 @@ class DMPNN(MPNN):
             head=nn.Sequential(Linear(d, d), nn.ReLU(), Dropout(dropout), Linear(d, out_feats)),
         )
         self.edge_feats = edge_feats
-        self.atoms = nn.Sequential(Linear(in_feats + d, d), nn.ReLU(inplace=True), Dropout(dropout))
+        self.atoms = Network(Linear(in_feats + d, d), nn.ReLU(), Dropout(dropout))
 
     def start(self, graph: Graph, x: Tensor, e: Tensor | None) -> tuple[Tensor, Tensor]:
         g = graph.topology

@@ -12,7 +12,7 @@ from edgefuse.graphs.readouts import sum_nodes
 from edgefuse.graphs.structure import Graph
 from edgefuse.models.mpnn import MPNN, Message, State
 from edgefuse.nn import GatedSumPooling, GRUUpdate, Set2Set
-from edgefuse.nn.dense import Linear, linear
+from edgefuse.nn.dense import Linear, Network, linear
 from edgefuse.nn.inputs import check_option, edge_rows, zero_padded
 from edgefuse.nn.labels import LabelledEdges
 from edgefuse.nn.pooling import broadcast
@@ -102,7 +102,7 @@ class _EdgeMatrices(nn.Module):
         super().__init__()
         self.edge_feats, part, is_deep = code_widths[0], width // towers, len(code_widths) > 1
         with_one = nn.ConstantPad1d((0, 1), 1.0)  # which stands for the last Linear's bias
-        self.code = nn.Sequential(*mlp(*code_widths), nn.ReLU(), with_one) if is_deep else nn.Identity()
+        self.code = nn.Sequential(Network(*mlp(*code_widths), nn.ReLU()), with_one) if is_deep else nn.Identity()
         terms = code_widths[-1] + is_deep
         self.basis = nn.Parameter(torch.randn(towers, terms, part, 2 * part) / (terms * part) ** 0.5)
         self.bias = nn.Parameter(torch.zeros(2 * width))

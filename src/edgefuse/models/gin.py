@@ -3,13 +3,17 @@
 import torch
 from torch import Tensor, nn
 
+from edgefuse.deferred import fused
+from edgefuse.graphs.readouts import membership
 from edgefuse.graphs.structure import Graph
 from edgefuse.models.mpnn import MPNN
 from edgefuse.nn import AvgPooling, GINConv, JumpingKnowledge, MaxPooling, SumPooling
 from edgefuse.nn.dense import Dropout, Linear
 from edgefuse.nn.inputs import edge_rows
 from edgefuse.nn.updates import BatchNorm, mlp
+from edgefuse.passing.core import aggregate
 from edgefuse.passing.options import choose
+from edgefuse.topology import Topology
 
 READOUTS = {"sum": SumPooling, "mean": AvgPooling, "max": MaxPooling}
 
@@ -46,9 +50,19 @@ class GIN(MPNN):
             readout=choose(READOUTS, readout, "readout")(),
             head=_HeadPerRound(widths, out_feats, dropout),
         )
+        self.reduce = readout
 
     def start(self, graph: Graph, x: Tensor, e: Tensor | None) -> tuple[Tensor, Tensor | None]:
         return x, None if e is None else edge_rows(graph, e)
+
+    def read_graphs(self, graph: Graph, x: Tensor, states: list[Tensor]) -> Tensor:
+        return _pool_side_by_side(membership(graph), states, self.reduce)
+
+
+@fused
+def _pool_side_by_side(members: Topology, states: list[Tensor], reduce: str) -> Tensor:
+    """The readout of the joined states, which are never stored."""
+    return torch.cat([aggregate(members, state, reduce) for state in states], -1)
 
 
 class _HeadPerRound(nn.Module):

@@ -58,7 +58,8 @@ class MPAD(MPNN):
         return _words_and_masters(graph, states[-1])[0]
 
     def read_graphs(self, graph: Graph, x: Tensor, states: list[Tensor]) -> Tensor:
-        return self.readout(graph, *_words_and_masters(graph, _stack_rounds(states)))
+        words, masters = zip(*(_words_and_masters(graph, state) for state in states[1:]), strict=True)
+        return self.readout(graph, words, *masters)
 
 
 class HierarchicalMPAD(nn.Module):
@@ -92,7 +93,7 @@ class HierarchicalMPAD(nn.Module):
                 message=_mean_of_others if variant == "clique" else _previous,
                 update=[_Update(d) for _ in range(rounds)],
                 rounds=rounds,
-                join=_stack_rounds,
+                join=_after_each_round,
                 readout=_ReadEveryRound(d, rounds),
             )
 
@@ -118,7 +119,7 @@ class _Update(nn.Module):
 
 
 class _ReadEveryRound(nn.Module):
-    """From the nodes' states [N, rounds, d], and `extra_feats` more values for each graph, to [graphs, d]."""
+    """From the nodes' states [N, d] after each round, and `extra_feats` more values for each graph, to [graphs, d]."""
 
     def __init__(self, width: int, rounds: int, extra_feats: int = 0) -> None:
         super().__init__()
@@ -126,13 +127,13 @@ class _ReadEveryRound(nn.Module):
         joined = rounds * width + extra_feats
         self.dense = nn.Sequential(BatchNorm(joined), Linear(joined, width), nn.ReLU())
 
-    def forward(self, graph: Graph, states: Tensor, *extra: Tensor) -> Tensor:
-        pooled = [attention(graph, h) for attention, h in zip(self.attentions, states.unbind(1), strict=True)]
-        return self.dense(torch.cat([*pooled, *(rows.flatten(1) for rows in extra)], 1))
+    def forward(self, graph: Graph, states: Sequence[Tensor], *extra: Tensor) -> Tensor:
+        pooled = [attention(graph, h) for attention, h in zip(self.attentions, states, strict=True)]
+        return self.dense(torch.cat([*pooled, *extra], 1))
 
 
-def _stack_rounds(states: list[Tensor]) -> Tensor:
-    return torch.stack(states[1:], 1)
+def _after_each_round(states: list[Tensor]) -> list[Tensor]:
+    return states[1:]
 
 
 def _words_and_masters(graph: Graph, state: Tensor) -> tuple[Tensor, ...]:

@@ -12,7 +12,7 @@ from edgefuse.passing.fields import check_rows
 State = Any  # a tensor with a row for each node, unless a subclass starts from something else
 Message = Callable[..., State]  # of the graph, the state and, if there is one, e
 Update = Callable[[State, State], State]
-Readout = Callable[[Graph, Tensor], Tensor]
+Readout = Callable[[Graph, State], Tensor]
 
 
 class MPNN(nn.Module):
@@ -39,7 +39,7 @@ class MPNN(nn.Module):
         readout: Readout,
         rounds: int,
         encoder: Callable[[Tensor], Tensor] | None = None,
-        join: Callable[[list[State]], Tensor] | None = None,
+        join: Callable[[list[State]], State] | None = None,
         head: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         super().__init__()

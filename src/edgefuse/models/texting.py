@@ -7,7 +7,7 @@ from edgefuse.deferred import fused
 from edgefuse.graphs.structure import Graph
 from edgefuse.models.mpnn import MPNN
 from edgefuse.nn import GatedMeanMaxPooling, GRUUpdate
-from edgefuse.nn.dense import Dropout, Linear
+from edgefuse.nn.dense import Dropout, Linear, Network
 from edgefuse.nn.inputs import edge_weights
 from edgefuse.passing.core import aggregate, on_edges, source, target
 from edgefuse.topology import Topology
@@ -35,14 +35,13 @@ class TextING(MPNN):
     ) -> None:
         d = hidden_feats
         super().__init__(
-            encoder=nn.Sequential(Linear(in_feats, d), nn.Tanh()),
+            encoder=Network(Dropout(dropout), Linear(in_feats, d), nn.Tanh()),
             message=_Neighbours(d, dropout if edge_dropout is None else edge_dropout),
             update=GRUUpdate(d, d),
             rounds=rounds,
             readout=GatedMeanMaxPooling(d),
             head=nn.Sequential(Dropout(dropout), Linear(d, out_feats)),
         )
-        self.dropout = Dropout(dropout)
         for layer in self.modules():
             if isinstance(layer, nn.Linear):
                 nn.init.xavier_uniform_(layer.weight)
@@ -51,7 +50,7 @@ class TextING(MPNN):
 
     def start(self, graph: Graph, x: Tensor, e: Tensor | None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         weights = edge_weights(graph, e, x)
-        return self.encoder(self.dropout(x)), (weights, _inverse_root_degrees(graph.topology, weights))
+        return self.encoder(x), (weights, _inverse_root_degrees(graph.topology, weights))
 
 
 class _Neighbours(nn.Module):

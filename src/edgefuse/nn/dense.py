@@ -1,7 +1,8 @@
-"""PyTorch's Linear and Dropout, with the same arguments and state, in kernels where those are faster."""
+"""PyTorch's Linear, Dropout and Sequential, with the same arguments and state, in kernels where those are faster."""
 
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -10,6 +11,10 @@ from edgefuse.deferred.compiling import constant_when_compiled
 from edgefuse.passing.node_pass import node_pass
 
 LEAST_PRODUCT = 8 << 20  # multiplications; a smaller product gains less than a launch costs
+LEAST_NETWORK = 1 << 16  # elements in its widest layer
+_ACTIVATIONS = {nn.ReLU: torch.relu, nn.Tanh: torch.tanh, nn.Sigmoid: torch.sigmoid, nn.SiLU: F.silu}
+
+Step = tuple[Any, ...]  # a function, and its arguments after the rows
 
 
 class Linear(nn.Linear):
@@ -28,10 +33,32 @@ class Dropout(nn.Dropout):
         return super().forward(input)
 
 
+class Network(nn.Sequential):
+    """A Sequential that runs as one node pass if it holds only Linears, Dropouts and common activations."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        steps = [_as_step(module) for module in self] if type(input) is Tensor and input.dim() == 2 else [()]
+        widest = max([step[1].shape[0] for step in steps if step and step[0] is F.linear], default=0)
+        if all(steps) and input.shape[0] * widest >= LEAST_NETWORK:
+            return _in_turn(input, steps=steps)
+        return super().forward(input)
+
+
 def linear(x: Any, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, of a tensor or of anything else that it takes."""
     is_large = type(x) is Tensor and x.is_cpu and x.numel() * max(weight.shape[0], 32) >= LEAST_PRODUCT
     return _linear(x, weight=weight, bias=bias) if is_large and _has_own_products() else F.linear(x, weight, bias)
+
+
+def _as_step(module: nn.Module) -> Step:
+    """Empty for a module that has to be called."""
+    if module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks:
+        return ()
+    if type(module) is Linear:
+        return F.linear, module.weight, module.bias
+    if type(module) is Dropout:
+        return F.dropout, module.p, module.training
+    return (_ACTIVATIONS[type(module)],) if type(module) in _ACTIVATIONS else ()
 
 
 @constant_when_compiled
@@ -47,3 +74,10 @@ def _linear(x: Tensor, *, weight: Tensor, bias: Tensor | None) -> Tensor:
 @node_pass
 def _dropout(x: Tensor, *, p: float) -> Tensor:
     return F.dropout(x, p)
+
+
+@node_pass
+def _in_turn(x: Tensor, *, steps: list[Step]) -> Tensor:
+    for function, *arguments in steps:
+        x = function(x, *arguments)
+    return x

@@ -7,16 +7,17 @@ from torch import Tensor, nn
 
 from edgefuse.deferred import fused
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.activations import activated
 from edgefuse.nn.inputs import Sides, both_sides, check_option
 from edgefuse.nn.messages import reduce_sources
-from edgefuse.passing.core import aggregate, on_edges, source
-from edgefuse.topology import Topology
+from edgefuse.passing.core import aggregate, on_edges, on_nodes, source
+from edgefuse.topology import TARGET, Topology
 
 AGGREGATORS = ("sum", "mean", "max")
 
 
 class _Isomorphism(nn.Module):
-    """What follows the sum: apply_func((1 + ε) h + sum)."""
+    """The parts of apply_func((1 + ε) h + sum)."""
 
     eps: Tensor
 
@@ -27,10 +28,6 @@ class _Isomorphism(nn.Module):
         self.apply_func = apply_func
         eps = torch.tensor([float(init_eps)])
         self.eps = nn.Parameter(eps) if learn_eps else nn.Buffer(eps)
-
-    def _combine(self, h: Tensor, received: Tensor) -> Tensor:
-        out = torch.addcmul(received, 1 + self.eps, h)  # in the kernel, this would cost backward a second pass
-        return out if self.apply_func is None else self.apply_func(out)
 
 
 class GINConv(_Isomorphism):
@@ -54,8 +51,8 @@ class GINConv(_Isomorphism):
     def forward(self, graph: Graph, feat: Sides, edge_weight: Tensor | None = None) -> Tensor:
         """`feat` is h, or a pair (sources, targets); `edge_weight` is e, [E]."""
         h_src, h_dst = both_sides(graph, feat)
-        out = self._combine(h_dst, reduce_sources(graph.topology, h_src, edge_weight, self.aggregator_type))
-        return out if self.activation is None else self.activation(out)
+        combined = _with_own(graph.topology, h_src, h_dst, edge_weight, 1 + self.eps, self.aggregator_type)
+        return activated(activated(combined, self.apply_func), self.activation)
 
 
 class GINEConv(_Isomorphism):
@@ -63,9 +60,14 @@ class GINEConv(_Isomorphism):
 
     def forward(self, graph: Graph, node_feat: Sides, edge_feat: Tensor) -> Tensor:
         h_src, h_dst = both_sides(graph, node_feat)
-        return self._combine(h_dst, _sum_of_relu(graph.topology, h_src, edge_feat))
+        return activated(_relus_with_own(graph.topology, h_src, h_dst, edge_feat, 1 + self.eps), self.apply_func)
 
 
 @fused
-def _sum_of_relu(g: Topology, h: Tensor, e: Tensor) -> Tensor:
-    return aggregate(g, (source(g, h) + on_edges(g, e)).relu())
+def _with_own(g: Topology, h_src: Tensor, h_dst: Tensor, e: Tensor | None, share: Tensor, reduce: str) -> Tensor:
+    return reduce_sources(g, h_src, e, reduce) + on_nodes(g, TARGET, h_dst) * share
+
+
+@fused
+def _relus_with_own(g: Topology, h_src: Tensor, h_dst: Tensor, e: Tensor, share: Tensor) -> Tensor:
+    return aggregate(g, (source(g, h_src) + on_edges(g, e)).relu()) + on_nodes(g, TARGET, h_dst) * share

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from edgefuse.deferred import fused
 from edgefuse.graphs.readouts import max_nodes, mean_nodes, membership, sum_nodes
 from edgefuse.graphs.structure import Graph
-from edgefuse.nn.dense import Linear
+from edgefuse.nn.dense import Linear, Network
 from edgefuse.nn.messages import reduce_sources
 from edgefuse.passing.core import aggregate, edge_softmax, on_edges, target
 from edgefuse.passing.fields import check_rows
@@ -98,9 +98,7 @@ class SelfAttentionPooling(GlobalAttentionPooling):
     """r = Σ_i α_i h_i with α = softmax_i(v·tanh(W h_i)), MPAD's readout (arXiv 1908.06267)."""
 
     def __init__(self, in_feats: int) -> None:
-        super().__init__(
-            nn.Sequential(Linear(in_feats, in_feats, bias=False), nn.Tanh(), Linear(in_feats, 1, bias=False))
-        )
+        super().__init__(Network(Linear(in_feats, in_feats, bias=False), nn.Tanh(), Linear(in_feats, 1, bias=False)))
 
 
 class Set2Set(nn.Module):

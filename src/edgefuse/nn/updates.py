@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from edgefuse.nn.dense import Linear
+from edgefuse.nn.dense import Linear, Network
 from edgefuse.passing.node_pass import node_pass
 
 
@@ -55,4 +55,4 @@ def mlp(*widths: int, batch_norm: bool = False) -> nn.Sequential:
         if layers:
             layers += [BatchNorm(width), nn.ReLU()] if batch_norm else [nn.ReLU()]
         layers.append(Linear(width, next_width))
-    return nn.Sequential(*layers)
+    return nn.Sequential(*layers) if batch_norm else Network(*layers)

@@ -6,11 +6,10 @@ import torch
 
 from edgefuse.backends.cpu.arguments import word
 from edgefuse.backends.cpu.frame import claimed_chunks
-from edgefuse.backends.cpu.vectors import F32, I64, POINTER, Address, Value, Vectors
+from edgefuse.backends.cpu.vectors import F32, I64, POINTER, VOID, Address, Lane, Value, Vectors
 
 PANEL_VECTORS = 4
 TILE_ROWS = 12  # tiles have this many rows, or half as many
-
 
 Run = tuple[Value, Value]  # its beginning and its end
 
@@ -21,6 +20,7 @@ class ProductShape(NamedTuple):
     columns: int
     row_stride: int
     term_stride: int
+    transposed: bool = False  # `right` is stored as [j, k], with `row_stride` terms
 
 
 class ProductWords(NamedTuple):
@@ -49,20 +49,32 @@ class ProductRenderer:
     def render(self) -> None:
         b, words, columns = self.b, self.words, self.shape.columns
         runs_of_rows = b.udiv(b.add(words.rows, b.sub(words.rows_in_run, I64(1))), words.rows_in_run)
+        copy = self._transpose_right() if self.shape.transposed else POINTER(None)
         with claimed_chunks(b, words.chunks) as chunk:
             run_of_terms = b.udiv(chunk, runs_of_rows)
             rows = self._run(b.mul(b.urem(chunk, runs_of_rows), words.rows_in_run), words.rows_in_run, words.rows)
             begin, end = self._run(b.mul(run_of_terms, words.terms_in_run), words.terms_in_run, words.terms)
             out = b.advance(self.out, b.mul(run_of_terms, b.mul(words.rows, I64(columns))))
-            panel = PANEL_VECTORS * self.width
-            whole = columns // panel * panel
             with b.loop(begin, end, words.terms_at_once) as first:
                 terms, adds = self._run(first, words.terms_at_once, end), b.icmp_signed(">", first, begin)
-                for start, stop, count in ((0, whole, panel), (whole, columns, columns - whole)):
-                    if start < stop:
-                        with b.loop(I64(start), I64(stop), count) as column:
-                            self._panel(rows, terms, b.advance(self.right, column), b.advance(out, column), count, adds)
+                for start, stop, count in _cuts(columns, PANEL_VECTORS * self.width):
+                    with b.loop(I64(start), I64(stop), count) as column:
+                        self._panel(rows, terms, b.advance(self.right, column), b.advance(out, column), count, adds)
+        b.external("free", VOID, copy)
         b.ret_void()
+
+    def _transpose_right(self) -> Value:
+        """Each thread makes a copy of its own, which is then in its cache."""
+        b, (columns, terms, *_) = self.b, self.shape
+        stored, self.right = self.right, Address(b.external("malloc", POINTER, I64(4 * terms * columns)), torch.float32)
+        for start, stop, count in _cuts(columns, self.width):
+            with b.loop(I64(start), I64(stop), count) as column, b.loop(I64(0), I64(terms)) as term:
+                first = b.advance(stored, b.add(b.mul(column, I64(terms)), term))
+                lanes = [Lane(b.load_vector(b.advance(first, I64(i * terms)), 1), 0) for i in range(count)]
+                b.store_vector(
+                    b.assemble(lanes), b.advance(self.right, b.add(b.mul(term, I64(columns)), column)), count
+                )
+        return self.right.pointer
 
     def _run(self, begin: Value, length: Value, limit: Value) -> Run:
         return begin, self.b.intrinsic("smin", self.b.add(begin, length), limit)
@@ -99,3 +111,9 @@ class ProductRenderer:
             for (i, start, lanes), total in totals.items():
                 b.store(b.intrinsic("fmuladd", b.repeated(scalars[i], lanes), loaded[start], b.load(total)), total)
         return {where: b.load(total) for where, total in totals.items()}
+
+
+def _cuts(length: int, step: int) -> list[tuple[int, int, int]]:
+    """The start, stop and step of a loop over the whole steps, and of one over what is left."""
+    whole = length // step * step
+    return [cut for cut in ((0, whole, step), (whole, length, length - whole)) if cut[0] < cut[1]]

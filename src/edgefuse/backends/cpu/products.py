@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -37,7 +37,9 @@ def linear(x: Tensor, weight: Tensor) -> Tensor:
         return plain.linear(x, weight)
     out, rows = empty((*x.shape[:-1], columns), x.dtype), x.numel() // terms
     run = min(ROWS_IN_CHUNK, 12 * _count(rows, 12 * CHUNKS))
-    _launch((columns, terms, 1), (rows, run, terms, terms, terms), x.contiguous(), weight.T.contiguous(), out)
+    transposed = weight.stride() != (1, columns)
+    right = weight.contiguous() if transposed else weight
+    _launch((columns, terms, 1, transposed), (rows, run, terms, terms, terms), x.contiguous(), right, out)
     return out
 
 
@@ -69,20 +71,20 @@ def _suits(x: Tensor, other: Tensor, outputs: int, inputs: int) -> bool:
     )
 
 
-def _launch(shape: tuple[int, int, int], sizes: tuple[int, ...], left: Tensor, right: Tensor, out: Tensor) -> None:
+def _launch(shape: tuple[int, ...], sizes: tuple[int, ...], left: Tensor, right: Tensor, out: Tensor) -> None:
     rows, rows_in_run, terms, terms_in_run, _ = sizes
     chunks = _count(rows, rows_in_run) * _count(terms, terms_in_run)
     words = _Words(0, chunks, *sizes, left.data_ptr(), right.data_ptr(), out.data_ptr())
-    code = _code(*shape)
+    code = _code(shape)
     run_on_threads(code.entry, ctypes.addressof(words), chunks)
 
 
 @functools.lru_cache(256)
-def _code(columns: int, row_stride: int, term_stride: int) -> "NativeCode":
+def _code(shape: tuple[Any, ...]) -> "NativeCode":
     from edgefuse.backends.cpu.jit import NativeCode
     from edgefuse.backends.cpu.product_kernel import ProductShape
 
-    return NativeCode(ProductShape(columns, row_stride, term_stride), torch.int64)
+    return NativeCode(ProductShape(*shape), torch.int64)
 
 
 def _count(total: int, each: int) -> int:
