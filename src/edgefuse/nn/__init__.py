@@ -1,14 +1,28 @@
 """Layers and readouts, with DGL's arguments and parameter names."""
 
 from edgefuse.nn import functional
+from edgefuse.nn.atomic_conv import AtomicConv
+from edgefuse.nn.cf_conv import CFConv, ShiftedSoftplus
+from edgefuse.nn.diffusion import EdgeWeightNorm
+from edgefuse.nn.dot_attention import AGNNConv, DotGatConv
+from edgefuse.nn.edge_conv import EdgeConv
 from edgefuse.nn.edge_message import EdgeMessage
+from edgefuse.nn.edge_predictor import EdgePredictor
+from edgefuse.nn.egat_conv import EGATConv
+from edgefuse.nn.egnn_conv import EGNNConv
 from edgefuse.nn.gat_conv import GATConv
+from edgefuse.nn.gated_gcn_conv import GatedGCNConv
 from edgefuse.nn.gated_graph_conv import GatedGraphConv
 from edgefuse.nn.gatv2_conv import GATv2Conv
 from edgefuse.nn.gin_conv import GINConv, GINEConv
+from edgefuse.nn.gmm_conv import GMMConv
 from edgefuse.nn.graph_conv import GraphConv
+from edgefuse.nn.hetero import HeteroEmbedding, HeteroGraphConv, HeteroLinear
+from edgefuse.nn.hgt_conv import HGTConv
 from edgefuse.nn.jumping_knowledge import JumpingKnowledge
 from edgefuse.nn.nn_conv import NNConv
+from edgefuse.nn.pna_conv import PNAConv
+from edgefuse.nn.polynomials import ChebConv, TAGConv
 from edgefuse.nn.pooling import (
     AvgPooling,
     GatedMeanMaxPooling,
@@ -20,33 +34,66 @@ from edgefuse.nn.pooling import (
     SumPooling,
     WeightAndSum,
 )
+from edgefuse.nn.propagation import APPNPConv, GCN2Conv, LabelPropagation, SGConv
+from edgefuse.nn.rel_graph_conv import RelGraphConv
 from edgefuse.nn.sage_conv import SAGEConv
+from edgefuse.nn.sequential import Sequential
+from edgefuse.nn.sort_pooling import SortPooling
 from edgefuse.nn.sparse import SparseFeatures
+from edgefuse.nn.typed_linear import TypedLinear, WeightBasis
 from edgefuse.nn.updates import GRUUpdate
 from edgefuse.pyg.message_passing import MessagePassing
 
 __all__ = [
+    "AGNNConv",
+    "APPNPConv",
+    "AtomicConv",
     "AvgPooling",
+    "CFConv",
+    "ChebConv",
+    "DotGatConv",
+    "EGATConv",
+    "EGNNConv",
+    "EdgeConv",
     "EdgeMessage",
+    "EdgePredictor",
+    "EdgeWeightNorm",
     "GATConv",
     "GATv2Conv",
+    "GCN2Conv",
     "GINConv",
     "GINEConv",
+    "GMMConv",
     "GRUUpdate",
+    "GatedGCNConv",
     "GatedGraphConv",
     "GatedMeanMaxPooling",
     "GatedSumPooling",
     "GlobalAttentionPooling",
     "GraphConv",
+    "HGTConv",
+    "HeteroEmbedding",
+    "HeteroGraphConv",
+    "HeteroLinear",
     "JumpingKnowledge",
+    "LabelPropagation",
     "MaxPooling",
     "MessagePassing",
     "NNConv",
+    "PNAConv",
+    "RelGraphConv",
     "SAGEConv",
+    "SGConv",
     "SelfAttentionPooling",
+    "Sequential",
     "Set2Set",
+    "ShiftedSoftplus",
+    "SortPooling",
     "SparseFeatures",
     "SumPooling",
+    "TAGConv",
+    "TypedLinear",
     "WeightAndSum",
+    "WeightBasis",
     "functional",
 ]

@@ -9,13 +9,14 @@ from edgefuse.graphs.structure import Graph
 from edgefuse.nn.activations import Activation, activated, inside_and_after
 from edgefuse.nn.dense import Dropout, Linear
 from edgefuse.nn.inputs import side_widths
+from edgefuse.nn.isolated import AllowsZeroInDegree
 from edgefuse.nn.messages import weighted
 from edgefuse.nn.sparse import Features, dense
 from edgefuse.passing.core import aggregate, edge_softmax, on_nodes, source, target
 from edgefuse.topology import SOURCE, TARGET, Topology
 
 
-class GATConv(nn.Module):
+class GATConv(AllowsZeroInDegree):
     """Attention over incoming edges, from [N, ..., in_feats] to [targets, ..., num_heads, out_feats]. In each head
 
         z_j = W h_j

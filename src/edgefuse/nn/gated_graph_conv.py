@@ -10,6 +10,7 @@ from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.dense import Linear
 from edgefuse.nn.inputs import zero_padded
+from edgefuse.nn.isolated import AllowsZeroInDegree
 from edgefuse.nn.labels import LabelledEdges, checked_labels
 from edgefuse.nn.messages import reduce_sources
 from edgefuse.passing.core import aggregate
@@ -19,7 +20,7 @@ from edgefuse.topology import SOURCE, TARGET, Topology
 FEW_TYPES = 32  # up to here each node gets a sum for every type; beyond, each edge gets its own product
 
 
-class GatedGraphConv(nn.Module):
+class GatedGraphConv(AllowsZeroInDegree):
     """From [N, in_feats] to [N, out_feats]: h⁰ is the input padded with zeros, and `n_steps` times
 
         h'_i = GRUCell(Σ_{j→i} (W_t h_j + b_t), h_i), where t is the type of the edge j→i.
@@ -41,9 +42,6 @@ class GatedGraphConv(nn.Module):
         for weight, bias in self._maps():
             nn.init.xavier_normal_(weight, gain=nn.init.calculate_gain("relu"))
             nn.init.zeros_(bias)
-
-    def set_allow_zero_in_degree(self, set_value: bool) -> None:
-        """Nodes without incoming edges are always allowed."""
 
     @outside_compiler
     def forward(self, graph: Graph, feat: Tensor, etypes: Tensor | None = None) -> Tensor:

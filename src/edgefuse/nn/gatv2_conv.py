@@ -11,11 +11,12 @@ from edgefuse.graphs.structure import Graph
 from edgefuse.nn.dense import Dropout, Linear
 from edgefuse.nn.gat_conv import reset_attention
 from edgefuse.nn.inputs import Sides, both_sides, on_each_side, side_widths
+from edgefuse.nn.isolated import AllowsZeroInDegree
 from edgefuse.passing.core import aggregate, edge_softmax, source, target
 from edgefuse.topology import Topology
 
 
-class GATv2Conv(nn.Module):
+class GATv2Conv(AllowsZeroInDegree):
     """Attention over incoming edges, from [sources, in_feats] to [targets, num_heads, out_feats]. In each head
 
         α_ji = softmax over j→i of attn·LeakyReLU(fc_src(h_j) + fc_dst(h_i))

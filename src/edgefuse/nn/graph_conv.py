@@ -9,6 +9,7 @@ from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.nn.activations import Activation, activated, inside_and_after
 from edgefuse.nn.dense import linear
+from edgefuse.nn.isolated import AllowsZeroInDegree
 from edgefuse.nn.messages import weighted
 from edgefuse.nn.sparse import Features, SparseFeatures, dense
 from edgefuse.passing.core import aggregate, source
@@ -17,11 +18,12 @@ from edgefuse.topology import SOURCE, TARGET, HasTopology, Place, Topology, send
 
 
 class DegreePower(NamedTuple):
-    """A factor for each node: its out-degree (SOURCE) or in-degree (TARGET) to a power, and 0 for a degree of 0."""
+    """A factor for each node: its out-degree (SOURCE) or in-degree (TARGET) to a power."""
 
     side: Place
     power: float
     of_whole: bool = False  # in a sampled block, count in the whole graph; DGL counts in the block
+    otherwise: float = 0  # the factor for a degree of 0
 
     def rows(self, topology: Topology, like: Tensor, place: Place | None = None) -> Tensor:
         """The factors of the nodes at `place`, by default `side`, ready to multiply `like` [N, ...].
@@ -35,7 +37,7 @@ class DegreePower(NamedTuple):
 
         def build() -> Tensor:
             degrees = topology.degrees(self.side) if whole is None else send(whole[self.side, place], topology.device)
-            factors = degrees.to(exact).pow(self.power).masked_fill(degrees == 0, 0)
+            factors = degrees.to(exact).pow(self.power).masked_fill(degrees == 0, self.otherwise)
             if whole is not None and place is TARGET:
                 factors = factors * (degrees.to(exact) / topology.degrees(TARGET).clamp(min=1))
             return factors.to(dtype).view((-1,) + (1,) * (like.dim() - 1))
@@ -53,7 +55,7 @@ NORMS = {
 }
 
 
-class GraphConv(nn.Module):
+class GraphConv(AllowsZeroInDegree):
     """h'_i = activation(b + Σ_{j→i} (e_ji / c_ji) h_j W), from [sources, ..., in_feats] to [targets, ..., out_feats].
 
     `norm` picks c_ji from the numbers of edges: "both" √(out_j in_i), "in" √(in_j in_i), "left" out_j, "right" in_i,
@@ -113,14 +115,14 @@ class GraphConv(nn.Module):
             factor and factor.rows(topology, h, place)
             for factor, place in zip(NORMS[self.norm], (SOURCE, TARGET), strict=True)
         )
-        return _scaled_sum(topology, h, edge_weight, senders, receivers, bias, activation)
+        return scaled_sum(topology, h, edge_weight, senders, receivers, bias, activation)
 
     def extra_repr(self) -> str:
         return f"in_feats={self.in_feats}, out_feats={self.out_feats}, norm={self.norm!r}"
 
 
 @fused
-def _scaled_sum(
+def scaled_sum(
     g: Topology,
     h: Tensor,
     edge_weight: Tensor | None,
@@ -129,6 +131,7 @@ def _scaled_sum(
     bias: Tensor | None,
     activation: Activation = None,
 ) -> Tensor:
+    """bias + receivers_i Σ_{j→i} e_ji senders_j h_j, without the parts that are None."""
     messages = source(g, h)
     if senders is not None:
         messages = messages * source(g, senders)

@@ -1,6 +1,7 @@
 """The forms in which layers take their features and options."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -17,9 +18,25 @@ def check_option(options: Collection[str], name: str, argument: str) -> str:
 
 def both_sides(graph: Graph, feat: Sides) -> tuple[Tensor, Tensor]:
     """The sources' rows and the targets'. A block's targets are its first sources."""
-    if isinstance(feat, tuple):
-        return feat
-    return feat, feat[: graph.num_dst_nodes()] if graph.is_block else feat
+    return expand_as_pair(feat, graph)
+
+
+def sources_of(feat: Sides) -> Tensor:
+    return feat[0] if isinstance(feat, tuple) else feat
+
+
+def expand_as_pair(input_: Any, g: Graph | None = None) -> tuple[Any, Any]:
+    """A pair (sources, targets) of widths, features, or dicts of features by node type.
+
+    A pair stays as it is. Anything else serves both sides, but the targets of a block `g` get only their own rows.
+    """
+    if isinstance(input_, tuple):
+        return input_
+    if g is None or not g.is_block:
+        return input_, input_
+    if isinstance(input_, Mapping):
+        return input_, {ntype: rows[: g.num_dst_nodes(ntype)] for ntype, rows in input_.items()}
+    return input_, input_[: g.num_dst_nodes()]
 
 
 def on_each_side(function: Callable[[Tensor], Tensor], feat: Sides) -> Sides:

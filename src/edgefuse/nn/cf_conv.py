@@ -1,0 +1,49 @@
+"""The continuous-filter convolution of SchNet, by Schütt et al. (arXiv 1706.08566)."""
+
+import math
+
+from torch import Tensor, nn
+
+from edgefuse.deferred import borrowing
+from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.graphs.structure import Graph
+from edgefuse.nn.inputs import Sides, sources_of
+from edgefuse.passing.core import aggregate, on_edges, source
+
+
+class ShiftedSoftplus(nn.Module):
+    """ssp(x) = log(1 + exp(βx)) / β − log(shift), which by default is 0 at 0."""
+
+    def __init__(self, beta: float = 1, shift: float = 2, threshold: float = 20) -> None:
+        super().__init__()
+        self.shift, self.softplus = shift, nn.Softplus(beta, threshold)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.softplus(inputs) - math.log(self.shift)
+
+
+class CFConv(nn.Module):
+    """From nodes [sources, node_in_feats] and edges [E, edge_in_feats] to [targets, out_feats]:
+
+    w_ji = ssp(W₂ ssp(W₁ e_ji + b₁) + b₂)
+    h'_i = ssp(W_out Σ_{j→i} w_ji ⊙ (W h_j + b) + b_out)
+    """
+
+    def __init__(self, node_in_feats: int, edge_in_feats: int, hidden_feats: int, out_feats: int) -> None:
+        super().__init__()
+        self.project_edge = nn.Sequential(
+            nn.Linear(edge_in_feats, hidden_feats),
+            ShiftedSoftplus(),
+            nn.Linear(hidden_feats, hidden_feats),
+            ShiftedSoftplus(),
+        )
+        self.project_node = nn.Linear(node_in_feats, hidden_feats)
+        self.project_out = nn.Sequential(nn.Linear(hidden_feats, out_feats), ShiftedSoftplus())
+
+    @outside_compiler
+    def forward(self, g: Graph, node_feats: Sides, edge_feats: Tensor) -> Tensor:
+        """`node_feats` is h, or a pair (sources, targets); `edge_feats` is e."""
+        z = self.project_node(sources_of(node_feats))
+        with borrowing():
+            received = aggregate(g, source(g, z) * self.project_edge(on_edges(g, edge_feats)))
+        return self.project_out(received)

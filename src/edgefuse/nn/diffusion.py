@@ -1,0 +1,81 @@
+"""The normalised adjacency matrix Â = D^-½ A D^-½, which the spectral layers apply again and again."""
+
+import torch
+from torch import Tensor, nn
+
+from edgefuse.deferred import fused
+from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.graphs.structure import Graph
+from edgefuse.nn.graph_conv import DegreePower, scaled_sum
+from edgefuse.nn.inputs import check_option, edge_rows
+from edgefuse.passing.core import aggregate, source, target
+from edgefuse.topology import SOURCE, TARGET, Place, Topology
+
+
+class EdgeWeightNorm(nn.Module):
+    """From weights e [E] to e_ji / c_ji, with out_j and in_i the total weights that leave j and reach i, plus `eps`.
+
+    `norm` picks c_ji: "both" √(out_j in_i), "right" in_i, "none" 1.
+    """
+
+    def __init__(self, norm: str = "both", eps: float = 0.0) -> None:
+        super().__init__()
+        self.norm, self.eps = check_option(("both", "right", "none"), norm, "norm"), eps
+
+    @outside_compiler
+    def forward(self, graph: Graph, edge_weight: Tensor) -> Tensor:
+        g, e = graph.topology, edge_rows(graph, edge_weight)
+        if self.norm == "none":
+            return e
+        if self.norm == "right":
+            return _scaled(g, e, None, (aggregate(g, e) + self.eps).reciprocal())
+        return _scaled(g, e, *_inverse_roots(g, e, self.eps))
+
+
+class Adjacency:
+    """Â for features shaped `like`. D counts each node's incoming edges, and is 1 for a node without any.
+
+    With `senders=SOURCE` a sender counts its outgoing edges. With `edge_weight`, Â holds `EdgeWeightNorm` of it.
+    """
+
+    @outside_compiler
+    def __init__(self, graph: Graph, like: Tensor, edge_weight: Tensor | None = None, senders: Place = TARGET) -> None:
+        g = self.topology = graph.topology
+        if not graph.is_homogeneous:
+            raise ValueError("this layer needs a graph whose sources and targets are the same nodes, not a block")
+        self.edge_weight = edge_weight
+        if edge_weight is None:
+            factors = [DegreePower(side, -0.5, otherwise=1).rows(g, like) for side in (senders, TARGET)]
+        else:
+            factors = [column(roots, like) for roots in _inverse_roots(g, edge_rows(graph, edge_weight))]
+        self.senders, self.receivers = factors
+
+    def __call__(
+        self, h: Tensor, scale: Tensor | float | None = None, plus: Tensor | None = None, keep: Tensor | None = None
+    ) -> Tensor:
+        """scale · Âh + plus, in one kernel. `keep` [E] multiplies the entries of Â."""
+        e = self.edge_weight
+        if keep is not None:
+            e = keep if e is None else e * keep
+        receivers = self.receivers if scale is None else scale * self.receivers
+        return scaled_sum(self.topology, h, e, self.senders, receivers, plus)
+
+
+def column(values: Tensor, like: Tensor) -> Tensor:
+    """A number for each row, ready to multiply `like` [N, ...]."""
+    return values.view((-1,) + (1,) * (like.dim() - 1))
+
+
+def _inverse_roots(g: Topology, e: Tensor, eps: float = 0.0) -> list[Tensor]:
+    """out^-½ and in^-½."""
+    if (e <= 0).any():
+        raise ValueError(f"edge weights must be positive to be normalised by square roots, got {float(e.min())}")
+    # No edge reads the root of an empty sum, but its infinity would turn zeros into NaN.
+    totals = [aggregate(g.reversed() if side is SOURCE else g, e) + eps for side in (SOURCE, TARGET)]
+    return [torch.where(total == 0, 1, total).rsqrt() for total in totals]
+
+
+@fused
+def _scaled(g: Topology, e: Tensor, senders: Tensor | None, receivers: Tensor) -> Tensor:
+    scaled = target(g, receivers) * e
+    return scaled if senders is None else source(g, senders) * scaled

@@ -1,0 +1,82 @@
+"""Graph attention that also updates the edges, of Kamiński et al. (doi 10.1093/bib/bbab371)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from edgefuse.deferred import fused
+from edgefuse.graphs.structure import Graph
+from edgefuse.nn.gat_conv import reset_attention
+from edgefuse.nn.inputs import Sides, both_sides, side_widths
+from edgefuse.nn.messages import weighted
+from edgefuse.passing.core import aggregate, edge_softmax, on_edges, source, target
+from edgefuse.topology import Topology
+
+
+class EGATConv(nn.Module):
+    """From nodes [N, in_node_feats] and edges [E, in_edge_feats] to nodes [targets, num_heads, out_node_feats] and
+    edges [E, num_heads, out_edge_feats]. In each head
+
+        f'_ji = LeakyReLU(A (h_j ‖ f_ji ‖ h_i) + b)
+        α_ji = softmax over j→i of attn·f'_ji
+        h'_i = Σ_{j→i} e_ji α_ji W h_j
+    """
+
+    def __init__(
+        self,
+        in_node_feats: int | tuple[int, int],
+        in_edge_feats: int,
+        out_node_feats: int,
+        out_edge_feats: int,
+        num_heads: int,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.num_heads = num_heads
+        (source_feats, target_feats), width = side_widths(in_node_feats), num_heads * out_edge_feats
+        self.fc_node_src = nn.Linear(source_feats, num_heads * out_node_feats, bias=False)
+        self.fc_ni = nn.Linear(source_feats, width, bias=False)
+        self.fc_nj = nn.Linear(target_feats, width, bias=False)
+        self.fc_fij = nn.Linear(in_edge_feats, width, bias=False)
+        self.attn = nn.Parameter(torch.empty(1, num_heads, out_edge_feats))
+        self.bias = nn.Parameter(torch.empty(width)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        reset_attention(self, self.attn)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def forward(
+        self,
+        graph: Graph,
+        nfeats: Sides,
+        efeats: Tensor,
+        edge_weight: Tensor | None = None,
+        get_attention: bool = False,
+    ) -> tuple[Tensor, ...]:
+        """`nfeats` is h, or a pair (sources, targets); `efeats` is f; `edge_weight` is e, [E].
+
+        Returns h' and f', and with `get_attention` also e α, [E, num_heads, 1].
+        """
+        h_src, h_dst = both_sides(graph, nfeats)
+        parts = self.fc_ni(h_src), F.linear(h_dst, self.fc_nj.weight, self.bias), self.fc_fij(efeats)
+        left, right, own, values = (x.unflatten(-1, (self.num_heads, -1)) for x in (*parts, self.fc_node_src(h_src)))
+        return _attend(graph.topology, left, right, own, values, self.attn, edge_weight, get_attention)
+
+
+@fused
+def _attend(
+    g: Topology,
+    left: Tensor,
+    right: Tensor,
+    own: Tensor,
+    values: Tensor,
+    attn: Tensor,
+    edge_weight: Tensor | None,
+    get_attention: bool,
+) -> tuple[Tensor, ...]:
+    edges = F.leaky_relu(source(g, left) + target(g, right) + on_edges(g, own))
+    attention = weighted(g, edge_softmax(g, (edges * attn).sum(-1, keepdim=True)), edge_weight)
+    out = aggregate(g, attention * source(g, values))
+    return (out, edges, attention) if get_attention else (out, edges)

@@ -1,0 +1,10 @@
+"""DGL's switch for nodes without incoming edges."""
+
+from torch import nn
+
+
+class AllowsZeroInDegree(nn.Module):
+    """A layer in which a node with no incoming edge receives zeros. DGL's refuse such a node unless told otherwise."""
+
+    def set_allow_zero_in_degree(self, set_value: bool) -> None:
+        """Such nodes are always allowed."""

@@ -1,0 +1,116 @@
+"""Principal neighbourhood aggregation, of Corso et al. (arXiv 2004.05718)."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from edgefuse.deferred import fused
+from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.graphs.structure import Graph
+from edgefuse.nn.inputs import Sides, both_sides, check_option, edge_rows
+from edgefuse.passing.core import aggregate, on_edges, source, target
+from edgefuse.topology import TARGET, Topology
+
+MOMENTS = {"var": 2, "std": 2, "moment3": 3, "moment4": 4, "moment5": 5}
+AGGREGATORS = ("mean", "max", "min", "sum", *MOMENTS)
+SCALERS = {"identity": 0, "amplification": 1, "attenuation": -1}  # the power of log(degree + 1) / δ
+
+
+class PNAConv(nn.Module):
+    """From [N, in_size] to [targets, out_size]. Each tower takes an equal slice of h, and in a graph of n nodes gives
+
+        m_ji = M(h_j ‖ h_i ‖ e_ji)
+        t_i = dropout(BatchNorm(U(h_i ‖ each scaler times each aggregator of the m_ji) / √n))
+
+    Then h' = LeakyReLU(W (the t of all towers) + b), plus h if `residual` and the widths are equal.
+
+    `aggregators` are "mean", "max", "min", "sum", "var", "std", and "moment3" to "moment5", the roots of central
+    moments. `scalers` are "identity", "amplification", log(degree + 1) / `delta`, and "attenuation", its inverse.
+    """
+
+    def __init__(
+        self,
+        in_size: int,
+        out_size: int,
+        aggregators: Sequence[str],
+        scalers: Sequence[str],
+        delta: float,
+        dropout: float = 0.0,
+        num_towers: int = 1,
+        edge_feat_size: int = 0,
+        residual: bool = True,
+    ) -> None:
+        super().__init__()
+        if in_size % num_towers or out_size % num_towers:
+            raise ValueError(f"num_towers={num_towers} must divide in_size={in_size} and out_size={out_size}")
+        self.in_size, self.out_size, self.edge_feat_size = in_size, out_size, edge_feat_size
+        self.residual = residual and in_size == out_size
+        widths = in_size // num_towers, out_size // num_towers
+        self.towers = nn.ModuleList(
+            PNAConvTower(*widths, aggregators, scalers, delta, dropout, edge_feat_size) for _ in range(num_towers)
+        )
+        self.mixing_layer = nn.Sequential(nn.Linear(out_size, out_size), nn.LeakyReLU())
+
+    @outside_compiler
+    def forward(self, graph: Graph, node_feat: Sides, edge_feat: Tensor | None = None) -> Tensor:
+        """`node_feat` is h, or a pair (sources, targets); `edge_feat` is e, [E, edge_feat_size]."""
+        h_src, h_dst = both_sides(graph, node_feat)
+        e = edge_rows(graph, edge_feat, self.edge_feat_size) if self.edge_feat_size else None
+        graphs = graph.dstdata.partition
+        size_norm = graphs.device_counts().to(h_dst.dtype).rsqrt()[graphs.owners()].unsqueeze(1)
+        slices = zip(self.towers, h_src.chunk(len(self.towers), 1), h_dst.chunk(len(self.towers), 1), strict=True)
+        parts = [tower(graph.topology, sent, own, e, size_norm) for tower, sent, own in slices]
+        out = self.mixing_layer(torch.cat(parts, 1) if len(parts) > 1 else parts[0])
+        return out + h_dst if self.residual else out
+
+
+class PNAConvTower(nn.Module):
+    """One tower of `PNAConv`."""
+
+    def __init__(
+        self,
+        in_size: int,
+        out_size: int,
+        aggregators: Sequence[str],
+        scalers: Sequence[str],
+        delta: float,
+        dropout: float,
+        edge_feat_size: int,
+    ) -> None:
+        super().__init__()
+        self.aggregators = [check_option(AGGREGATORS, name, "an aggregator") for name in aggregators]
+        self.scalers, self.delta = [check_option(SCALERS, name, "a scaler") for name in scalers], delta
+        self.M = nn.Linear(2 * in_size + edge_feat_size, in_size)
+        self.U = nn.Linear((len(aggregators) * len(scalers) + 1) * in_size, out_size)
+        self.dropout, self.batchnorm = nn.Dropout(dropout), nn.BatchNorm1d(out_size)
+
+    def forward(self, g: Topology, h_src: Tensor, h_dst: Tensor, e: Tensor | None, size_norm: Tensor) -> Tensor:
+        width = self.M.out_features
+        left, right, middle = self.M.weight.tensor_split([width, 2 * width], 1)
+        parts = F.linear(h_src, left), F.linear(h_dst, right, self.M.bias), None if e is None else F.linear(e, middle)
+        summary = _statistics(g, *parts, tuple(self.aggregators))
+        # A node without messages has zeros to scale, and must not divide them by log 1.
+        ratio = g.degrees(TARGET).clamp(min=1).unsqueeze(1).to(h_dst.dtype).log1p() / self.delta
+        # Scaling commutes with U, whose result is much narrower than the summary.
+        own, *weights = self.U.weight.split([width] + [summary.shape[1]] * len(self.scalers), 1)
+        out = F.linear(h_dst, own, self.U.bias)
+        terms = F.linear(summary, torch.cat(weights)).chunk(len(weights), 1)
+        for scaler, term in zip(self.scalers, terms, strict=True):
+            out = torch.addcmul(out, term, ratio ** SCALERS[scaler])
+        return self.dropout(self.batchnorm(out * size_norm))
+
+
+@fused
+def _statistics(g: Topology, left: Tensor, right: Tensor, middle: Tensor | None, names: tuple[str, ...]) -> Tensor:
+    m = source(g, left) + target(g, right)
+    m = m if middle is None else m + on_edges(g, middle)
+
+    def statistic(name: str) -> Tensor:
+        if name not in MOMENTS:
+            return aggregate(g, m, name)
+        moment = aggregate(g, (m - target(g, aggregate(g, m, "mean"))) ** MOMENTS[name], "mean")
+        return moment if name == "var" else moment.sign() * (moment.abs() + 1e-30) ** (1 / MOMENTS[name])
+
+    return torch.cat([statistic(name) for name in names], 1)

@@ -1,0 +1,105 @@
+"""Layers whose filter is a polynomial in Â = D^-½ A D^-½, with a matrix of weights for each term.
+
+The weights commute with Â. So a layer that narrows its features applies them first, and sums the polynomial from its
+last term, by the rules of Horner and Clenshaw.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from edgefuse.graphs.structure import Graph
+from edgefuse.nn.diffusion import Adjacency, column
+from edgefuse.nn.pooling import broadcast
+
+
+class TAGConv(nn.Module):
+    """h' = activation(b + Σ_{n=0..k} Âⁿ h W_n), from [N, in_feats] to [N, out_feats] (arXiv 1710.10370)."""
+
+    def __init__(
+        self,
+        in_feats: int,
+        out_feats: int,
+        k: int = 2,
+        bias: bool = True,
+        activation: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
+        super().__init__()
+        self.k, self._activation = k, activation
+        self.lin = nn.Linear(in_feats * (k + 1), out_feats, bias=bias)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.xavier_normal_(self.lin.weight, gain=nn.init.calculate_gain("relu"))
+
+    def forward(self, graph: Graph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        """`edge_weight` [E] replaces the ones in A."""
+        adjacency = Adjacency(graph, feat, edge_weight)
+        if self.lin.out_features <= feat.shape[-1]:
+            *terms, out = _weighted_terms(self.lin, feat, self.k + 1)
+            for term in reversed(terms):
+                out = adjacency(out, plus=term)
+        else:
+            powers = [feat]
+            for _ in range(self.k):
+                powers.append(adjacency(powers[-1]))
+            out = self.lin(torch.cat(powers, -1))
+        return out if self._activation is None else self._activation(out)
+
+
+class ChebConv(nn.Module):
+    """h' = activation(b + Σ_{n<k} T_n(L) h W_n), from [N, in_feats] to [N, out_feats] (arXiv 1606.09375).
+
+    L = 2 (I − Â) / λ_max − I, and the Chebyshev polynomials are T₀ = I, T₁ = L and T_n = 2 L T_{n−1} − T_{n−2}.
+    """
+
+    def __init__(
+        self,
+        in_feats: int,
+        out_feats: int,
+        k: int,
+        activation: Callable[[Tensor], Tensor] | None = F.relu,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.k, self.activation = k, activation
+        self.linear = nn.Linear(k * in_feats, out_feats, bias=bias)
+
+    def forward(self, graph: Graph, feat: Tensor, lambda_max: Tensor | Sequence[float] | None = None) -> Tensor:
+        """`lambda_max` has the largest eigenvalue of I − Â for each graph of the batch; by default 2."""
+        step = _laplacian(graph, feat, lambda_max)
+        if self.linear.out_features <= feat.shape[-1]:
+            terms = _weighted_terms(self.linear, feat, self.k)
+            for n in reversed(range(self.k - 1)):
+                terms[n] = step(terms[n + 1], 2 if n else 1, terms[n] - terms[n + 2] if n + 2 < self.k else terms[n])
+            out = terms[0]
+        else:
+            terms = [feat]
+            for n in range(self.k - 1):
+                terms.append(step(terms[n], 2, -terms[n - 1]) if n else step(feat, 1, None))
+            out = self.linear(torch.cat(terms, -1))
+        return out if self.activation is None else self.activation(out)
+
+
+def _laplacian(
+    graph: Graph, like: Tensor, lambda_max: Tensor | Sequence[float] | None
+) -> Callable[[Tensor, int, Tensor | None], Tensor]:
+    """The function from (h, factor, plus) to factor · L h + plus."""
+    adjacency = Adjacency(graph, like)
+    if lambda_max is None:
+        return lambda h, factor, plus: adjacency(h, -factor, plus)
+    ratio = column(broadcast(graph, 2 / torch.as_tensor(lambda_max).to(like).flatten()), like)
+
+    def step(h: Tensor, factor: int, plus: Tensor | None) -> Tensor:
+        own = factor * (ratio - 1)
+        return adjacency(h, -factor * ratio, own * h if plus is None else torch.addcmul(plus, own, h))
+
+    return step
+
+
+def _weighted_terms(linear: nn.Linear, h: Tensor, count: int) -> list[Tensor]:
+    """h W_n for each n, with the bias in the first."""
+    weights = linear.weight.chunk(count, 1)
+    return [F.linear(h, weight, None if n else linear.bias) for n, weight in enumerate(weights)]

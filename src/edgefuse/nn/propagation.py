@@ -1,0 +1,166 @@
+"""Layers that smooth features over the graph, by powers of Â = D^-½ A D^-½. They add no self loops themselves.
+
+Where they take an `edge_weight` [E], it replaces the ones in A.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from edgefuse.graphs.structure import Graph
+from edgefuse.nn.diffusion import Adjacency
+from edgefuse.nn.inputs import check_option
+from edgefuse.nn.isolated import AllowsZeroInDegree
+from edgefuse.topology import SOURCE
+
+
+class APPNPConv(nn.Module):
+    """Personalised PageRank (arXiv 1810.05997), on [N, ...]: `k` times h' = (1 − α) Â h + α h⁰.
+
+    Each step drops edges anew, with probability `edge_drop`.
+    """
+
+    def __init__(self, k: int, alpha: float, edge_drop: float = 0.0) -> None:
+        super().__init__()
+        self.k, self.alpha, self.edge_drop = k, alpha, nn.Dropout(edge_drop)
+
+    def forward(self, graph: Graph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        adjacency, restart = Adjacency(graph, feat, edge_weight, senders=SOURCE), self.alpha * feat
+        drops = self.edge_drop.training and self.edge_drop.p
+        for _ in range(self.k):
+            keep = self.edge_drop(feat.new_ones(graph.num_edges())) if drops else None
+            feat = adjacency(feat, 1 - self.alpha, restart, keep)
+        return feat
+
+
+class SGConv(AllowsZeroInDegree):
+    """Simplified convolution (arXiv 1902.07153): h' = norm(Âᵏ h) W + b, from [N, in_feats] to [N, out_feats].
+
+    With `cached`, norm(Âᵏ h) is kept from the first call, whatever later ones are given.
+    """
+
+    def __init__(
+        self,
+        in_feats: int,
+        out_feats: int,
+        k: int = 1,
+        cached: bool = False,
+        bias: bool = True,
+        norm: Callable[[Tensor], Tensor] | None = None,
+        allow_zero_in_degree: bool = False,
+    ) -> None:
+        super().__init__()
+        self.k, self.cached, self.norm = k, cached, norm
+        self.fc = nn.Linear(in_feats, out_feats, bias=bias)
+        self._cached_h: Tensor | None = None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.xavier_uniform_(self.fc.weight)
+        if self.fc.bias is not None:
+            nn.init.zeros_(self.fc.bias)
+
+    def forward(self, graph: Graph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        if self._cached_h is not None:
+            return self.fc(self._cached_h)
+        # W commutes with Â, so the narrower side crosses the edges.
+        narrows = self.fc.out_features < self.fc.in_features and self.norm is None and not self.cached
+        adjacency, h = Adjacency(graph, feat, edge_weight), F.linear(feat, self.fc.weight) if narrows else feat
+        for _ in range(self.k):
+            h = adjacency(h)
+        if narrows:
+            return h if self.fc.bias is None else h + self.fc.bias
+        h = h if self.norm is None else self.norm(h)
+        if self.cached:
+            self._cached_h = h
+        return self.fc(h)
+
+
+class GCN2Conv(AllowsZeroInDegree):
+    """GCNII (arXiv 2007.02133), on [N, in_feats]. With s = (1 − α) Â h, r = α h⁰ and β = log(λ / layer + 1),
+
+        h' = activation((1 − β)(s + r) + β (s W₁ + r W₂) + b)
+
+    `project_initial_features` makes W₂ the same matrix as W₁.
+    """
+
+    def __init__(
+        self,
+        in_feats: int,
+        layer: int,
+        alpha: float = 0.1,
+        lambda_: float = 1,
+        project_initial_features: bool = True,
+        allow_zero_in_degree: bool = False,
+        bias: bool = True,
+        activation: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
+        super().__init__()
+        self.alpha, self.beta, self._activation = alpha, math.log(lambda_ / layer + 1), activation
+        self.weight1 = nn.Parameter(torch.empty(in_feats, in_feats))
+        self.weight2 = None if project_initial_features else nn.Parameter(torch.empty(in_feats, in_feats))
+        self.bias = nn.Parameter(torch.empty(in_feats)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for weight in (self.weight1, self.weight2):
+            if weight is not None:
+                nn.init.normal_(weight)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def forward(self, graph: Graph, feat: Tensor, feat_0: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        """`feat` is h and `feat_0` is h⁰."""
+        adjacency, restart = Adjacency(graph, feat, edge_weight), self.alpha * feat_0[: len(feat)]
+        if self.weight2 is None:
+            out = F.linear(adjacency(feat, 1 - self.alpha, restart), self._near_identity(self.weight1), self.bias)
+        else:
+            out = F.linear(adjacency(feat, 1 - self.alpha), self._near_identity(self.weight1), self.bias)
+            out = out + F.linear(restart, self._near_identity(self.weight2))
+        return out if self._activation is None else self._activation(out)
+
+    def _near_identity(self, weight: Tensor) -> Tensor:
+        """(1 − β) I + β Wᵀ, which saves blending every node's row."""
+        return torch.eye(len(weight), dtype=weight.dtype, device=weight.device).lerp(weight.T, self.beta)
+
+
+class LabelPropagation(nn.Module):
+    """`k` times y' = α Â y + (1 − α) y⁰, where y⁰ has the known labels and zeros for the other nodes.
+
+    With `norm_type="row"`, Â is D⁻¹A. After each step `clamp` keeps y in [0, 1], `normalize` makes its rows sum to 1,
+    and `reset` puts the known labels back. No gradient flows.
+    """
+
+    def __init__(
+        self,
+        k: int,
+        alpha: float,
+        norm_type: str = "sym",
+        clamp: bool = True,
+        normalize: bool = False,
+        reset: bool = False,
+    ) -> None:
+        super().__init__()
+        self.k, self.alpha, self.norm_type = k, alpha, check_option(("sym", "row"), norm_type, "norm_type")
+        self.clamp, self.normalize, self.reset = clamp, normalize, reset
+
+    @torch.no_grad()
+    def forward(self, g: Graph, labels: Tensor, mask: Tensor | None = None) -> Tensor:
+        """From classes [N] or [N, 1], or from indicators [N, C], to [N, C]. `mask` picks the nodes that are known."""
+        labels = (labels if labels.shape[1:].numel() > 1 else F.one_hot(labels.flatten())).float()
+        known = slice(None) if mask is None else mask
+        y = torch.zeros_like(labels)
+        y[known] = labels[known]
+        adjacency, restart = Adjacency(g, y, senders=SOURCE), (1 - self.alpha) * y
+        if self.norm_type == "row":
+            adjacency.senders, adjacency.receivers = torch.ones_like(adjacency.senders), adjacency.receivers.square()
+        for _ in range(self.k):
+            y = adjacency(y, self.alpha, restart)
+            y = y.clamp(0, 1) if self.clamp else y
+            y = F.normalize(y, p=1) if self.normalize else y
+            if self.reset:
+                y[known] = labels[known]
+        return y

@@ -1,0 +1,61 @@
+"""The relational graph convolution of Schlichtkrull et al. (arXiv 1703.06103)."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.graphs.structure import Graph
+from edgefuse.nn.inputs import Sides, both_sides
+from edgefuse.nn.messages import reduce_sources
+from edgefuse.nn.typed_linear import TypedLinear
+from edgefuse.nn.typed_sources import TypedSources
+from edgefuse.passing.subsets import Ids
+
+
+class RelGraphConv(nn.Module):
+    """From [N, in_feat] to [targets, out_feat], where r is the type of the edge j→i:
+
+        h'_i = dropout(activation(LayerNorm(Σ_{j→i} e_ji h_j W_r) + b + h_i W_loop))
+
+    `regularizer` and `num_bases`, by default `num_rels`, shape the W_r as in `TypedLinear`.
+    """
+
+    def __init__(
+        self,
+        in_feat: int,
+        out_feat: int,
+        num_rels: int,
+        regularizer: str | None = None,
+        num_bases: int | None = None,
+        bias: bool = True,
+        activation: Callable[[Tensor], Tensor] | None = None,
+        self_loop: bool = True,
+        dropout: float = 0.0,
+        layer_norm: bool = False,
+    ) -> None:
+        super().__init__()
+        self.linear_r = TypedLinear(in_feat, out_feat, num_rels, regularizer, num_bases or num_rels)
+        self.bias, self.activation, self.self_loop, self.layer_norm = bias, activation, self_loop, layer_norm
+        if bias:
+            self.h_bias = nn.Parameter(torch.zeros(out_feat))
+        if layer_norm:
+            self.layer_norm_weight = nn.LayerNorm(out_feat)
+        if self_loop:
+            self.loop_weight = nn.Parameter(torch.empty(in_feat, out_feat))
+            nn.init.xavier_uniform_(self.loop_weight, gain=nn.init.calculate_gain("relu"))
+        self.dropout = nn.Dropout(dropout)
+
+    @outside_compiler
+    def forward(
+        self, g: Graph, feat: Sides, etypes: Ids, norm: Tensor | None = None, *, presorted: bool = False
+    ) -> Tensor:
+        """`feat` is h, or a pair (sources, targets); `etypes` is r, [E], in any order; `norm` is e, [E] or [E, 1]."""
+        h_src, h_dst = both_sides(g, feat)
+        edges = TypedSources.of(g.topology, etypes, self.linear_r.num_types)
+        out = reduce_sources(edges.topology, edges.products(h_src, self.linear_r.blocks()), norm)
+        out = self.layer_norm_weight(out) if self.layer_norm else out
+        out = out + self.h_bias if self.bias else out
+        out = torch.addmm(out, h_dst, self.loop_weight) if self.self_loop else out
+        return self.dropout(out if self.activation is None else self.activation(out))

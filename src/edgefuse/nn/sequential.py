@@ -1,0 +1,21 @@
+"""Layers one after another."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import nn
+
+from edgefuse.graphs.structure import Graph
+
+
+class Sequential(nn.Sequential):
+    """Calls each module as `module(graph, *feats)`, with what the one before it returned."""
+
+    def forward(self, graph: Graph | Sequence[Graph], *feats: Any) -> Any:
+        """`graph` is one for all modules, or a list with one for each, such as the blocks of a sample."""
+        graphs = [graph] * len(self) if isinstance(graph, Graph) else graph
+        if len(graphs) != len(self):
+            raise ValueError(f"expected a graph for each of the {len(self)} modules, got {len(graphs)}")
+        for module, g in zip(self, graphs, strict=True):
+            feats = module(g, *(feats if isinstance(feats, tuple) else [feats]))
+        return feats
