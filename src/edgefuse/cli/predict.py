@@ -15,13 +15,13 @@ Column = Annotated[str | None, typer.Option(metavar="COLUMN", help="If it has an
 
 def predict(
     run: Annotated[Path, typer.Argument(help="The folder that training made.")],
-    file: Annotated[Path, typer.Argument(help="Nodes, graphs, molecules or texts, in a form that training takes.")],
+    file: Annotated[Path, typer.Argument(help="Nodes, pairs, graphs, molecules or texts, as training takes them.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The table to write: .csv, .tsv, .parquet or .xlsx.")],
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add each row's embedding.")] = False,
     smiles: Column = None,
     text: Column = None,
     id: Column = None,
-    edges: Annotated[Path | None, typer.Option(metavar="FILE", help="For nodes: another graph than the run's.")] = None,
+    edges: Annotated[Path | None, typer.Option(metavar="FILE", help="Another graph than the run's.")] = None,
     device: Device = None,
     json: Json = False,
 ) -> None:

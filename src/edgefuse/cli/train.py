@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 app = typer.Typer(cls=OptionsAnywhere, subcommand_metavar="[KIND] [ARGS]...")
 
 Labels = Annotated[list[str], typer.Option(metavar="COLUMN...", help="What to predict: classes or numbers.")]
+Edges = Annotated[Path, typer.Option(metavar="FILE", help="An edge list, GraphML or Matrix Market.")]
+Ids = Annotated[str | None, typer.Option(metavar="COLUMN", help="The nodes' ids.", show_default="id, or the first")]
+Features = Annotated[list[str] | None, typer.Option(metavar="COLUMN...", show_default="all the others")]
 
 
 @app.callback(invoke_without_command=True)
@@ -35,15 +38,37 @@ def _dataset(
 @app.command(cls=SeveralValues)
 @trains
 def nodes(
-    edges: Annotated[Path, typer.Option(metavar="FILE", help="An edge list, GraphML or Matrix Market.")],
+    edges: Edges,
     nodes: Annotated[Path, typer.Option(metavar="FILE", help="A table with a row for each node.")],
     label: Labels,
-    id: Annotated[str | None, typer.Option(metavar="COLUMN", help="The ids.", show_default="id, or the first")] = None,
-    features: Annotated[list[str] | None, typer.Option(metavar="COLUMN...", show_default="all the others")] = None,
+    id: Ids = None,
+    features: Features = None,
     directed: Annotated[bool, typer.Option("--directed", help="Send messages only along the edges.")] = False,
+    fanout: Annotated[
+        str | None,
+        typer.Option(metavar="N,N...", help="Keep the graph on disk, and sample N neighbours in each layer."),
+    ] = None,
 ) -> "Kind":
     """The nodes of one graph. Models: sage, gcn, gat."""
-    return ef.runs.Nodes(edges, nodes, label, id, features, directed)
+    if fanout is None:
+        return ef.runs.Nodes(edges, nodes, label, id, features, directed)
+    try:
+        counts = [int(count) for count in fanout.split(",")]
+    except ValueError:
+        raise typer.BadParameter("expected a number for each layer, such as 10,10", param_hint="--fanout") from None
+    return ef.runs.SampledNodes(edges, nodes, label, id, features, directed, counts)
+
+
+@app.command(cls=SeveralValues)
+@trains
+def links(
+    edges: Edges,
+    nodes: Annotated[Path | None, typer.Option(metavar="FILE", help="A table of the nodes' features.")] = None,
+    id: Ids = None,
+    features: Features = None,
+) -> "Kind":
+    """Which pairs of nodes are linked. Models: gcn, sage, gat."""
+    return ef.runs.Links(edges, nodes, id, features)
 
 
 @app.command()

@@ -6,6 +6,7 @@ from edgefuse.models.gat import GAT
 from edgefuse.models.gcn import GCN
 from edgefuse.models.gilmer import GilmerMPNN
 from edgefuse.models.gin import GIN
+from edgefuse.models.links import LinkPredictor
 from edgefuse.models.mpad import MPAD, HierarchicalMPAD
 from edgefuse.models.mpnn import MPNN
 from edgefuse.models.sage import GraphSAGE
@@ -22,5 +23,6 @@ __all__ = [
     "GilmerMPNN",
     "GraphSAGE",
     "HierarchicalMPAD",
+    "LinkPredictor",
     "TextING",
 ]

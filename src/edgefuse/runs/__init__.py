@@ -3,12 +3,28 @@
 from edgefuse.runs.kind import Kind
 from edgefuse.runs.kinds.datasets import dataset
 from edgefuse.runs.kinds.graphs import Graphs
+from edgefuse.runs.kinds.links import Links
 from edgefuse.runs.kinds.molecules import Molecules
 from edgefuse.runs.kinds.nodes import Nodes
+from edgefuse.runs.kinds.sampled import SampledNodes
 from edgefuse.runs.kinds.texts import Texts
 from edgefuse.runs.prediction import predict
 from edgefuse.runs.settings import Settings
 from edgefuse.runs.trained import Run, load
 from edgefuse.runs.training import train
 
-__all__ = ["Graphs", "Kind", "Molecules", "Nodes", "Run", "Settings", "Texts", "dataset", "load", "predict", "train"]
+__all__ = [
+    "Graphs",
+    "Kind",
+    "Links",
+    "Molecules",
+    "Nodes",
+    "Run",
+    "SampledNodes",
+    "Settings",
+    "Texts",
+    "dataset",
+    "load",
+    "predict",
+    "train",
+]

@@ -18,6 +18,7 @@ from edgefuse.runs.storage import RUN, read_json, write_json
 
 DEFAULT_PARENT = Path("edgefuse-runs")
 UNFINISHED = "unfinished"
+GRAPH = "graph"  # the subfolder for a graph on disk
 
 Plan = dict[str, Any]  # JSON's values: all that decides the result
 
@@ -55,6 +56,8 @@ def claimed(folder: Path, plan: Plan, resume: bool) -> Iterator[None]:
             yield
     finally:
         if is_finished(folder) or not any(work.glob("*.safetensors")):
+            if not is_finished(folder):
+                shutil.rmtree(folder / GRAPH, ignore_errors=True)
             shutil.rmtree(work)
             with suppress(OSError):  # not empty
                 for path in made:

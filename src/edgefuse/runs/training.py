@@ -48,7 +48,7 @@ def train(
         notes, plan = stack.enter_context(collected_notes()), _plan(kind, settings, name, recipe)
         ranks.check_same(plan)
         stem = f"{kind.title().partition('.')[0]}-{name}"
-        folder = default_folder(stem, plan, resume) if out is None else Path(out).expanduser()
+        folder = Path(ranks.from_first(lambda: str(out or default_folder(stem, plan, resume)))).expanduser()
         if ranks.is_first():
             stack.enter_context(claimed(folder, plan, resume))
         if ranks.from_first(lambda: is_finished(folder)):

@@ -2,8 +2,10 @@
 
 import json
 import os
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import safetensors.torch
@@ -64,6 +66,23 @@ def check_same(values: dict[str, Any]) -> None:
     differs = torch.tensor([json.dumps(values.get(name)) != json.dumps(value) for name, value in first.items()])
     if names := [name for name, others in zip(first, total(differs.long()), strict=True) if others]:
         raise ValueError(f"every process must have the same data and options, but they differ in: {', '.join(names)}")
+
+
+def shares_folder(folder: Path) -> bool:
+    """Whether `folder` is here what it is to the first process, in which it exists."""
+    if count() == 1:
+        return True
+
+    def leave_mark() -> str:
+        (mark := folder / f".mark-{uuid.uuid4()}").touch()
+        return mark.name
+
+    mark = folder / from_first(leave_mark)
+    is_shared = mark.exists()
+    total(torch.zeros(1))  # all have looked
+    if is_first():
+        mark.unlink()
+    return is_shared
 
 
 def total(values: Tensor) -> Tensor:

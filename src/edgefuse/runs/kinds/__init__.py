@@ -2,8 +2,10 @@
 
 from edgefuse.runs.kind import Kind
 from edgefuse.runs.kinds.graphs import Graphs
+from edgefuse.runs.kinds.links import Links
 from edgefuse.runs.kinds.molecules import Molecules
 from edgefuse.runs.kinds.nodes import Nodes
+from edgefuse.runs.kinds.sampled import SampledNodes
 from edgefuse.runs.kinds.texts import Texts
 
-KINDS: dict[str, type[Kind]] = {kind.name: kind for kind in (Graphs, Molecules, Nodes, Texts)}
+KINDS: dict[str, type[Kind]] = {kind.name: kind for kind in (Graphs, Links, Molecules, Nodes, SampledNodes, Texts)}

@@ -56,9 +56,7 @@ class NamedGraph:
         """A row for each of `ids`, on this graph with exactly one self loop a node."""
         node_of = {name: node for node, name in enumerate(self.ids)}
         looped = graph((self.edges[0], self.edges[1]), num_nodes=len(self.ids)).remove_self_loop().add_self_loop()
-        return NodeFeed(
-            looped, _as_features(features), torch.tensor([node_of[name] for name in ids], dtype=torch.int64)
-        )
+        return NodeFeed(looped, as_features(features), torch.tensor([node_of[name] for name in ids], dtype=torch.int64))
 
 
 def kept_features(fitted: Fitted) -> csr_array:
@@ -70,7 +68,7 @@ def kept_features(fitted: Fitted) -> csr_array:
     return features
 
 
-def _as_features(matrix: csr_array) -> Features:
+def as_features(matrix: csr_array) -> Features:
     rows, width = map(int, matrix.shape)
     if width <= LEAST_WIDTH or matrix.nnz > MOST_DENSITY * rows * width:
         return torch.from_numpy(matrix.toarray())

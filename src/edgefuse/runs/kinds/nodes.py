@@ -6,17 +6,15 @@ from dataclasses import asdict, dataclass
 import numpy as np
 import torch
 
-from edgefuse.data import DataError
 from edgefuse.data.files import PathLike, excerpt
-from edgefuse.data.tables import Table, read_table
+from edgefuse.data.tables import read_table
 from edgefuse.runs.kind import Examples, Fitted, Kind, Maker, as_list
 from edgefuse.runs.kinds.named_graph import NamedGraph, kept_features
 from edgefuse.runs.kinds.node_features import NodeFeaturiser, rows_by_key
+from edgefuse.runs.kinds.node_table import check_overlap, id_and_features, id_column_of, reasons_against_ids
 from edgefuse.runs.kinds.recipes import NODE_RECIPES
 from edgefuse.runs.notes import log
 from edgefuse.training import NodeFeed
-
-ID_NAMES = ("id", "node", "node_id", "node id", "nodeid")  # failing these, the first column
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,19 +50,15 @@ class Nodes(Kind[NodeRows]):
         return as_list(self.label)
 
     def read(self, columns: Sequence[str]) -> Examples[NodeRows]:
-        chosen = as_list(self.features or ())
-        table = read_table(self.nodes, [*as_list(self.id or ()), *chosen, *columns])
-        id_column, taken = self._id_column(table), set(map(table.name_of, columns))
-        if id_column in taken:
-            raise DataError(table.file, None, f"column {id_column!r} can't hold the ids too; say which column does")
+        table = read_table(self.nodes, [*as_list(self.id or ()), *as_list(self.features or ()), *columns])
+        id_column, features = id_and_features(table, self.id, self.features, columns)
         reasons = reasons_against_ids(table, id_column)
         ids = [name for row, name in enumerate(table[id_column]) if row not in reasons]
-        features = [name for name in map(table.name_of, chosen or table.names) if name not in (id_column, *taken)]
         return Examples(table, NodeRows(ids, self._read_edges(ids, id_column).including(ids), features), reasons)
 
     def stream(self, path: PathLike, fitted: Fitted) -> Iterator[Examples[NodeRows]]:
         table = read_table(path, as_list(self.id or ()))  # whole, since any row may be any node's neighbour
-        id_column = self._id_column(table, fitted["id"])
+        id_column = id_column_of(table, self.id, fitted["id"])
         names = table[id_column]
         graph = self._read_edges(names, id_column) if self.edges else NamedGraph.kept_in(fitted)
         features = NodeFeaturiser(**fitted["featuriser"]).columns
@@ -87,7 +81,7 @@ class Nodes(Kind[NodeRows]):
         else:
             log.warning("The nodes have no features, so the model learns a vector for each.")
             features = sparse.eye_array(len(rows.graph.ids), dtype=np.float32, format="csr")
-        return {"id": self._id_column(table), "featuriser": asdict(featuriser), **rows.graph.to_keep(features)}
+        return {"id": id_column_of(table, self.id), "featuriser": asdict(featuriser), **rows.graph.to_keep(features)}
 
     def feed(self, examples: Examples[NodeRows], fitted: Fitted, device: torch.device) -> NodeFeed:
         from scipy import sparse
@@ -102,30 +96,7 @@ class Nodes(Kind[NodeRows]):
     def ids(self, examples: Examples[NodeRows], chosen: Sequence[int]) -> list[str]:
         return [examples.data.ids[example] for example in chosen]
 
-    def _id_column(self, table: Table, *likely: str) -> str:
-        return table.name_of(self.id or next((name for name in (*likely, *ID_NAMES) if name in table), table.names[0]))
-
     def _read_edges(self, ids: list[str], id_column: str) -> NamedGraph:
         graph = NamedGraph.read(self.edges, self.directed)
-        joined = len(set(ids).intersection(graph.ids))
-        if ids and not joined:
-            cause = f"no id in column {id_column!r}, such as {excerpt(ids[0])}, has an edge; is it the right column?"
-            raise DataError(str(self.edges), None, cause)
-        if lone := len(set(ids)) - joined:
-            log.warning(f"{lone:,} nodes of the table have no edge.")
-        if unlisted := len(graph.ids) - joined:
-            log.warning(f"{unlisted:,} nodes of the edges have no row in the table.")
+        check_overlap(self.edges, id_column, [*dict.fromkeys(ids)], len(set(ids) & set(graph.ids)), len(graph.ids))
         return graph
-
-
-def reasons_against_ids(table: Table, column: str) -> dict[int, str]:
-    reasons: dict[int, str] = {}
-    first_rows: dict[str, int] = {}
-    for row, name in enumerate(table[column]):
-        if not name:
-            reasons[row] = "it has no id"
-        elif (first := first_rows.setdefault(name, row)) != row:
-            if any(cells[row] != cells[first] for cells in table.cells.values()):
-                raise table.error(row, f"the id {excerpt(name)} is on line {table.lines[first]} too, with other values")
-            reasons[row] = f"it repeats line {table.lines[first]}"
-    return reasons

@@ -1,0 +1,144 @@
+"""Predicting which pairs of nodes are linked. A link has no direction."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from edgefuse.graphs.construction import graph
+from edgefuse.graphs.structure import Graph
+from edgefuse.models.links import common_neighbours, is_among
+from edgefuse.nn.sparse import Features
+from edgefuse.training.feeds import Device, method_of
+from edgefuse.training.progress import Metrics
+from edgefuse.training.sharing import shared
+from edgefuse.training.tasks import Supervised
+
+BATCHES = 10  # in an epoch; so a batch's messages lack at most a tenth of the links
+MOST_LINKS = 1 << 16  # in a batch
+HITS = (10, 50)
+ROUNDS = 10  # of drawing pairs, each time twice as many
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """On the host. Unlinked pairs have a node from each of `sides`, such as users and items; by default, any two."""
+
+    links: Tensor  # [links, 2], each once, and none from a node to itself
+    num_nodes: int
+    sides: tuple[Tensor, Tensor] | None = None
+
+    def graph(self, without: Tensor | None = None) -> Graph:
+        """With each link both ways, but for those at the positions `without`."""
+        links = self.links
+        if without is not None:
+            links = links[torch.ones(len(links), dtype=torch.bool).index_fill_(0, without, False)]
+        return graph((links.flatten(), links.flip(1).flatten()), num_nodes=self.num_nodes)
+
+    def unlinked_pairs(self, count: int, generator: torch.Generator | None = None) -> Tensor:
+        """[count, 2], with equal chance. If nearly all pairs are linked, there may be fewer."""
+        pairs, sides = self.links[:0], self.sides or (torch.arange(self.num_nodes),) * 2
+        for attempt in range(ROUNDS):
+            if len(pairs) >= count:
+                break
+            size = [(count - len(pairs) + 16) << attempt]
+            drawn = torch.stack([side[torch.randint(len(side), size, generator=generator)] for side in sides], 1)
+            refused = (drawn[:, 0] == drawn[:, 1]) | is_among(pair_keys(drawn), self._keys)
+            pairs = torch.cat([pairs, drawn[~refused]])
+        return pairs[:count]
+
+    @cached_property
+    def _keys(self) -> Tensor:
+        return pair_keys(self.links).sort().values
+
+
+def pair_keys(pairs: Tensor) -> Tensor:
+    """A number for each pair, the same for (u, v) and (v, u)."""
+    low, high = pairs.aminmax(dim=1)
+    return low << 32 | high
+
+
+@dataclass(frozen=True, eq=False)
+class PairFeed:
+    """A row is a pair of nodes. The model is called as `model(graph, features, pairs)`."""
+
+    network: Network  # the links that pass messages
+    features: Features
+    pairs: Tensor  # [rows, 2]
+    device: Device = "cpu"
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return self.network.graph().to(self.device)
+
+    def to(self, device: Device) -> PairFeed:
+        return replace(self, features=self.features.to(device), device=device)
+
+    def outputs(self, model: nn.Module, rows: Tensor) -> Tensor:
+        return self._pass(model, rows)
+
+    def embeddings(self, model: nn.Module, rows: Tensor) -> Tensor:
+        return self._pass(method_of(model, "embed_pairs"), rows)
+
+    def _pass(self, function: Callable[..., Tensor], rows: Tensor) -> Tensor:
+        return function(self.graph, self.features, self.pairs[rows].to(self.device))
+
+
+class LinkPrediction(Supervised):
+    """The rows are pairs, with the value 1 for a link and 0 for none. The feed's network has the training links alone.
+
+    A batch is some of those links, which are then left out of the messages, and as many newly drawn unlinked pairs.
+    """
+
+    feed: PairFeed
+    baseline_name = "the number of neighbours that the two nodes share"
+
+    def __len__(self) -> int:
+        return min(BATCHES, len(self.feed.network.links))
+
+    def losses(self, model: nn.Module) -> Iterator[Tensor]:
+        feed, network = self.feed, self.feed.network
+        for batch in torch.randperm(len(network.links))[: BATCHES * MOST_LINKS].tensor_split(len(self)):
+            pairs = torch.cat([network.links[batch], network.unlinked_pairs(len(batch))]).to(feed.device)
+            logits = shared(partial(model, network.graph(without=batch).to(feed.device), feed.features), pairs)
+            yield F.cross_entropy(logits, (torch.arange(len(pairs), device=feed.device) < len(batch)).long())
+
+    def metrics(self, model: nn.Module, split: str) -> Metrics:
+        rows = self.rows(split)
+        outputs = self._outputs(model, rows)
+        return self.scores(self.objective.predict(outputs), split) | {"loss": float(self._loss(outputs, rows))}
+
+    def scores(self, predicted: Tensor, split: str) -> Metrics:
+        is_link = self.values[self.rows(split), 0] == 1
+        if is_link.all() or not is_link.any():
+            raise ValueError(f"there are too few links: {split} needs at least one, and one pair that is no link")
+        odds = predicted[:, 1] / predicted[:, 0]  # which tell apart probabilities that round to 1
+        return ranking_scores(odds[is_link], odds[~is_link])
+
+    def baseline(self, split: str) -> Tensor:
+        network = self.feed.network
+        pairs, ones = self.feed.pairs[self.rows(split)], torch.ones(network.num_nodes, 1, dtype=torch.float64)
+        odds = common_neighbours(network.graph().topology, pairs, ones)
+        return torch.cat([torch.ones_like(odds), odds], 1) / (1 + odds)
+
+
+def ranking_scores(links: Tensor, others: Tensor) -> Metrics:
+    """From the scores of links and of unlinked pairs.
+
+    AUC is the chance that a link outscores another pair, a tie counting half. Hits@k is the share of the links that
+    outscore the k-th best of the others, and is left out if there are too few of those for it to mean anything.
+    """
+    others = others.sort().values
+    beaten, not_above = (torch.searchsorted(others, links, side=side).double() for side in ("left", "right"))
+    hits = {f"hits@{k}": float((len(others) - beaten < k).double().mean()) for k in HITS if 2 * k <= len(others)}
+    auc = float((beaten + not_above).mean()) / (2 * len(others))
+    return {"auc": math.nan if links.isnan().any() or others.isnan().any() else auc, **hits}

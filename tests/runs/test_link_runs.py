@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+from torch.testing import assert_close
+
+import edgefuse as ef
+from edgefuse import runs
+from edgefuse.models import LinkPredictor, links
+from edgefuse.training.links import ranking_scores
+from tests.support.tables import read_csv, write_csv
+
+# Twelve circles of ten friends.
+FRIENDS = [(f"p{u}", f"p{v}") for u in range(120) for v in range(u // 10 * 10, u) if (u + v) % 3]
+
+
+def write_edges(rows, *columns):
+    return write_csv("edges.csv", ["source", "target", *columns], rows)
+
+
+def as_links(rows, link="1"):
+    return {frozenset((row["source"], row["target"])) for row in rows if row["link"] == link}
+
+
+def test_links_are_learned_and_predicted_as_in_the_test():
+    run = runs.train(runs.Links(write_edges([*FRIENDS, ("p1", "p1")])), out="run", epochs=3)
+    assert run.result["test"]["auc"] > 0.95
+    assert run.result["left_out"] == [{"line": len(FRIENDS) + 1, "reason": "it links a node to itself"}]
+    tested = read_csv("run/test_predictions.csv")
+    assert not as_links(tested, "0") & set(map(frozenset, FRIENDS))
+
+    pairs = [(row["target"], row["source"], "x") for row in tested] + [("p1", "new", ""), ("p1", "p1", "")]
+    runs.predict("run", write_csv("pairs.csv", ["from", "to", "note"], pairs), "out.csv", embeddings=True)
+    *predicted, unknown, loop = read_csv("out.csv")
+    chances = [[float(row["probability_link_1"]) for row in rows] for rows in (predicted, tested)]
+    assert chances[0] == pytest.approx(chances[1], abs=1e-5)
+    assert (unknown["reason"], loop["reason"]) == ("the graph has no node 'new'", "it pairs a node with itself")
+
+    runs.predict("run", "pairs.csv", "out.csv", edges=write_edges([("p1", "p50"), ("p1", "new")]))
+    assert [float(row["probability_link_1"]) for row in read_csv("out.csv")[:-2]] != pytest.approx(chances[0], abs=0.1)
+
+
+def test_no_pass_sees_the_links_that_it_scores_or_any_that_are_held_out(monkeypatch):
+    passes, forward = [], LinkPredictor.forward
+
+    def spy(model, graph, features, pairs):
+        messages = torch.stack([*graph.edges()], 1)
+        passes.append((model.training, *({frozenset(pair) for pair in p.tolist()} for p in (messages, pairs))))
+        return forward(model, graph, features, pairs)
+
+    monkeypatch.setattr(LinkPredictor, "forward", spy)
+    runs.train(runs.Links(write_edges(FRIENDS + [pair[::-1] for pair in FRIENDS])), out="run", epochs=1)
+    assert not any(messages & pairs for _, messages, pairs in passes)
+    training_links = passes[-1][1]
+    assert len(training_links) == 0.8 * len(FRIENDS)
+    assert all(messages <= training_links for _, messages, _ in passes)
+    assert set().union(*(pairs for is_training, _, pairs in passes if is_training)) > training_links
+
+
+def test_users_are_paired_with_items_and_a_split_column_is_followed():
+    parts = ["train"] * 4 + ["test"]
+    rows = [(f"user{u}", f"item{(3 * u + i) % 20}", part) for u in range(20) for i, part in enumerate(parts)]
+    nodes = write_csv("nodes.csv", ["id", "age"], [(f"user{u}", u) for u in range(22)])
+    runs.train(runs.Links(write_edges(rows, "Part"), nodes), out="run", epochs=1, split_column="part")
+    tested = read_csv("run/test_predictions.csv")
+    assert as_links(tested) == {frozenset(row[:2]) for row in rows if row[2] == "test"}
+    assert [(row["source"][:4], row["target"][:4]) for row in tested] == [("user", "item")] * 40
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "cause"),
+    [
+        ([("a", "b", "train"), ("b", "a", "test")], {"split_column": "part"}, "marked both 'train' and 'test'"),
+        ([("a", "b", "train")], {"split_column": "fold"}, "no column 'fold'"),
+        ([("a", "b", "x"), ("b", "c", "x"), ("a", "c", "x")], {}, "and some without"),
+        ([("a", "b", "x"), ("b", "c", "x")], {}, "too few links"),
+    ],
+)
+def test_edges_that_cannot_be_tested_are_refused(rows, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        runs.train(runs.Links(write_edges(rows, "part")), out="run", **options)
+
+
+def test_ranking_scores_count_ties_fairly():
+    linked, others = torch.tensor([30.0, 11, 10, 0]), torch.arange(20.0)
+    auc = roc_auc_score(np.arange(24) < 4, torch.cat([linked, others]))
+    assert ranking_scores(linked, others) == pytest.approx({"auc": auc, "hits@10": 0.5})
+
+
+@pytest.mark.parametrize(("density", "count"), [(0.3, 200), (0.3, 0), (0, 5)])
+def test_common_neighbours_match_a_matrix_product(density, count, monkeypatch):
+    monkeypatch.setattr(links, "WORK_AT_ONCE", 50)
+    torch.manual_seed(0)
+    adjacency, weights, pairs = torch.rand(30, 30) < density, torch.rand(30, 2), torch.randint(30, (count, 2))
+    g = ef.graph(adjacency.T.nonzero(as_tuple=True), num_nodes=30)
+    assert_close(links.common_neighbours(g.topology, pairs, weights), adjacency[pairs].all(1).float() @ weights)
