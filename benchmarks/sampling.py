@@ -53,7 +53,8 @@ def make_graphs() -> tuple[Any, dict[str, Any]]:
 def make_loader(library: Any, g: Any, fanouts: tuple[int, ...], workers: int, with_fields: bool) -> Loader:
     seeds = torch.randperm(NODES, generator=torch.Generator().manual_seed(0))[: BATCH * BATCHES[fanouts]].to(g.idtype)
     fields = {"prefetch_node_feats": ["x"], "prefetch_labels": ["y"]} if with_fields else {}
-    sampler = library.dataloading.NeighborSampler(list(fanouts), **fields)
+    fused = workers > 0 or g.idtype is torch.int64  # DGL's fused sampler crashes on 32-bit ids with several threads
+    sampler = library.dataloading.NeighborSampler(list(fanouts), fused=fused, **fields)
     options = {"batch_size": BATCH, "shuffle": True, "num_workers": workers, "persistent_workers": workers > 0}
     return library.dataloading.DataLoader(g, seeds, sampler, **options)
 

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
+from edgefuse.errors import InvalidTypeError, InvalidValueError
+
 T = TypeVar("T")
 INT32_LIMIT = 2**31 - 1
 SLACK = 96
@@ -305,11 +307,9 @@ def _counting_sort(keys: Tensor, neighbours: Tensor, count: int) -> Rows:
     columns = keys.numpy()
     starts = np.arange(len(columns) + 1, dtype=columns.dtype)
     by_node = csr_array((neighbours.numpy(), columns, starts), shape=(len(columns), count)).tocsc()
-    return Rows(
-        torch.from_numpy(by_node.indptr).long(),
-        with_slack(torch.from_numpy(by_node.data)),
-        with_slack(torch.from_numpy(by_node.indices).to(keys.dtype)),
-    )
+    # NumPy asks for huge pages, on which the sampler's random reads are faster.
+    padded = (np.pad(ids.astype(columns.dtype, copy=False), (0, SLACK)) for ids in (by_node.data, by_node.indices))
+    return Rows(torch.from_numpy(by_node.indptr).long(), *(torch.from_numpy(ids)[:-SLACK] for ids in padded))
 
 
 def with_slack(ids: Tensor) -> Tensor:
@@ -319,22 +319,24 @@ def with_slack(ids: Tensor) -> Tensor:
 def _check_pair(sources: Tensor, targets: Tensor) -> None:
     for name, ids in (("source", sources), ("target", targets)):
         if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
-            raise TypeError(f"{name} ids must be integers, but they are {ids.dtype}")
+            raise InvalidTypeError(f"{name} ids must be integers, but they are {ids.dtype}")
         if ids.dim() != 1:
-            raise ValueError(f"{name} ids must have one dimension, but their shape is {tuple(ids.shape)}")
+            raise InvalidValueError(f"{name} ids must have one dimension, but their shape is {tuple(ids.shape)}")
     if sources.shape[0] != targets.shape[0]:
-        raise ValueError(f"expected one target id per source id, got {len(sources)} sources and {len(targets)} targets")
+        raise InvalidValueError(
+            f"expected one target id per source id, got {len(sources)} sources and {len(targets)} targets"
+        )
     if sources.device != targets.device:
-        raise ValueError(
+        raise InvalidValueError(
             f"source ids are on {sources.device} but target ids are on {targets.device}; expected one device"
         )
 
 
 def _count(count: int, name: str) -> int:
     if not hasattr(count, "__index__"):
-        raise TypeError(f"the number of {name} nodes must be an integer, got {count!r}")
+        raise InvalidTypeError(f"the number of {name} nodes must be an integer, got {count!r}")
     if operator.index(count) < 0:
-        raise ValueError(f"the number of {name} nodes must be at least 0, got {count}")
+        raise InvalidValueError(f"the number of {name} nodes must be at least 0, got {count}")
     return operator.index(count)
 
 
@@ -351,4 +353,6 @@ def _check_range(ids: Tensor, low: int, high: int, count: int, name: str) -> Non
     if low < 0 or high >= count:
         bad = low if low < 0 else high
         edge = int((ids == bad).nonzero()[0])
-        raise ValueError(f"edge {edge} has {name} id {bad}, but with {count} {name} nodes ids must be in [0, {count})")
+        raise InvalidValueError(
+            f"edge {edge} has {name} id {bad}, but with {count} {name} nodes ids must be in [0, {count})"
+        )

@@ -8,9 +8,8 @@ from scipy.stats import chisquare
 from torch.testing import assert_close
 
 import edgefuse as ef
-from edgefuse import EID, NID
+from edgefuse import EID, NID, to_block
 from edgefuse.dataloading import MultiLayerFullNeighborSampler, NeighborSampler
-from edgefuse.dataloading.blocks import to_block
 from edgefuse.sampling import sample_neighbors
 from edgefuse.topology import TARGET, sort_edges
 

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 import edgefuse as ef
-from edgefuse import EID, NID
+from edgefuse import EID, NID, to_block
 from edgefuse.dataloading import (
     BlockSampler,
     DataLoader,
@@ -14,7 +14,6 @@ from edgefuse.dataloading import (
     negative_sampler,
     sampled_loader,
 )
-from edgefuse.dataloading.blocks import to_block
 from edgefuse.sampling import sample_neighbors
 
 

@@ -13,6 +13,7 @@ from edgefuse.dataloading.picking import Candidates, Picks, on_host
 from edgefuse.dataloading.taken import Once, Pending, taken, taken_rows
 from edgefuse.dataloading.typed import Nodes, TypedIds, node_ids
 from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.errors import InvalidValueError
 from edgefuse.graphs.arrays import numpy_ids
 from edgefuse.graphs.structure import Graph, Relation
 from edgefuse.topology import SLACK, SOURCE, TARGET, Place, Rows, Topology
@@ -87,10 +88,12 @@ def relation_among(
 
 def _numbered_neighbours(sample: Sample, numbering: Numbering) -> ndarray:
     """With `SLACK` zeros after them."""
+    from edgefuse.dataloading import compiled
+
     whole, positions = sample.candidates.neighbours, sample.picks.positions
     padded = np.empty(len(positions) + SLACK, whole.dtype)
-    # A loop of its own has many reads from memory under way at once.
-    padded[:-SLACK] = numbering.renumber(whole.take(positions, out=padded[:-SLACK], mode="clip"))
+    compiled.take(whole, positions, padded)
+    padded[:-SLACK] = numbering.renumber(padded[:-SLACK])
     padded[-SLACK:] = 0
     return padded
 
@@ -136,5 +139,7 @@ def _endpoints(topology: Topology) -> tuple[ndarray, ndarray]:
 def _without_more(numberings: Mapping[str, Numbering], given: Nodes, argument: str, direction: str) -> Nodes:
     for ntype, ids in given.items():
         if len(more := numberings[ntype].nodes[len(ids) :]):
-            raise ValueError(f"{argument} must hold every node that has an edge {direction} it, but lacks {more[0]}")
+            raise InvalidValueError(
+                f"{argument} must hold every node that has an edge {direction} it, but lacks {more[0]}"
+            )
     return given

@@ -8,8 +8,11 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 from numpy import ndarray
 
+AHEAD = 32  # how many items before its use a random read is started
 _STEP, _SPREAD, _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 
 
@@ -18,6 +21,20 @@ def _compiled(function: Callable[..., Any]) -> Any:
         return numba.njit(function, nogil=True, error_model="numpy", cache=True)
     except RuntimeError:  # no folder can be written to
         return numba.njit(function, nogil=True, error_model="numpy")
+
+
+@intrinsic
+def _prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start loading `array[index]` into the cache."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        address = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(prefetch, [builder.bitcast(address, pointer), word(0), word(3), word(1)])  # read, keep, data
+
+    return numba.void(array, numba.int64), emit
 
 
 @_compiled
@@ -139,10 +156,10 @@ def number_nodes(ids: ndarray, keep_repeats: bool, hashed: bool, table: ndarray,
     `table` has a position plus one for each node: at its id or, if `hashed`, at or after a hash of it.
     """
     for i in range(len(ids)):
+        _prefetch(table, _slot(ids[min(i + AHEAD, len(ids) - 1)], hashed, len(table)))
         node = ids[i]
-        slot = np.int64(node)
+        slot = _slot(node, hashed, len(table))
         if hashed:
-            slot = np.int64((np.uint64(node) * _STEP) >> np.uint64(24)) & (len(table) - 1)
             while table[slot] != 0 and nodes[table[slot] - 1] != node:
                 slot = (slot + 1) & (len(table) - 1)
         # Whether a node is new can't be predicted, so this doesn't branch on it.
@@ -153,6 +170,19 @@ def number_nodes(ids: ndarray, keep_repeats: bool, hashed: bool, table: ndarray,
         table[slot] = known
         ids[i] = known - 1
     return count
+
+
+@_compiled
+def _slot(node: int, hashed: bool, size: int) -> np.int64:
+    return np.int64((np.uint64(node) * _STEP) >> np.uint64(24)) & (size - 1) if hashed else np.int64(node)
+
+
+@_compiled
+def take(values: ndarray, positions: ndarray, taken: ndarray) -> None:
+    """`values[positions]`, for positions all over a large array."""
+    for i in range(len(positions)):
+        _prefetch(values, positions[min(i + 2 * AHEAD, len(positions) - 1)])
+        taken[i] = values[positions[i]]
 
 
 @_compiled

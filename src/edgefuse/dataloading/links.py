@@ -9,9 +9,10 @@ from numpy import ndarray
 
 from edgefuse.dataloading.blocks import numberings_after, relation_among
 from edgefuse.dataloading.picking import NO_IDS, draw_key, on_host
-from edgefuse.dataloading.samplers import FieldNames, Job, Sampler, edge_fields, job_of, moved, prefetch
+from edgefuse.dataloading.samplers import FieldNames, Job, Sampler, job_of, moved, prefetch
 from edgefuse.dataloading.taken import taken_rows
 from edgefuse.dataloading.typed import Edges, Nodes, TypedIds, as_given, by_edge_type, edge_ids, host_ids, node_ids
+from edgefuse.errors import InvalidValueError
 from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.structure import EdgeType, Graph, Relation
 from edgefuse.passing.options import choose
@@ -46,7 +47,7 @@ class EdgePredictionSampler(Sampler):
             needs = {"self": (), "reverse_id": reverse_eids, "reverse_types": reverse_etypes}
             if choose(needs, exclude, "exclude") is None:
                 argument = "reverse_eids" if exclude == "reverse_id" else "reverse_etypes"
-                raise ValueError(f"exclude={exclude!r} needs {argument}")
+                raise InvalidValueError(f"exclude={exclude!r} needs {argument}")
         self.sampler, self.negative_sampler, self.prefetch_labels = sampler, negative_sampler, prefetch_labels
         self.exclude, self.reverse_eids, self.reverse_etypes = exclude, reverse_eids, reverse_etypes
 
@@ -56,7 +57,7 @@ class EdgePredictionSampler(Sampler):
     def plan(self, g: Graph, key: int, seed_edges: TypedIds) -> Job:
         edges = edge_ids(g, seed_edges)
         graphs, nodes = self._pair_graphs(g, edges)
-        prefetch(self.prefetch_labels, graphs[0], edge_fields)
+        prefetch(self.prefetch_labels, graphs[0].edges)
         graphs = moved(graphs, getattr(self.sampler, "output_device", None))
         excluded = [] if self.exclude is None else [self._excluded(g, edges)]
         sample_blocks = job_of(self.sampler, g, key, as_given(g, nodes), *excluded)
@@ -109,7 +110,7 @@ def _checked_pairs(g: Graph, pairs: Any) -> Pairs:
     for etype in g.canonical_etypes:
         u, v = given.get(etype, (NO_IDS, NO_IDS))
         if len(u) != len(v):
-            raise ValueError(f"the negative sampler gave {len(u)} sources but {len(v)} targets")
+            raise InvalidValueError(f"the negative sampler gave {len(u)} sources but {len(v)} targets")
         checked[etype] = host_ids(u, g.num_nodes(etype[0]), "node"), host_ids(v, g.num_nodes(etype[2]), "node")
     return checked
 
@@ -134,7 +135,7 @@ def _bare_relation(g: Graph, etype: EdgeType, ends: tuple[ndarray, ndarray], nod
 def _reverses(g: Graph, etype: EdgeType, table: Any, ids: ndarray) -> ndarray:
     table = as_ids(table, "reverse edge")
     if len(table) != g.num_edges(etype):
-        raise ValueError(
+        raise InvalidValueError(
             f"expected reverse_eids to have an id for each of {g.num_edges(etype)} edges, got {len(table)}"
         )
     return host_ids(table[torch.from_numpy(ids)], len(table), "reverse edge")

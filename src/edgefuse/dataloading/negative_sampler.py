@@ -11,6 +11,7 @@ from torch import Tensor
 
 from edgefuse.dataloading.picking import Candidates, draw_key, on_host
 from edgefuse.dataloading.typed import TypedIds, by_edge_type, host_ids
+from edgefuse.errors import InvalidValueError
 from edgefuse.graphs.structure import Graph, Relation
 
 __all__ = ["GlobalUniform", "PerSourceUniform", "Uniform"]
@@ -21,7 +22,7 @@ ROUNDS = 8  # of drawing again for the pairs that were refused
 class _NegativeSampler:
     def __init__(self, k: int) -> None:
         if operator.index(k) < 0:
-            raise ValueError(f"k, the number of negative pairs for each edge, must be at least 0; got {k}")
+            raise InvalidValueError(f"k, the number of negative pairs for each edge, must be at least 0; got {k}")
         self.k = k
 
     def __call__(self, g: Graph, eids: TypedIds) -> tuple[Tensor, ...] | dict[Any, tuple[Tensor, ...]]:

@@ -13,6 +13,7 @@ from edgefuse.dataloading.samplers import BlockSampler, FieldNames, Job, moved
 from edgefuse.dataloading.taken import taken_rows
 from edgefuse.dataloading.typed import Nodes, TypedIds, as_given, by_edge_type, edge_ids, node_ids
 from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.errors import InvalidValueError
 from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.structure import Graph, Relation
 from edgefuse.passing.options import choose
@@ -44,9 +45,9 @@ class NeighborSampler(BlockSampler):
     ) -> None:
         super().__init__(prefetch_node_feats, prefetch_labels, prefetch_edge_feats, output_device)
         if prob is not None and mask is not None:
-            raise ValueError("give prob or mask, not both; to have both, multiply the weights by the mask")
+            raise InvalidValueError("give prob or mask, not both; to have both, multiply the weights by the mask")
         if not hasattr(fanouts, "__len__") or len(fanouts) == 0:
-            raise ValueError(f"expected a list with a fan-out for each layer, such as [10, 10]; got {fanouts!r}")
+            raise InvalidValueError(f"expected a list with a fan-out for each layer, such as [10, 10]; got {fanouts!r}")
         choose(_IS_OUTWARD, edge_dir, "edge_dir")
         self.fanouts = [_checked(fanout) for fanout in fanouts]
         self.edge_dir, self.prob, self.replace = edge_dir, mask if prob is None else prob, replace
@@ -131,14 +132,14 @@ def _checked(fanout: Fanout) -> Fanout:
     if isinstance(fanout, Mapping):
         return {etype: _checked(count) for etype, count in fanout.items()}  # type: ignore[misc]
     if not hasattr(fanout, "__index__") or operator.index(fanout) < ALL:
-        raise ValueError(f"a fan-out must be a whole number, at least 0, or -1 for every edge; got {fanout!r}")
+        raise InvalidValueError(f"a fan-out must be a whole number, at least 0, or -1 for every edge; got {fanout!r}")
     return operator.index(fanout)
 
 
 def _per_relation(g: Graph, fanout: Fanout) -> list[int]:
     given = by_edge_type(g, fanout) if isinstance(fanout, Mapping) else dict.fromkeys(g.canonical_etypes, fanout)
     if missing := [etype for etype in g.canonical_etypes if etype not in given]:
-        raise ValueError(f"expected a fan-out for every type of edge, but there is none for {missing[0]}")
+        raise InvalidValueError(f"expected a fan-out for every type of edge, but there is none for {missing[0]}")
     return [given[etype] for etype in g.canonical_etypes]
 
 

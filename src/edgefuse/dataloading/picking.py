@@ -9,6 +9,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from edgefuse.errors import InvalidValueError
 from edgefuse.topology import TARGET, Topology
 
 ALL = -1  # the fan-out that takes every edge
@@ -75,7 +76,9 @@ class Candidates:
         edges = self.edge_ids, self._weights, self._excluded, self._excluded.searchsorted(starts)
         bad = compiled.pick_by_weight(starts, ends, *draws, fanout, *edges, np.empty(2 * longest), offsets, positions)
         if bad >= 0:
-            raise ValueError(f"edge {bad} has the weight {self._weights[bad]}; expected a finite number, at least 0")
+            raise InvalidValueError(
+                f"edge {bad} has the weight {self._weights[bad]}; expected a finite number, at least 0"
+            )
         return Picks(offsets, positions[: offsets[-1]])
 
     def _find(self, values: ndarray, is_sorted: bool, nodes: ndarray, wanted: ndarray) -> ndarray:
@@ -89,13 +92,13 @@ class Candidates:
 def on_host(topology: Topology) -> Topology:
     """Edges on a device are sampled from a copy, which is kept."""
     if not topology.check():
-        raise ValueError("a graph can't be sampled while PyTorch traces the code, or on the meta device")
+        raise InvalidValueError("a graph can't be sampled while PyTorch traces the code, or on the meta device")
     return topology if topology.sources.is_cpu else topology.derived("on host", lambda: topology.to("cpu"))
 
 
 def _as_weights(weights: Tensor) -> ndarray:
     if weights.numel() != len(weights):
-        raise ValueError(f"expected one sampling weight for each edge, got shape {tuple(weights.shape)}")
+        raise InvalidValueError(f"expected one sampling weight for each edge, got shape {tuple(weights.shape)}")
     weights = weights.detach().cpu().flatten()
     is_half = weights.is_floating_point() and weights.itemsize < 4
     return (weights.float() if is_half else weights).contiguous().numpy()

@@ -15,6 +15,7 @@ from torch import Tensor
 from edgefuse.dataloading.picking import derived_keys, draw_key
 from edgefuse.dataloading.samplers import Job, Sampler, job_of, moved
 from edgefuse.dataloading.typed import TypedIds
+from edgefuse.errors import InvalidTypeError, InvalidValueError
 from edgefuse.graphs.structure import Graph
 from edgefuse.passing.subsets import as_ids
 
@@ -53,9 +54,11 @@ class DataLoader:
         **ignored: Any,
     ) -> None:
         if unknown := ignored.keys() - IGNORED_OPTIONS:
-            raise TypeError(f"DataLoader has no argument {min(unknown)!r}")
+            raise InvalidTypeError(f"DataLoader has no argument {min(unknown)!r}")
         if not isinstance(graph, Graph):
-            raise TypeError(f"expected a graph, got {type(graph).__name__}; GraphDataLoader takes a data set of graphs")
+            raise InvalidTypeError(
+                f"expected a graph, got {type(graph).__name__}; GraphDataLoader takes a data set of graphs"
+            )
         self.graph, self.indices, self.graph_sampler, self.device = graph, indices, graph_sampler, device
         self.batch_size, self.drop_last, self.shuffle = _at_least(1, batch_size, "batch_size"), drop_last, shuffle
         self.num_workers = _at_least(0, num_workers, "num_workers")
@@ -140,5 +143,5 @@ def _run_ahead(jobs: Iterator[Job], workers: int, ahead: int) -> Iterator[Any]:
 
 def _at_least(least: int, value: int, argument: str) -> int:
     if not hasattr(value, "__index__") or operator.index(value) < least:
-        raise ValueError(f"{argument} must be a whole number, at least {least}; got {value!r}")
+        raise InvalidValueError(f"{argument} must be a whole number, at least {least}; got {value!r}")
     return operator.index(value)

@@ -44,10 +44,10 @@ class BlockSampler(Sampler):
 
     def _finished(self, batch: Any) -> Any:
         blocks = batch[-1]
-        prefetch(self.prefetch_node_feats, blocks[0], _source_fields)
-        prefetch(self.prefetch_labels, blocks[-1], _target_fields)
+        prefetch(self.prefetch_node_feats, blocks[0].srcnodes)
+        prefetch(self.prefetch_labels, blocks[-1].dstnodes)
         for block in blocks:
-            prefetch(self.prefetch_edge_feats, block, edge_fields)
+            prefetch(self.prefetch_edge_feats, block.edges)
         return moved(batch, self.output_device)
 
 
@@ -75,19 +75,8 @@ def moved(batch: Any, device: torch.device | str | None) -> Any:
     return type(batch)(moved(part, device) for part in batch) if type(batch) in (list, tuple) else batch
 
 
-def prefetch(names: FieldNames, g: Graph, fields_of: Callable[[Graph, Any], Mapping[str, Any]]) -> None:
+def prefetch(names: FieldNames, view: Any) -> None:
+    """Read those fields of a graph's `edges`, `srcnodes` or `dstnodes`."""
     for kind, own in names.items() if isinstance(names, Mapping) else [(None, names or ())]:
         for name in own:
-            fields_of(g, kind)[name]
-
-
-def edge_fields(g: Graph, etype: Any) -> Mapping[str, Any]:
-    return g.relation(etype).edata
-
-
-def _source_fields(block: Graph, ntype: str | None) -> Mapping[str, Any]:
-    return block.srcdata
-
-
-def _target_fields(block: Graph, ntype: str | None) -> Mapping[str, Any]:
-    return block.dstdata
+            view[kind].data[name]

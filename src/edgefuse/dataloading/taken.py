@@ -9,8 +9,9 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from edgefuse.backends.cpu.memory import empty
 from edgefuse.graphs.frames import Frame
-from edgefuse.graphs.subgraphs import NID
+from edgefuse.graphs.relations import NID
 from edgefuse.topology import send
 
 K = TypeVar("K")
@@ -68,33 +69,47 @@ class Pending(MutableMapping[K, Tensor]):
 class TakenFrame(Frame):
     """A frame whose fields stay unread when it is copied or moved."""
 
-    def __init__(self, kind: str, num_rows: int, device: torch.device, entries: dict[str, Tensor | Once]) -> None:
-        super().__init__(kind, num_rows, device)
-        self._fields = cast(dict[str, Tensor], Pending(entries))
+    @classmethod
+    def pending(cls, kind: str, num_rows: int, device: torch.device, entries: dict[str, Tensor | Once]) -> Frame:
+        frame = cls(kind, num_rows, device)
+        frame._fields = cast(dict[str, Tensor], Pending(entries))
+        return frame
 
     def to(self, device: torch.device, **options: Any) -> Frame:
-        def moved(entry: Tensor | Once) -> Tensor | Once:
-            if device == self.device:
-                return entry
-            return (
-                Once(lambda: entry().to(device, **options)) if isinstance(entry, Once) else entry.to(device, **options)
-            )
+        if device == self.device or not isinstance(self._fields, Pending):
+            return super().to(device, **options)
 
-        entries = cast(Pending[str], self._fields).entries
-        return TakenFrame(self.kind, self.num_rows, device, {name: moved(entry) for name, entry in entries.items()})
+        def moved(entry: Tensor | Once) -> Tensor | Once:
+            if isinstance(entry, Once):
+                return Once(lambda: entry().to(device, **options))
+            return entry.to(device, **options)
+
+        entries = {name: moved(entry) for name, entry in self._fields.entries.items()}
+        return self.pending(self.kind, self.num_rows, device, entries)
+
+    def _like(self, *parts: Any) -> Frame:  # type: ignore[override]
+        frame = super()._like(*parts)
+        frame.__class__ = TakenFrame
+        return frame
+
+
+def gather(rows: Tensor, index: Tensor) -> Tensor:
+    """`rows[index]`. Fresh memory would cost more than the copy, so on the host it goes into a block that is reused."""
+    if type(rows) is not Tensor or not rows.is_cpu or rows.requires_grad or rows.layout is not torch.strided:
+        return rows.index_select(0, index)
+    return torch.index_select(rows, 0, index, out=empty((len(index), *rows.shape[1:]), rows.dtype))
 
 
 def taken(frame: Frame, kind: str, count: int, ids: Callable[[], ndarray], idtype: torch.dtype) -> Frame:
     """`count` rows of the fields that `frame` has now, and their ids as the field NID."""
-    index = Once(lambda: send(torch.from_numpy(ids()), frame.device))
-    fields = frame.copy()
+    fields, index = frame.copy(), Once(lambda: send(torch.from_numpy(ids()), frame.device))
 
     def rows_of(name: str) -> Once:
-        return Once(lambda: fields[name].index_select(0, index()))
+        return Once(lambda: gather(fields[name], index()))
 
     entries: dict[str, Tensor | Once] = {name: rows_of(name) for name in fields}
     entries[NID] = Once(lambda: index().to(idtype, copy=True))
-    return TakenFrame(kind, count, frame.device, entries)
+    return TakenFrame.pending(kind, count, frame.device, entries)
 
 
 def taken_rows(frame: Frame, kind: str, ids: ndarray, idtype: torch.dtype) -> Frame:

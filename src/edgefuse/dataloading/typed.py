@@ -8,8 +8,10 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from edgefuse.errors import InvalidTypeError
 from edgefuse.graphs.structure import EdgeType, Graph
 from edgefuse.passing.subsets import Ids, as_ids, checked_ids
+from edgefuse.topology import send
 
 T = TypeVar("T")
 TypedIds = Ids | Mapping[Any, Ids]
@@ -51,11 +53,16 @@ def host_ids(ids: Ids, count: int, kind: str) -> ndarray:
 
 def as_given(g: Graph, ids: Mapping[Any, ndarray]) -> Tensor | dict[Any, Tensor]:
     """Copies for the user: a tensor if there is one type, else a dict."""
-    tensors = {name: torch.from_numpy(array).to(g.device, g.idtype, copy=True) for name, array in ids.items()}
+    tensors = {name: ids_tensor(array, g.idtype, g.device) for name, array in ids.items()}
     return tensors if len(tensors) > 1 else next(iter(tensors.values()))
+
+
+def ids_tensor(ids: ndarray, idtype: torch.dtype, device: torch.device) -> Tensor:
+    """A copy. NumPy makes it, because PyTorch would wake a team of threads for each worker."""
+    return send(torch.from_numpy(ids.astype(np.int32 if idtype is torch.int32 else np.int64)), device)
 
 
 def _only(types: list[T], kind: str) -> T:
     if len(types) != 1:
-        raise TypeError(f"expected a dict by {kind} type, because the graph has several: {types}")
+        raise InvalidTypeError(f"expected a dict by {kind} type, because the graph has several: {types}")
     return types[0]

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
 from edgefuse.graphs.readouts import mean_nodes
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn import SAGEConv
+from edgefuse.nn.dense import Dropout
 
 Blocks = Graph | Sequence[Graph]
 
@@ -62,7 +64,10 @@ class GraphSAGE(nn.Module):
 class _HiddenLayer(nn.Module):
     def __init__(self, in_feats: int, out_feats: int, aggregator_type: str, dropout: float) -> None:
         super().__init__()
-        self.conv, self.dropout = SAGEConv(in_feats, out_feats, aggregator_type), nn.Dropout(dropout)
+        self.conv, self.dropout = (
+            SAGEConv(in_feats, out_feats, aggregator_type, activation=torch.relu),
+            Dropout(dropout),
+        )
 
     def forward(self, graph: Graph, h: Tensor) -> Tensor:
-        return self.dropout(self.conv(graph, h).relu())
+        return self.dropout(self.conv(graph, h))
