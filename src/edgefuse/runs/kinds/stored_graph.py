@@ -15,8 +15,8 @@ from filelock import FileLock
 from edgefuse.atomic import replacing
 from edgefuse.cache import cache_folder
 from edgefuse.data import DataError
-from edgefuse.data.edges.listing import Listing
-from edgefuse.data.edges.reading import open_graph
+from edgefuse.data.edges.lists import EdgeList
+from edgefuse.data.edges.reading import graph_format, read_graph
 from edgefuse.data.files import PathLike, as_file
 from edgefuse.dataloading import open_disk_graph, write_disk_graph
 from edgefuse.graphs.structure import Graph
@@ -60,11 +60,10 @@ class Sources:
         write_disk_graph(path, edges(), ndata={FEATURES: features()}, undirected=not self.directed, simple=True)
 
     def _ends(self) -> Iterator[np.ndarray]:
-        listing = open_graph(as_file(self.edges))
-        if isinstance(listing, Listing):  # GraphML and Matrix Market are read whole
-            yield listing.ids[listing.directed(None).ends]
-        elif listing.is_bipartite:
-            raise DataError(str(self.edges), None, "the two columns count their nodes apart; give each node one id")
+        file = as_file(self.edges)
+        if graph_format(file) or (listing := EdgeList(file)).is_bipartite:  # these can only be read whole
+            whole = read_graph(file)
+            yield whole.ids[np.column_stack([ends.numpy() for ends in whole.edges()])]
         else:
             yield from (chunk.ends for chunk in listing)
 
