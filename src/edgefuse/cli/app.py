@@ -43,6 +43,7 @@ def _edgefuse(
 def main(argv: Sequence[str] | None = None) -> int:
     """The exit status: 1 for bad input, 2 for bad arguments, 130 after Ctrl-C."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", str(not sys.stderr.isatty()))
     try:
         app(argv, prog_name="edgefuse")
     except SystemExit as end:

@@ -7,6 +7,7 @@ from edgefuse.graphs.readouts import sum_nodes
 from edgefuse.graphs.structure import Graph
 from edgefuse.models.dmpnn import DMPNN
 from edgefuse.nn import GlobalAttentionPooling
+from edgefuse.nn.dense import Dropout, Linear
 
 USUAL_ATOMS = 20  # brings the sum to the size of the weighted mean
 
@@ -33,7 +34,7 @@ class AttentiveDMPNN(DMPNN):
         d = hidden_feats
         super().__init__(in_feats, edge_feats, out_feats, d, depth, "sum", dropout)
         self.readout = _WeightedMeanAndSum(d)
-        self.head = nn.Sequential(nn.Linear(2 * d, d), nn.SiLU(), nn.Dropout(dropout), nn.Linear(d, out_feats))
+        self.head = nn.Sequential(Linear(2 * d, d), nn.SiLU(), Dropout(dropout), Linear(d, out_feats))
 
 
 class _WeightedMeanAndSum(nn.Module):

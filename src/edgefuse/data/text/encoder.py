@@ -4,13 +4,14 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from edgefuse.data.extras import require
@@ -123,12 +124,22 @@ class TextEncoder:
     @cached_property
     def _network(self) -> Any:
         network = self._load("AutoModel", dtype=torch.float32)
+        for layer in network.modules():
+            if type(layer) is nn.Linear:  # nearly all the time goes into these
+                vars(layer)["forward"] = partial(_linear, layer)
         return (network.get_encoder() if network.config.is_encoder_decoder else network).eval()
 
     def _load(self, kind: str, **options: Any) -> Any:
         loader, folder = getattr(require("transformers", "text"), kind), Path(self.model).expanduser()
         source = folder if folder.is_dir() else self.model
         return loader.from_pretrained(source, revision=self.revision, trust_remote_code=False, **options)
+
+
+def _linear(layer: nn.Linear, x: Tensor) -> Tensor:
+    """Through oneDNN, which on some CPUs is twice as fast as the BLAS that PyTorch would call."""
+    if not x.is_cpu or torch.is_autocast_enabled("cpu") or not torch.backends.mkldnn.is_available():
+        return F.linear(x, layer.weight, layer.bias)
+    return F.linear(x.to_mkldnn(), layer.weight, layer.bias).to_dense()
 
 
 def _groups(texts: list[str]) -> Iterator[list[str]]:
