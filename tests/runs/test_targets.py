@@ -49,6 +49,7 @@ def test_lists_of_labels_give_a_target_for_each():
         ([*map(str, np.arange(12) / 8), "<0.1"], "line 14: expected a number .* got '<0.1'"),
         (["0", "1"] * 20 + ["l"], "line 42: .* set the task"),
         (["a", "a"], "only one class, 'a'"),
+        (["1", "1", ""], "every row has the same value"),
         (["", "NA"], "is empty"),
         ([f"name {n}" for n in range(30)], "30 classes in 30 rows"),
     ],

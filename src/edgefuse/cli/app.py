@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -44,6 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """The exit status: 1 for bad input, 2 for bad arguments, 130 after Ctrl-C."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", str(not sys.stderr.isatty()))
+    if isinstance(sys.stdout, TextIOWrapper):  # a class may have a name that its encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(argv, prog_name="edgefuse")
     except SystemExit as end:

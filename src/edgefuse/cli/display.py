@@ -22,7 +22,8 @@ def print_result(result: dict[str, Any]) -> None:
     if left_out := result["left_out"]:
         console.print(f"Rows left out: {len(left_out):,}, all listed in left_out.csv")
         for row in left_out[:MOST_LISTED]:
-            console.print(f"  line {row['line']}: {row['reason']}")
+            (unit, number), (_, reason) = row.items()
+            console.print(f"  {unit} {number}: {reason}")
     console.print(_scores(result))
     console.print(f"The run, with its report.html, is in {result['run']}")
     part = "test" if result["test"] else "validation"
@@ -42,7 +43,7 @@ def _scores(result: dict[str, Any]) -> Table:
 
 
 def _score(metric: str, value: float) -> str:
-    return f"{value:.1%}" if metric == "accuracy" else f"{value:#.4g}"
+    return f"{value:.1%}" if metric.startswith(("accuracy", "hits")) else f"{value:#.4g}"
 
 
 def _target(name: str, target: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import count, takewhile
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +26,12 @@ Plan = dict[str, Any]  # JSON's values: all that decides the result
 def default_folder(name: str, plan: Plan, resume: bool) -> Path:
     """The first free one of name-1, name-2 and so on or, to resume, the last one with this plan."""
     stem = re.sub(r"[^\w-]+", "-", name.lower()).strip("-")[:60]
-    taken = list(takewhile(Path.exists, (DEFAULT_PARENT / f"{stem}-{number}" for number in count(1))))
-    if resume and (same := [folder for folder in taken if _plan_in(folder) == _as_stored(plan)]):
-        return same[-1]
-    return DEFAULT_PARENT / f"{stem}-{len(taken) + 1}"
+    if resume:
+        same = [folder for folder in DEFAULT_PARENT.glob(f"{stem}-*") if _plan_in(folder) == _as_stored(plan)]
+        if same:
+            return max(same, key=lambda folder: (len(folder.name), folder.name))
+    DEFAULT_PARENT.mkdir(exist_ok=True)
+    return next(filter(_reserve, (DEFAULT_PARENT / f"{stem}-{number}" for number in count(1))))
 
 
 def is_finished(folder: Path) -> bool:
@@ -40,11 +42,13 @@ def is_finished(folder: Path) -> bool:
 def claimed(folder: Path, plan: Plan, resume: bool) -> Iterator[None]:
     """Holds `folder` for this run alone. If the run fails before its first checkpoint, nothing is left of it."""
     _check_free(folder, plan, resume)
-    work, made = folder / UNFINISHED, list(takewhile(lambda path: not path.exists(), [folder, *folder.parents]))
+    work = folder / UNFINISHED
     if is_finished(folder):
         shutil.rmtree(work, ignore_errors=True)
         yield
         return
+    is_default = folder.parent == DEFAULT_PARENT
+    made = [folder, DEFAULT_PARENT] if is_default else [p for p in (folder, *folder.parents) if not p.exists()]
     work.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(work / "lock").acquire(blocking=False)
@@ -52,26 +56,41 @@ def claimed(folder: Path, plan: Plan, resume: bool) -> Iterator[None]:
         raise FileExistsError(f"another process is training in {folder}") from None
     try:
         with lock:
+            for draft in folder.glob(".draft-*"):  # of a process that was killed
+                shutil.rmtree(draft)
             write_json(work / "plan.json", {"plan": plan})
             yield
     finally:
-        if is_finished(folder) or not any(work.glob("*.safetensors")):
-            if not is_finished(folder):
-                shutil.rmtree(folder / GRAPH, ignore_errors=True)
-            shutil.rmtree(work)
-            with suppress(OSError):  # not empty
-                for path in made:
-                    path.rmdir()
+        _tidy(folder, made)
 
 
 def checkpoint_file(folder: Path, model: int) -> Path:
     return folder / UNFINISHED / f"checkpoint-{model + 1}.safetensors"
 
 
+def _reserve(folder: Path) -> bool:
+    """In one step, so that runs that start together get different folders."""
+    with suppress(FileExistsError):
+        folder.mkdir()
+        return True
+    return False
+
+
+def _tidy(folder: Path, made: list[Path]) -> None:
+    if is_finished(folder):
+        shutil.rmtree(folder / UNFINISHED)
+    elif not any((folder / UNFINISHED).glob("*.safetensors")):
+        for name in (GRAPH, UNFINISHED):
+            shutil.rmtree(folder / name, ignore_errors=True)
+        with suppress(OSError):  # not empty
+            for path in made:
+                path.rmdir()
+
+
 def _check_free(folder: Path, plan: Plan, resume: bool) -> None:
     stored = _plan_in(folder)
     if stored is None:
-        if folder.exists() and (not folder.is_dir() or any(path.name != UNFINISHED for path in folder.iterdir())):
+        if folder.is_file() or any(_is_foreign(path.relative_to(folder)) for path in folder.rglob("*")):
             raise FileExistsError(f"{folder} exists and is not an empty folder; choose another")
     elif not resume:
         state = "a run; choose another" if is_finished(folder) else "an unfinished run; --resume it, or choose another"
@@ -79,6 +98,11 @@ def _check_free(folder: Path, plan: Plan, resume: bool) -> None:
     elif changed := [name for name, value in _as_stored(plan).items() if stored.get(name) != value]:
         changes = [name if name == "data" else f"{name} (was {json.dumps(stored.get(name))})" for name in changed]
         raise ValueError(f"can't resume the run in {folder} with different {', '.join(changes)}")
+
+
+def _is_foreign(path: Path) -> bool:
+    """Unless it is what a run leaves if it is killed before its plan is written."""
+    return not re.fullmatch(rf"{UNFINISHED}(/lock|/\.draft-.*)?", path.as_posix())
 
 
 def _plan_in(folder: Path) -> Plan | None:

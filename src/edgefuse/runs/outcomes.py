@@ -65,7 +65,7 @@ def summary(problem: Problem, outcomes: Sequence[Outcome]) -> dict[str, Any]:
         **{name: summarise([outcome.scores[name] for outcome in outcomes]) for name in (*HELD_OUT, "baseline")},
         **({"test_std": summarise(tests, _deviation), "folds": tests} if len(tests) > 1 else {}),
         "targets": targets,
-        "left_out": [{"line": int(lines[row]), "reason": reason} for row, reason in problem.left_out.items()],
+        "left_out": [{problem.kind.row_name: int(lines[row]), "reason": why} for row, why in problem.left_out.items()],
     }
 
 
@@ -81,7 +81,7 @@ def write_rows(folder: Path, problem: Problem, outcomes: Sequence[Outcome]) -> N
     if problem.left_out:
         rows = table.take(np.array(list(problem.left_out)))
         with write_table(folder / "left_out.csv") as out:
-            out.write({"line": list(map(str, rows.lines)), "reason": list(problem.left_out.values())}, beside=rows)
+            out.write({problem.kind.row_name: rows.lines, "reason": list(problem.left_out.values())}, beside=rows)
 
 
 def _deviation(values: list[float]) -> float:

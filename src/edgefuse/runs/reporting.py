@@ -28,7 +28,7 @@ def report_on(problem: Problem, outcomes: Sequence[Outcome], result: dict[str, A
         outcomes=_by_target(problem, outcomes, tested, result) if tested else (),
         ids=kind.ids(examples, tested),
         inputs=kind.shown(examples, tested),
-        left_out=[(f"line {row['line']}", row["reason"]) for row in result["left_out"]],
+        left_out=[(f"{kind.row_name} {row[kind.row_name]}", row["reason"]) for row in result["left_out"]],
         notes=result["notes"] + ["The file left_out.csv has every row that was left out."] * bool(result["left_out"]),
         explain=partial(_explain, problem, owners, tested) if explains and tested else None,
     )

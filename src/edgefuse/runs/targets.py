@@ -29,7 +29,10 @@ def read_targets(table: Table, names: Sequence[str], task: str | None, most_numb
     spelled = list(dict.fromkeys(map(table.name_of, names)))
     if not spelled:
         raise ValueError("name at least one column to predict")
-    return [column for name in spelled for column in _read(table, name, task, most_numbered_classes)]
+    columns = [column for name in spelled for column in _read(table, name, task, most_numbered_classes)]
+    if not any(np.nanmin(values) < np.nanmax(values) for _, values in columns):
+        raise DataError(table.file, None, f"every row has the same value in column {spelled[0]!r}")
+    return columns
 
 
 def holds_numbers(cells: Sequence[str]) -> bool:

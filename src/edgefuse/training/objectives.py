@@ -31,7 +31,7 @@ class Target:
     def fitted(self, values: Tensor) -> Target:
         """With the mean and standard deviation of the training rows' `values`."""
         known = values[~values.isnan()].double()
-        if not len(known) or not known.isfinite().all():
+        if not len(known) or not known.square().sum().isfinite():
             raise ValueError(f"the target {self.name!r} is infinite, or missing in every training row")
         if self.classes:
             return self

@@ -19,7 +19,7 @@ from edgefuse.runs.kinds.recipes import MOLECULE_RECIPES
 from edgefuse.runs.report import Attention
 from edgefuse.training import GraphFeed
 
-ROWS_AT_ONCE = 4096
+ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True, eq=False)

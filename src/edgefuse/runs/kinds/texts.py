@@ -20,7 +20,7 @@ from edgefuse.runs.kinds.words import LearnedWords, choose_words, word_features
 from edgefuse.runs.report import Attention
 from edgefuse.training import GraphFeed
 
-ROWS_AT_ONCE = 512
+ROWS_AT_ONCE, CHARACTERS_AT_ONCE = 8192, 500_000
 MAX_VOCABULARY = 50_000  # every step updates all of it
 
 
@@ -51,7 +51,9 @@ class Texts(Kind[_Texts]):
         return self.screened(read_table(self.path, [self.text, *columns]), cached=True)
 
     def stream(self, path: PathLike, fitted: Fitted) -> Iterator[Examples[_Texts]]:
-        return (self.screened(table, cached=False) for table in stream_table(path, [self.text], rows=ROWS_AT_ONCE))
+        for table in stream_table(path, [self.text], rows=ROWS_AT_ONCE):
+            pieces = np.cumsum([len(text) for text in table[self.text]]) // CHARACTERS_AT_ONCE
+            yield from (self.screened(table.take(pieces == piece), cached=False) for piece in np.unique(pieces))
 
     def screened(self, table: Table, cached: bool) -> Examples[_Texts]:
         texts = table[self.text]

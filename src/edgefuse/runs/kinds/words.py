@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from edgefuse.data import TextEncoder, TextGraphs, WordVectors
+from edgefuse.data import DataError, TextEncoder, TextGraphs, WordVectors
 from edgefuse.graphs.structure import Graph
 from edgefuse.runs.notes import log
 from edgefuse.training.feeds import method_of
@@ -18,7 +18,7 @@ ENGLISH = "intfloat/e5-small-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LEARNED_WIDTH = 64
 
-Words = dict[str, Any] | None  # as JSON: {"encoder", "revision"} or {"vectors"}; None if they are learned
+Words = dict[str, Any] | None  # as JSON: {"encoder", "revision"} or {"vectors", "bytes"}; None if they are learned
 
 
 class LearnedWords(nn.Module):
@@ -42,13 +42,15 @@ def choose_words(choice: str | None, texts: Sequence[str]) -> tuple[Words, int]:
         return _default(texts)
     if choice == "learned":
         return None, LEARNED_WIDTH
-    if (path := Path(choice).expanduser()).is_file():
-        return {"vectors": str(path.resolve())}, WordVectors(str(path)).table([]).shape[1]
+    if (path := Path(choice).expanduser()).is_file() or path.suffix in (".txt", ".vec", ".bin", ".gz"):
+        return {"vectors": str(path.resolve()), "bytes": path.stat().st_size}, WordVectors(str(path)).table([]).shape[1]
     return _encoder_words(str(path.resolve()) if path.is_dir() else choice)
 
 
 def word_features(words: dict[str, Any], texts: TextGraphs, cache: Path | None, device: torch.device) -> Tensor:
     if "vectors" in words:
+        if Path(words["vectors"]).stat().st_size != words["bytes"]:
+            raise DataError(words["vectors"], None, "these are no longer the word vectors that the run was trained on")
         return WordVectors(words["vectors"])(texts)
     return _encoder(words["encoder"], words["revision"])(texts, cache, device)
 
