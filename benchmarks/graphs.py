@@ -131,6 +131,7 @@ def _github() -> Tensor:
 
 
 PAIRS: dict[str, Callable[[], Tensor]] = {
+    "tiny": partial(random_pairs, 400, 2, skew=0),
     "cora": partial(_planetoid, "cora"),
     "pubmed": partial(_planetoid, "pubmed"),
     "tolokers": _tolokers,

@@ -22,7 +22,7 @@ def preamble(device: str) -> str:
     versions = ", ".join(f"{name} {version(name)}" for name in packages)
     return (
         f"{machine}; {versions}.\nEach entry is the median time of forward plus backward, and the peak memory in "
-        "PyTorch's allocator.\nThe speed-up is over the fastest other entry of its row."
+        "PyTorch's allocator.\nThe speed-up is over the fastest other entry of its row, and the lowest comes first."
     )
 
 
@@ -33,6 +33,7 @@ def progress(result: Result) -> str:
 
 def section(name: str, results: Sequence[Result], verdicts: Sequence[Verdict]) -> str:
     contenders = list(dict.fromkeys(contender for result in results for contender in result.measurements))
+    results = sorted(results, key=lambda result: result.speedup() or 0)
     cells = [
         [r.workload, r.graph.name, str(r.width), _speedup(r), *(_entry(r, c) for c in contenders)] for r in results
     ]

@@ -1,6 +1,6 @@
 """The suites: what runs where, and what it should show."""
 
-from benchmarks import accelerated, core, costs, layers, styles
+from benchmarks import accelerated, core, costs, interfaces, layers, styles
 from benchmarks.suite import Result, Suite, Target
 
 ATTENTION = ["gat", "gatv2", "gate"]
@@ -28,6 +28,11 @@ CPU_SUITES = {
             Target("published layers, geometric mean", 4, layers.WORKLOADS),
             Target("published layers, worst", 1, layers.WORKLOADS, min),
         ],
+    ),
+    "interfaces": Suite(
+        workloads=interfaces.WORKLOADS,
+        widths={"tiny": [24], "cora": [48], "pubmed": [20]},
+        targets=[Target("worst cell", 1, interfaces.WORKLOADS, min)],
     ),
     "accelerate": Suite(
         workloads=accelerated.FUSING | accelerated.NOT_FUSING,

@@ -4,18 +4,24 @@ The data is read from the folder that EDGEFUSE_DATA names. Exits with 1 if the l
 """
 
 import argparse
+import dataclasses
 import statistics
 import sys
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
+from torch.profiler import profile
 
 from benchmarks import report
 from benchmarks.epochs.jobs import JOBS, Trainer
 from benchmarks.measure import OURS, TOLERANCE, seconds_of
+from edgefuse.backends.cpu import products
 
-CONTENDERS = [OURS, "dgl", "pyg", "pyg-compiled"]
+PEERS = ["dgl", "pyg", "pyg-compiled"]
+ON_BLAS = "ours on BLAS"
+PRODUCTS = ("aten::mm", "aten::addmm", "aten::bmm")
 TURNS = 5
 OUT_OF_THE_RACE = 3  # a peer this many times behind the fastest peer stops after its first turn
 
@@ -23,6 +29,25 @@ OUT_OF_THE_RACE = 3  # a peer this many times behind the fastest peer stops afte
 class Outcome(NamedTuple):
     seconds: float
     score: str  # if it trained to the end
+
+
+def on_blas(ours: Trainer) -> Trainer:
+    """Ours as it runs where edgefuse has no matrix products of its own, as on Intel's processors."""
+    twin = dataclasses.replace(ours)
+    twin.epoch = patch.object(products, "beats_blas", lambda: False)(twin.epoch)
+    return twin
+
+
+def dense_floor(peer: Trainer) -> float:
+    """The time that an epoch spends in PyTorch's dense matrix products, which no model can do without."""
+    with profile() as recording:
+        peer.epoch()
+    events = [event for event in recording.events() if event.name in PRODUCTS]
+    return sum(event.self_cpu_time_total for event in events if not _is_sparse(event)) / 1e6
+
+
+def _is_sparse(event: Any) -> bool:
+    return event is not None and ("SPMM" in event.name or _is_sparse(event.cpu_parent))
 
 
 def race(trainers: Mapping[str, Trainer], epochs: int) -> dict[str, Outcome]:
@@ -34,8 +59,8 @@ def race(trainers: Mapping[str, Trainer], epochs: int) -> dict[str, Outcome]:
     for turn in torch.arange(epochs).chunk(TURNS):
         for name in racing:
             times[name] += [seconds_of(trainers[name].epoch) for _ in turn]
-        fastest_peer = min((min(times[name]) for name in trainers if name != OURS), default=0)
-        racing = [name for name in racing if name == OURS or min(times[name]) < OUT_OF_THE_RACE * fastest_peer]
+        fastest_peer = min((min(times[name]) for name in trainers if name in PEERS), default=0)
+        racing = [name for name in racing if name not in PEERS or min(times[name]) < OUT_OF_THE_RACE * fastest_peer]
     return {
         name: Outcome(statistics.median(own), score(trainers[name]) if len(own) == epochs else "")
         for name, own in times.items()
@@ -57,9 +82,9 @@ def agree(trainers: Mapping[str, Trainer]) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.epochs", description=__doc__)
     parser.add_argument("--job", nargs="+", choices=JOBS, default=list(JOBS), metavar="NAME", help=", ".join(JOBS))
-    parser.add_argument("--contender", nargs="+", choices=CONTENDERS[1:], default=CONTENDERS[1:], dest="peers")
+    parser.add_argument("--contender", nargs="+", choices=PEERS, default=PEERS, dest="peers")
     options = parser.parse_args()
-    rows, ratios, all_agree = [], [], True
+    rows, ratios, all_agree = [], {OURS: [], ON_BLAS: []}, True
     for name in options.job:
         torch.manual_seed(0)
         try:
@@ -67,15 +92,19 @@ def main() -> int:
         except FileNotFoundError as error:
             print(f"skipping {name}; set EDGEFUSE_DATA to the folder that holds it ({error})", file=sys.stderr)
             continue
+        trainers = {OURS: trainers[OURS], ON_BLAS: on_blas(trainers[OURS])} | trainers
         all_agree &= (same := agree(trainers))
         outcomes = race(trainers, JOBS[name].epochs)
-        ratios.append(min(outcomes[peer].seconds for peer in options.peers) / outcomes[OURS].seconds)
+        for own in (OURS, ON_BLAS):
+            ratios[own].append(min(outcomes[peer].seconds for peer in options.peers) / outcomes[own].seconds)
         entries = [", ".join(filter(None, [report.milliseconds(own.seconds), own.score])) for own in outcomes.values()]
-        rows.append([name, f"{ratios[-1]:.2f}x" if same else "DIFFERS", *entries])
+        floor = report.milliseconds(dense_floor(trainers[options.peers[0]]))
+        rows.append([name, f"{ratios[OURS][-1]:.2f}x" if same else "DIFFERS", *entries, floor])
         print(*rows[-1], sep="; ", file=sys.stderr)
     if rows:
-        print(report.table(["job", "speed-up", *outcomes], rows))
-        print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}x; worst {min(ratios):.2f}x.")
+        print(report.table(["job", "speed-up", *outcomes, "dense products"], rows))
+        for name, own in ratios.items():
+            print(f"\n{name}: geometric mean {statistics.geometric_mean(own):.2f}x; worst {min(own):.2f}x.")
     return 0 if all_agree else 1
 
 

@@ -158,21 +158,10 @@ def _texts(
     return _graphs(build(x.shape[1], len(corpus.classes)), peer, texts.dataset(corpus.labels), "weight", 64, 3e-3)
 
 
-class _Sage(nn.Module):
-    def __init__(self, in_feats: int, num_classes: int) -> None:
-        super().__init__()
-        self.layers = nn.ModuleList(
-            [ef.nn.SAGEConv(in_feats, 64, "mean", activation=F.relu), ef.nn.SAGEConv(64, num_classes, "mean", 0.5)]
-        )
-
-    def forward(self, g: ef.Graph, x: Any) -> Tensor:
-        return self.layers[1](g, self.layers[0](g, x))
-
-
 _NODE_MODELS = {
     "gcn": (models.GCN, peer_models.gcn),
     "gat": (models.GAT, peer_models.gat),
-    "sage": (_Sage, peer_models.sage),
+    "sage": (models.GraphSAGE, peer_models.sage),
 }
 
 JOBS = {

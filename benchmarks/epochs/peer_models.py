@@ -31,12 +31,11 @@ def gat(model: Any, g: Any, x: Any, degrees: Tensor) -> Tensor:
 
 def sage(model: Any, g: Any, x: Any, degrees: Tensor) -> Tensor:
     def convolve(layer: Any, h: Any) -> Tensor:
-        h = h if isinstance(h, SparseInput) else plain(layer.feat_drop, h)
         own = _product(h, layer.fc_self.weight.T, 0) + layer.fc_self.bias
         return torch.addcdiv(own, _sum_and_product(g, h, layer.fc_neigh.weight.T, 0), degrees)
 
     first, second = model.layers
-    return convolve(second, convolve(first, x).relu())
+    return convolve(second, plain(first.dropout, convolve(first.conv, x).relu()))
 
 
 def gin(model: Any, g: Any, x: Tensor) -> Tensor:

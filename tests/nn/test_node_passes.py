@@ -8,12 +8,12 @@ from torch.testing import assert_close
 
 import edgefuse as ef
 from edgefuse.nn import GATConv, GraphConv, GRUUpdate, SAGEConv, dense
-from edgefuse.nn.dense import Dropout, Linear
+from edgefuse.nn.dense import Dropout, Linear, Network
 
 
 @pytest.fixture(autouse=True)
 def products_in_kernels(monkeypatch):
-    monkeypatch.setattr(dense, "beats_blas", lambda: True)
+    monkeypatch.setattr(dense.products, "beats_blas", lambda: True)
     monkeypatch.setattr(dense, "LEAST_PRODUCT", 0)
 
 
@@ -41,6 +41,7 @@ def test_dropout_follows_the_seed_and_may_work_in_place():
 ROW_LAYERS = {
     "linear": (lambda: Linear(24, 40), [24]),
     "linear without bias": (lambda: Linear(24, 7, bias=False), [24]),
+    "network": (lambda: Network(Linear(24, 256), nn.Tanh(), Dropout(0.0), Linear(256, 1), nn.SiLU()), [24]),
     "gru": (lambda: GRUUpdate(20, 24), [20, 24]),
     "gru without bias": (lambda: GRUUpdate(20, 24, bias=False), [20, 24]),
 }
@@ -60,6 +61,14 @@ def test_values_and_two_derivatives(build, widths, rows, with_gradients):
     assert report.fused
     with ef.eager():
         assert_close(found, results(), atol=2e-4, rtol=1e-4)
+
+
+def test_a_network_calls_its_members_if_one_has_a_hook():
+    network, x, seen = Network(Linear(24, 256), nn.ReLU()), torch.randn(300, 24), []
+    fused = network(x)
+    network[1].register_forward_hook(lambda module, args, out: seen.append(out))
+    assert_close(network(x), fused)
+    assert len(seen) == 1 and "Relu" in seen[0].grad_fn.name() and "Relu" not in fused.grad_fn.name()
 
 
 def test_linear_leaves_errors_and_transforms_to_pytorch():

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from edgefuse.backends.cpu.products import beats_blas
+from edgefuse.backends.cpu import products
 from edgefuse.deferred.compiling import constant_when_compiled
 from edgefuse.passing.node_pass import node_pass
 
@@ -63,7 +63,7 @@ def _as_step(module: nn.Module) -> Step:
 
 @constant_when_compiled
 def _has_own_products() -> bool:
-    return beats_blas()
+    return products.beats_blas()
 
 
 @node_pass

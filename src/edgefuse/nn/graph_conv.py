@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.errors import InvalidValueError
 from edgefuse.nn.activations import Activation, activated, inside_and_after
 from edgefuse.nn.dense import linear
 from edgefuse.nn.isolated import AllowsZeroInDegree
@@ -96,7 +97,7 @@ class GraphConv(AllowsZeroInDegree):
     ) -> Tensor:
         """`feat` is h, or a pair (sources, targets); `weight` is W for a layer without one; `edge_weight` is e, [E]."""
         if weight is not None and self.weight is not None:
-            raise ValueError("this layer has its own weight; create it with weight=False to pass one to forward")
+            raise InvalidValueError("this layer has its own weight; create it with weight=False to pass one")
         weight = self.weight if weight is None else weight
         h = feat[0] if isinstance(feat, tuple) else feat
         if weight is not None and self.in_feats < self.out_feats and not isinstance(h, SparseFeatures):

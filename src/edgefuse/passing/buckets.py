@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from edgefuse.deferred.compiling import constant_when_compiled
+from edgefuse.errors import InvalidValueError
 from edgefuse.passing.batches import NodeBatch, NodeFunction
 from edgefuse.passing.fields import Fields, LazyFields, checked_result
 from edgefuse.topology import TARGET, Topology, is_tracing
@@ -82,7 +83,7 @@ def _check_alike(results: list[Fields], degrees: list[int]) -> None:
     first, *others = ({name: tuple(rows.shape[1:]) for name, rows in result.items()} for result in results)
     for shapes, degree in zip(others, degrees[1:], strict=True):
         if shapes != first:
-            raise ValueError(
+            raise InvalidValueError(
                 f"the reduce function must return the same fields and feature shapes for every node, "
                 f"but gave {first} for {degrees[0]} messages and {shapes} for {degree}"
             )

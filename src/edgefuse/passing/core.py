@@ -18,6 +18,7 @@ from edgefuse.deferred.recording import Recording
 from edgefuse.deferred.scope import Recorded
 from edgefuse.deferred.symbol import Abandon, Symbol
 from edgefuse.deferred.templates import template_for
+from edgefuse.errors import InvalidTypeError, InvalidValueError
 from edgefuse.topology import EDGE, SOURCE, TARGET, HasTopology, Place, Topology, is_tracing
 
 REDUCERS = ("sum", "mean", "max", "min", "prod")
@@ -66,7 +67,7 @@ def aggregate(graph: HasTopology, messages: Tensor, reduce: str = "sum") -> Tens
     the gradient evenly.
     """
     if reduce not in REDUCERS:
-        raise ValueError(f"unknown reducer {reduce!r}; expected one of {', '.join(REDUCERS)}")
+        raise InvalidValueError(f"unknown reducer {reduce!r}; expected one of {', '.join(REDUCERS)}")
     return _apply(_AGGREGATE, graph, messages, reduce)
 
 
@@ -126,18 +127,20 @@ def _topology_of(graph: HasTopology) -> Topology:
     try:
         return graph.topology
     except AttributeError:
-        raise TypeError(f"expected a graph as the first argument, got {type(graph).__name__}") from None
+        raise InvalidTypeError(f"expected a graph as the first argument, got {type(graph).__name__}") from None
 
 
 def _check(step: _Step, topology: Topology, tensor: Tensor) -> None:
     place, what = step.place, _ROWS[step.place]
     if not isinstance(tensor, Tensor):
-        raise TypeError(f"expected a tensor with one row per {what}, got {type(tensor).__name__}")
+        raise InvalidTypeError(f"expected a tensor with one row per {what}, got {type(tensor).__name__}")
     if step.floating and not tensor.is_floating_point():
-        raise TypeError(f"edge_softmax expects floating-point scores, got {tensor.dtype}")
+        raise InvalidTypeError(f"edge_softmax expects floating-point scores, got {tensor.dtype}")
     if tensor.dim() == 0 or tensor.shape[0] != topology.count(place):
-        raise ValueError(f"expected {topology.count(place)} rows, one per {what}, got shape {tuple(tensor.shape)}")
+        raise InvalidValueError(
+            f"expected {topology.count(place)} rows, one per {what}, got shape {tuple(tensor.shape)}"
+        )
     if tensor.device != topology.device:
-        raise ValueError(
+        raise InvalidValueError(
             f"the graph is on {topology.device} but the {what} features are on {tensor.device}; expected one device"
         )

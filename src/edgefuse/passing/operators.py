@@ -7,6 +7,7 @@ from torch import Tensor
 
 from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.errors import InvalidTypeError, InvalidValueError
 from edgefuse.passing import core
 from edgefuse.passing.options import choose
 from edgefuse.passing.subsets import Ids, checked_ids, select_edges
@@ -36,7 +37,7 @@ ONTO_EDGES: dict[str, Callable[[HasTopology, Tensor], Tensor]] = {
 def combine(op: str, left: Tensor, right: Tensor) -> Tensor:
     """A binary operation on two per-edge values. Their feature axes broadcast from the right: [E] suits [E, h, d]."""
     if op not in BINARY:
-        raise ValueError(f"op must be one of {[*BINARY, *COPIES]}, got {op!r}")
+        raise InvalidValueError(f"op must be one of {[*BINARY, *COPIES]}, got {op!r}")
     if left.shape != right.shape:
         _check_features(op, tuple(left.shape)[1:], tuple(right.shape)[1:])
         for _ in range(right.dim() - left.dim()):
@@ -48,15 +49,15 @@ def combine(op: str, left: Tensor, right: Tensor) -> Tensor:
 
 def _check_features(op: str, left: tuple[int, ...], right: tuple[int, ...]) -> None:
     if op == "dot" and (left or (1,))[-1] != (right or (1,))[-1]:
-        raise ValueError(f"dot expects features with the same last axis, got shapes {left} and {right}")
+        raise InvalidValueError(f"dot expects features with the same last axis, got shapes {left} and {right}")
     for a, b in zip(left[::-1], right[::-1], strict=False):
         if a != b and a != 1 and b != 1:
-            raise ValueError(f"{op} expects features that broadcast, got shapes {left} and {right}")
+            raise InvalidValueError(f"{op} expects features that broadcast, got shapes {left} and {right}")
 
 
 def _onto_edges(g: HasTopology, place: str, data: Tensor | None) -> Tensor:
     if data is None:
-        raise TypeError(f"the operand on {place!r} must be a tensor, got None")
+        raise InvalidTypeError(f"the operand on {place!r} must be a tensor, got None")
     return choose(ONTO_EDGES, place, "an operand's target")(g, data)
 
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from edgefuse.errors import InvalidValueError
 from edgefuse.passing.core import aggregate, edge_softmax
 from edgefuse.passing.subsets import as_ids, checked_ids
 from edgefuse.topology import Topology
@@ -22,7 +23,7 @@ def segment_mm(a: Tensor, b: Tensor, seglen_a: Tensor) -> Tensor:
     """Run i of the rows of `a` [N, k], which is `seglen_a[i]` long, times `b[i]` [k, m]."""
     lengths = _checked_lengths(seglen_a, a)
     if len(lengths) != len(b):
-        raise ValueError(f"expected one segment length for each of the {len(b)} matrices, got {len(lengths)}")
+        raise InvalidValueError(f"expected one segment length for each of the {len(b)} matrices, got {len(lengths)}")
     return torch.cat([rows @ matrix for rows, matrix in zip(a.split(lengths.tolist()), b, strict=True)])
 
 
@@ -30,7 +31,7 @@ def gather_mm(a: Tensor, b: Tensor, *, idx_b: Tensor) -> Tensor:
     """Row i of `a` [N, k] times `b[idx_b[i]]` [k, m], without a matrix for each row."""
     kinds = checked_ids(idx_b, len(b), "matrix", a.device)
     if len(kinds) != len(a):
-        raise ValueError(f"expected one index for each of the {len(a)} rows, got {len(kinds)}")
+        raise InvalidValueError(f"expected one index for each of the {len(a)} rows, got {len(kinds)}")
     order = kinds.argsort(stable=True)
     return segment_mm(a[order], b, kinds.bincount(minlength=len(b)))[order.argsort()]
 
@@ -43,7 +44,9 @@ def _rows_to_segments(seglen: Tensor, value: Tensor) -> Topology:
 def _checked_lengths(seglen: Tensor, value: Tensor) -> Tensor:
     lengths, rows = as_ids(seglen, "segment", value.device), value.shape[0]
     if (lengths < 0).any():
-        raise ValueError(f"segment lengths must be at least 0, got {int(lengths.min())}")
+        raise InvalidValueError(f"segment lengths must be at least 0, got {int(lengths.min())}")
     if lengths.sum() != rows:
-        raise ValueError(f"segment lengths add up to {int(lengths.sum())}, but expected {rows}, the rows of the value")
+        raise InvalidValueError(
+            f"segment lengths add up to {int(lengths.sum())}, but expected {rows}, the rows of the value"
+        )
     return lengths

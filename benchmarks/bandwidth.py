@@ -1,0 +1,62 @@
+"""How near a plain sum comes to the time that its memory traffic alone takes."""
+
+import statistics
+import sys
+from collections.abc import Callable
+
+import torch
+
+import edgefuse as ef
+from benchmarks import graphs, report
+from benchmarks.measure import seconds_of
+from benchmarks.peers import dgl
+
+CELLS = [("pubmed", 256), ("tolokers", 64), ("github", 64), ("skewed", 32), ("skewed", 128), ("skewed-10M", 256)]
+
+
+def median_seconds(step: Callable[[], object]) -> float:
+    step()
+    return statistics.median(seconds_of(step) for _ in range(9))
+
+
+def row(graph: graphs.Graph, width: int) -> list[str]:
+    """The floor streams each array once. The same kernel on rows in order shows what their scattering costs."""
+    x = torch.randn(graph.num_nodes, width)
+    out, ids = torch.empty_like(x), graph.sources.int()
+    in_order = ef.graph((graph.targets, graph.targets), num_nodes=graph.num_nodes)
+    floor, local, ours, theirs = map(
+        median_seconds,
+        [
+            lambda: (out.copy_(x), ids.max()),
+            lambda: ef.ops.copy_u_sum(in_order, x),
+            lambda: ef.ops.copy_u_sum(graph.ours, x),
+            lambda: dgl().ops.copy_u_sum(graph.dgl, x),
+        ],
+    )
+    gathered = graph.num_edges * width * x.element_size() / ours
+    times = map(report.milliseconds, (floor, local, ours, theirs))
+    return [graph.name, str(width), *times, f"{floor / ours:.0%}", f"{gathered / 1e9:.0f} GB/s"]
+
+
+def main() -> None:
+    rows = []
+    for name, width in CELLS:
+        try:
+            rows.append(row(graphs.load(name, "cpu"), width))
+        except FileNotFoundError as error:
+            print(f"skipping {name}; set EDGEFUSE_DATA to the folder that holds it ({error})", file=sys.stderr)
+    header = [
+        "graph",
+        "width",
+        "floor",
+        "ours, rows in order",
+        "ours",
+        "dgl",
+        "our share of the floor",
+        "rows gathered at",
+    ]
+    print(report.table(header, rows))
+
+
+if __name__ == "__main__":
+    main()
