@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import edgefuse as ef
+from edgefuse.backends import pieces
 from edgefuse.deferred import execution
 from tests.support.graphs import SMALL_KINDS, random_graph
 from tests.support.oracle import check
@@ -47,6 +48,29 @@ def test_the_plans_for_large_dense_graphs(seed, monkeypatch):
     monkeypatch.setattr(execution, "DENSE_EDGES", 0)
     monkeypatch.setattr(execution, "DENSE_DEGREE", 0)
     check_program(6000 + seed, SMALL_KINDS[seed % 7], NARROW)
+
+
+@pytest.fixture
+def tiny_cache(monkeypatch):
+    monkeypatch.setattr(pieces, "CACHED_BYTES", 1)
+    monkeypatch.setattr(pieces, "EDGES_IN_BAND", 0.25)
+    monkeypatch.setattr(pieces, "MOST_BANDS", 4)
+
+
+@pytest.mark.backends("cpu")
+@pytest.mark.cases(60, sample=7)
+def test_the_plans_for_more_rows_than_a_cache_holds(seed, tiny_cache):
+    check_program(7000 + seed, SMALL_KINDS[seed % 7], NARROW, depth=2)
+
+
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize("kind", ["dense", "bipartite", "isolated"])
+def test_only_sums_go_band_by_band(kind, tiny_cache):
+    graph = random_graph(kind)
+    h, e = (torch.randn(rows, 5, requires_grad=True) for rows in (graph.num_src_nodes(), graph.num_edges()))
+    for reduce, is_banded in (("mean", True), ("max", False)):
+        report = check(lambda reduce=reduce: ef.aggregate(graph, ef.source(graph, h) * e, reduce), [h, e])
+        assert ("in pieces" in report.events[0].detail) == is_banded
 
 
 @pytest.mark.backends("cpu")

@@ -1,5 +1,6 @@
 """Cutting a graph's edges for partial kernels. The cuts depend on the graph alone, so results repeat bit for bit."""
 
+import functools
 import math
 import weakref
 from collections.abc import Callable
@@ -9,11 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from edgefuse.topology import EDGE, SOURCE, TARGET, Place, Rows, Topology, with_slack
+from edgefuse.topology import EDGE, SOURCE, TARGET, Place, Rows, Topology, sort_edges, with_slack
 
 RUN = 256
 HUB_PIECE = 4096
 HUB_DEGREE = 8 * HUB_PIECE
+CACHED_BYTES = 12 << 20  # fixed, and not this machine's own, as it decides how sums round
+EDGES_IN_BAND = 20  # of an average node; with fewer, merging its sums costs more than the cache saves
+MOST_BANDS = 16
 
 
 @dataclass(eq=False)
@@ -69,6 +73,33 @@ def _split(rows: Rows) -> PartialRows:
     return PartialRows(rows._replace(offsets=offsets), owners, slots, rows.edge_ids, owners[spare])
 
 
+def count_bands(topology: Topology, row_bytes: int) -> int:
+    """Into how many ranges to cut the neighbours, so that a pass that gathers rows of that size stays in the cache."""
+    nodes = max(topology.num_sources, topology.num_targets)
+    if nodes * row_bytes < 4 * CACHED_BYTES:
+        return 1
+    count = min(nodes * row_bytes // CACHED_BYTES, int(topology.num_edges / nodes / EDGES_IN_BAND), MOST_BANDS)
+    return 1 << count.bit_length() - 1 if count >= 4 else 1  # a power of two, so that layers share their bands
+
+
+def bands(topology: Topology, count: int) -> list[Piece]:
+    """For a pass over either side, the edges whose other endpoints lie in one range after another."""
+    whole = weakref.proxy(topology)  # which holds these pieces
+    of_side = functools.cache(lambda side: _bands(whole, side, count))
+    return topology.derived(
+        ("bands", count), lambda: [Piece(0, lambda side, i=i: of_side(side)[i]) for i in range(count)]
+    )
+
+
+def _bands(topology: Topology, side: Place, count: int) -> list[PartialRows]:
+    _, neighbours, edge_ids = topology.rows(side)
+    cuts, neighbours, order = sort_edges(neighbours // (topology.count(side.opposite) // count + 1), neighbours, count)
+    edge_ids = with_slack(edge_ids.index_select(0, order))
+    keys = (topology.sources if side is SOURCE else topology.targets).index_select(0, edge_ids)
+    parts = zip(*(ids.tensor_split(cuts[1:-1].tolist()) for ids in (keys, neighbours, edge_ids)), strict=True)
+    return [_grouped(*part, part[-1]) for part in parts]
+
+
 def edges_in_tile(tile_bytes: int, row_bytes: int) -> int:
     """A power of four, so that layers of similar width share the tiles cached on a topology."""
     return 4 ** int(math.log(max(tile_bytes // max(row_bytes, 256), 64) + 0.5, 4))
@@ -120,9 +151,13 @@ def _tile(sources: Tensor, targets: Tensor, edge_ids: Tensor) -> Piece:
             return _runs(sources, targets, edge_ids)
         keys, neighbours = (sources, targets) if side is SOURCE else (targets, sources)
         keys, order = keys.sort(stable=True)
-        owners, counts = keys.long().unique_consecutive(return_counts=True)
-        offsets = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
-        *by_edge, positions = map(with_slack, (neighbours[order], edge_ids[order], order.to(edge_ids.dtype)))
-        return PartialRows(Rows(offsets, *by_edge), owners, owners, positions, owners[:0])
+        return _grouped(keys, *map(with_slack, (neighbours[order], edge_ids[order], order.to(edge_ids.dtype))))
 
     return Piece(len(edge_ids), group)
+
+
+def _grouped(keys: Tensor, neighbours: Tensor, edge_ids: Tensor, positions: Tensor) -> PartialRows:
+    """A run for each of the sorted `keys`."""
+    owners, counts = keys.unique_consecutive(return_counts=True)
+    owners, offsets = owners.long(), torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+    return PartialRows(Rows(offsets, neighbours, edge_ids), owners, owners, positions, owners[:0])

@@ -1,5 +1,6 @@
 """Carry out a plan: kernels go to the back end, products to PyTorch, and sweeps run tile by tile."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from edgefuse.backends import plain, reference
 from edgefuse.backends.devices import backend_for
-from edgefuse.backends.pieces import Piece, has_hub, split_hubs, tiles
+from edgefuse.backends.pieces import Piece, bands, count_bands, has_hub, split_hubs, tiles
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.plan import Call, Pass, Plan, Sweep
 from edgefuse.topology import EDGE, SHARED, Topology
@@ -35,8 +36,17 @@ def run(plan: Plan, buffers: Buffers, topology: Topology) -> list[Tensor]:
     return [buffers[node] for node in plan.outputs]
 
 
-def splits_rows(topology: Topology) -> bool:
-    """Whether the graph needs the plans that can cut one node's edges into pieces."""
+def suitable_plan(plan_for: Callable[[bool], Plan], topology: Topology) -> Plan:
+    """The plan that can cut one node's edges into pieces is for a hub, and for sums of more rows than a cache holds."""
+    if not backend_for(topology.device).PLANS_FOR_THE_GRAPH:
+        return plan_for(False)
+    if has_hub(topology):
+        return plan_for(True)
+    plan = plan_for(False)
+    return plan_for(True) if count_bands(topology, plan.summed_bytes) > 1 else plan
+
+
+def _splits_hubs(topology: Topology) -> bool:
     return backend_for(topology.device).PLANS_FOR_THE_GRAPH and has_hub(topology)
 
 
@@ -54,10 +64,7 @@ def _call(call: Call, buffers: Buffers, topology: Topology) -> list[Tensor]:
 
 def _sweep(sweep: Sweep, buffers: Buffers, topology: Topology) -> None:
     backend, device = backend_for(topology.device), topology.device
-    if sweep.row_bytes is None:
-        pieces = [split_hubs(topology)]
-    else:
-        pieces = tiles(topology, backend.tile_edges(sweep.row_bytes), splits_rows(topology))
+    pieces = _pieces(sweep, topology)
     for node in sweep.writes:
         if node.place is EDGE:
             buffers[node] = backend.allocate(node, topology.num_edges, device)
@@ -77,6 +84,15 @@ def _sweep(sweep: Sweep, buffers: Buffers, topology: Topology) -> None:
         if node.place not in (EDGE, SHARED) and len(owners := pieces[0].rows(node.place).spare_owners):
             whole, spare_rows = buffers[node].split([topology.count(node.place), len(owners)])
             buffers[node] = plain.merge(whole, owners, spare_rows, node.params[0])
+
+
+def _pieces(sweep: Sweep, topology: Topology) -> list[Piece]:
+    if sweep.row_bytes is not None:
+        return tiles(topology, backend_for(topology.device).tile_edges(sweep.row_bytes), _splits_hubs(topology))
+    if has_hub(topology):
+        return [split_hubs(topology)]
+    gathered = max(step.kernel.gathered_bytes for step in sweep.steps if isinstance(step, Pass))
+    return bands(topology, count_bands(topology, gathered))
 
 
 def _run_piece(sweep: Sweep, piece: Piece, buffers: Buffers, topology: Topology) -> None:

@@ -37,6 +37,18 @@ class Kernel:
         return any(node.place is EDGE for node in self.nodes)
 
     @cached_property
+    def only_sums(self) -> bool:
+        """Whether its edges are just added onto its nodes, so that it can take them a few at a time at no cost."""
+        totals = [node for node in self.nodes if node.op == "reduce" and node.place is self.side]
+        is_read_back = any(node.place is EDGE for node in ir.dependents(self.outputs, totals))
+        return bool(totals) and not is_read_back and all(node.params[0] == "sum" for node in totals)
+
+    @cached_property
+    def gathered_bytes(self) -> int:
+        """Of the rows that each edge reads from its other endpoint."""
+        return sum(node.size * node.dtype.itemsize for node in self.inputs if node.place is self.side.opposite)
+
+    @cached_property
     def key(self) -> Hashable:
         """Equal for kernels that render to the same code."""
         structure, _ = ir.signature((*self.inputs, *self.outputs))
@@ -77,7 +89,7 @@ class Sweep:
     steps: tuple[Pass | Call, ...]
     reads: tuple[Node, ...]
     writes: tuple[Node, ...]
-    row_bytes: int | None  # per edge, of the buffers that live for one tile; None if the sweep only splits hubs
+    row_bytes: int | None  # per edge, of the buffers that live for one tile; None if it only splits rows
 
 
 Stage = Pass | Call | Sweep
@@ -93,6 +105,14 @@ class Plan:
         """For each stage, the buffers that can be freed after it."""
         last = {node: stage for stage in self.stages for node in stage.reads if node not in self.outputs}
         return [[node for node in stage.reads if last.get(node) is stage] for stage in self.stages]
+
+    @cached_property
+    def summed_bytes(self) -> int:
+        """The most that one of its passes gathers for an edge, or 0 unless all of those over edges only sum."""
+        kernels = [stage.kernel for stage in self.stages if isinstance(stage, Pass) and stage.kernel.has_edges]
+        if any(isinstance(stage, Sweep) for stage in self.stages) or not all(kernel.only_sums for kernel in kernels):
+            return 0
+        return max((kernel.gathered_bytes for kernel in kernels), default=0)
 
     @cached_property
     def degrees(self) -> set[Node]:

@@ -56,8 +56,8 @@ def _program(formula: Formula, wanted: tuple[bool, ...], backend: Backend, dense
 def run(
     kind: str, program: Program, plan_for: Callable[[bool], Plan], buffers: dict[Node, Any], topology: Topology
 ) -> list[Tensor]:
-    """Run a program's "forward" or "backward", out of autograd's sight. Its plan depends on whether there is a hub."""
-    plan = plan_for(runner.splits_rows(topology))
+    """Run a program's "forward" or "backward", out of autograd's sight. Its plan depends on the graph."""
+    plan = runner.suitable_plan(plan_for, topology)
     if state.reports:
         report.note_plan(kind, plan)
     with torch._C.DisableTorchFunction():
@@ -67,5 +67,5 @@ def run(
         with torch._C._AutoDispatchBelowADInplaceOrView():
             size = program.slab_row_bytes and backend_for(topology.device).tile_edges(program.slab_row_bytes)
             if 0 < size < topology.num_targets:
-                return run_in_slabs(lambda slab: plan_for(runner.splits_rows(slab)), buffers, topology, size)
+                return run_in_slabs(functools.partial(runner.suitable_plan, plan_for), buffers, topology, size)
             return runner.run(plan, buffers, topology)
