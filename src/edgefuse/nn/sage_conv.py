@@ -17,6 +17,7 @@ from edgefuse.passing.batches import NodeBatch
 from edgefuse.passing.buckets import reduce_by_degree
 from edgefuse.passing.core import aggregate, source
 from edgefuse.passing.fields import Fields
+from edgefuse.passing.node_pass import node_pass
 from edgefuse.topology import TARGET, Topology
 
 AGGREGATORS = ("mean", "gcn", "pool", "lstm")
@@ -81,7 +82,9 @@ class SAGEConv(nn.Module):
             inside, after = inside_and_after(self.activation)
             out = activated(_mean_and_self(g, self.fc_neigh(h_src), edge_weight, self.fc_self(h_dst), inside), after)
         else:
-            out = activated(self.fc_neigh(self._received(g, h_src, edge_weight)) + self.fc_self(h_dst), self.activation)
+            inside, after = inside_and_after(self.activation)
+            received = self.fc_neigh(self._received(g, h_src, edge_weight))
+            out = activated(_sum(received, self.fc_self(h_dst), activation=inside), after)
         return activated(out, self.norm)
 
     def _narrows(self, g: Topology) -> bool:
@@ -110,6 +113,11 @@ class SAGEConv(nn.Module):
             return {"m": self.lstm(nodes.mailbox["m"])[0][:, -1]}
 
         return reduce_by_degree(g, last_state, {"m": weighted(g, source(g, h), e)}, {})["m"]
+
+
+@node_pass
+def _sum(received: Tensor, own: Tensor, *, activation: Activation) -> Tensor:
+    return activated(received + own, activation)
 
 
 @fused

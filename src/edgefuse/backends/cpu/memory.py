@@ -21,9 +21,10 @@ HUGE_PAGE = 2 << 20
 KEPT_BYTES = 512 << 20
 KEPT_SIZES = 16  # so that batches of ever-changing sizes leave little behind
 KEPT_OF_A_SIZE = 32
+SIZE_BITS = 5  # sizes are rounded up, by 6% at most, so that sampled batches of nearly one size share blocks
 _CPU = torch.device("cpu")
 
-# By exact size, least recently asked for first. A larger block would carry stale bytes into a saved tensor.
+# By size, least recently asked for first.
 _kept: dict[int, list[UntypedStorage]] = {}
 
 if sys.platform == "linux":
@@ -36,15 +37,17 @@ def allocate(node: Node, rows: int, device: torch.device) -> Tensor:
 
 
 def empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    size = math.prod(shape) * dtype.itemsize
-    if size < LARGE:
+    needed = math.prod(shape) * dtype.itemsize
+    if needed < LARGE:
         return torch.empty(shape, dtype=dtype, device=_CPU)
+    size = needed + -needed % (1 << needed.bit_length() - SIZE_BITS)
     # Taking the blocks out of the table, and putting them back, is all the locking that threads need.
     blocks = _kept.pop(size, None) or []
     storage = _take_unused(blocks, size)
     if storage is None:
         storage = _new_block(size)
         _make_room(size * (len(blocks) + 1))
+    ctypes.memset(storage.data_ptr() + needed, 0, size - needed)  # stale bytes would be saved with the tensor
     buffer = torch.empty(0, dtype=dtype, device=_CPU).set_(storage, 0, shape)  # type: ignore[call-overload]
     if len(blocks) < KEPT_OF_A_SIZE and (len(blocks) + 1) * size <= KEPT_BYTES:
         blocks.append(storage)
