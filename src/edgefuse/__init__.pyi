@@ -6,9 +6,19 @@ from .deferred import eager, explain
 from .errors import DGLError
 from .graphs.batching import batch, slice_batch, unbatch
 from .graphs.construction import block_to_graph, create_block, graph, heterograph
+from .graphs.copies import to_bfloat16, to_double, to_float, to_half
 from .graphs.dense import from_dense
-from .graphs.edits import add_edges, add_nodes, add_self_loop, remove_self_loop
+from .graphs.edgewise import copy_u, copy_v, u_add_v, u_div_v, u_dot_v, u_mul_v, u_sub_v
+from .graphs.edits import add_edges, add_nodes, add_self_loop, merge, remove_self_loop
+from .graphs.exporting import to_networkx
+from .graphs.generators import rand_bipartite, rand_graph
 from .graphs.homogeneous import to_heterogeneous, to_homogeneous
+from .graphs.importing import bipartite_from_networkx, bipartite_from_scipy, from_networkx, from_scipy
+from .graphs.neighbourhoods import compact_graphs, in_subgraph, khop_in_subgraph, khop_out_subgraph, out_subgraph
+from .graphs.ordering import reorder_graph
+from .graphs.paths import khop_adj, khop_graph, line_graph, metapath_reachable_graph
+from .graphs.points import knn_graph, radius_graph, segmented_knn_graph
+from .graphs.ranking import topk_edges, topk_nodes
 from .graphs.readouts import (
     broadcast_edges,
     broadcast_nodes,
@@ -24,6 +34,7 @@ from .graphs.readouts import (
     sum_nodes,
 )
 from .graphs.relations import EID, ETYPE, NID, NTYPE
+from .graphs.spectra import lap_pe, laplacian_lambda_max, norm_by_dst, random_walk_pe
 from .graphs.structure import DGLGraph, DGLHeteroGraph, Graph
 from .graphs.subgraphs import edge_subgraph, node_subgraph, remove_edges, remove_nodes
 from .graphs.transforms import add_reverse_edges, reverse, to_bidirected, to_simple
@@ -51,9 +62,14 @@ __all__ = [
     "add_self_loop",
     "aggregate",
     "batch",
+    "bipartite_from_networkx",
+    "bipartite_from_scipy",
     "block_to_graph",
     "broadcast_edges",
     "broadcast_nodes",
+    "compact_graphs",
+    "copy_u",
+    "copy_v",
     "create_block",
     "data",
     "dataloading",
@@ -63,30 +79,51 @@ __all__ = [
     "edge_type_subgraph",
     "explain",
     "from_dense",
+    "from_networkx",
     "from_pandas",
     "from_pyg",
+    "from_scipy",
     "function",
     "graph",
     "heterograph",
+    "in_subgraph",
     "init",
+    "khop_adj",
+    "khop_graph",
+    "khop_in_subgraph",
+    "khop_out_subgraph",
+    "knn_graph",
+    "lap_pe",
+    "laplacian_lambda_max",
+    "line_graph",
     "max_edges",
     "max_nodes",
     "mean_edges",
     "mean_nodes",
+    "merge",
+    "metapath_reachable_graph",
     "models",
     "nn",
     "node_subgraph",
     "node_type_subgraph",
+    "norm_by_dst",
     "ops",
+    "out_subgraph",
+    "radius_graph",
+    "rand_bipartite",
+    "rand_graph",
+    "random_walk_pe",
     "readout_edges",
     "readout_nodes",
     "release_memory",
     "remove_edges",
     "remove_nodes",
     "remove_self_loop",
+    "reorder_graph",
     "reverse",
     "runs",
     "sampling",
+    "segmented_knn_graph",
     "slice_batch",
     "softmax_edges",
     "softmax_nodes",
@@ -94,15 +131,27 @@ __all__ = [
     "sum_edges",
     "sum_nodes",
     "target",
+    "to_bfloat16",
     "to_bidirected",
     "to_block",
+    "to_double",
+    "to_float",
+    "to_half",
     "to_heterogeneous",
     "to_homogeneous",
+    "to_networkx",
     "to_pandas",
     "to_pyg",
     "to_scipy",
     "to_simple",
+    "topk_edges",
+    "topk_nodes",
     "training",
+    "u_add_v",
+    "u_div_v",
+    "u_dot_v",
+    "u_mul_v",
+    "u_sub_v",
     "udf",
     "unbatch",
     "utils",

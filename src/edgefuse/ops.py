@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from edgefuse.passing.operators import edge_softmax as edge_softmax
+from edgefuse.graphs.edgewise import edge_softmax as edge_softmax
 from edgefuse.passing.operators import gsddmm as gsddmm
 from edgefuse.passing.operators import gspmm as gspmm
 from edgefuse.passing.segments import gather_mm as gather_mm

@@ -36,14 +36,19 @@ def names(g):
     return g.ntypes, g.canonical_etypes, g.srctypes, g.dsttypes, g.idtype, g.is_block, g.is_unibipartite
 
 
+def fields(data):
+    """In a graph of int32 ids, DGL stores some old ids as int32 and some as int64."""
+    return {name: rows.long() if name in (ef.NID, ef.NTYPE) else rows for name, rows in data.items()}
+
+
 def contents(g):
     sides = [(g.srcnodes, g.srctypes), (g.dstnodes, g.dsttypes)]
     return {
-        "nodes": [{ntype: (view(ntype), dict(view[ntype].data)) for ntype in types} for view, types in sides],
-        "edges": {etype: (g.edges(etype=etype), dict(g.edges[etype].data)) for etype in g.canonical_etypes},
+        "nodes": [{ntype: (view(ntype), fields(view[ntype].data)) for ntype in types} for view, types in sides],
+        "edges": {etype: (g.edges(etype=etype), fields(g.edges[etype].data)) for etype in g.canonical_etypes},
     }
 
 
-def assert_twins(ours, theirs):
+def assert_twins(ours, theirs, msg=None):
     assert names(ours) == names(theirs)
-    assert_close(contents(ours), contents(theirs))
+    assert_close(contents(ours), contents(theirs), msg=msg)

@@ -1,4 +1,4 @@
-"""The same graph in frames of its own: on another device, in pinned memory, or with another type of ids."""
+"""The same graph in frames of its own: on another device, in pinned memory, or with other dtypes."""
 
 from __future__ import annotations
 
@@ -78,3 +78,29 @@ def as_int32(g: Graph) -> Graph:
 
 def as_int64(g: Graph) -> Graph:
     return astype(g, torch.int64)
+
+
+def to_half(g: Graph) -> Graph:
+    """This graph with its floating-point fields in float16."""
+    return _cast(g, torch.float16)
+
+
+def to_bfloat16(g: Graph) -> Graph:
+    return _cast(g, torch.bfloat16)
+
+
+def to_float(g: Graph) -> Graph:
+    return _cast(g, torch.float32)
+
+
+def to_double(g: Graph) -> Graph:
+    return _cast(g, torch.float64)
+
+
+def _cast(g: Graph, dtype: torch.dtype) -> Graph:
+    def convert(frame: Frame) -> Frame:
+        twin = frame.copy()
+        twin.write({name: rows.to(dtype) for name, rows in frame.items() if rows.is_floating_point()})
+        return twin
+
+    return with_frames(g, convert)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Concatenate, ParamSpec
 
 import numpy as np
@@ -85,6 +85,22 @@ def add_edges(g: Graph, u: Ids, v: Ids, data: Fields | None = None, etype: Etype
     relation = g.relation(etype)
     more = with_more_edges(g, relation, sources, targets, relation.edata.extended(len(sources), data or {}))
     return _replaced(g, more)
+
+
+def merge(graphs: Sequence[Graph]) -> Graph:
+    """The edges of all the graphs, on the same nodes. Where several have a field for a node, the last one's holds."""
+    if not graphs:
+        raise InvalidValueError("expected at least one graph to merge")
+    merged = graphs[0].local_var()
+    for g in graphs[1:]:
+        if {*g.ntypes, *g.canonical_etypes} != {*merged.ntypes, *merged.canonical_etypes}:
+            raise InvalidValueError(f"expected graphs of the same types, got {merged} and {g}")
+        for ntype, frame in g.node_frames().items():
+            merged.add_nodes(max(frame.num_rows - merged.num_nodes(ntype), 0), ntype=ntype)
+            merged.node_frame(ntype).write(frame, torch.arange(frame.num_rows, device=g.device))
+        for etype, topology, edata in g.relations:
+            merged.add_edges(topology.sources, topology.targets, edata, etype)
+    return merged
 
 
 @outside_compiler

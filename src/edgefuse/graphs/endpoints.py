@@ -105,7 +105,7 @@ def _endpoints(data: Any, device: Device) -> Endpoints:
         matrix = data.tocoo()
         return Endpoints(*_from_coo(matrix.row, matrix.col, device)[:2], *matrix.shape)
     if hasattr(data, "is_directed"):
-        return Endpoints(*_from_coo(*_networkx_edges(data), device=device)[:2], len(data), len(data))
+        return Endpoints(*_from_coo(*networkx_edges(data), device=device)[:2], len(data), len(data))
     got = f"a tuple of {len(data)}" if isinstance(data, tuple) else type(data).__name__
     raise InvalidTypeError(f"expected the edges as a tuple (sources, targets), got {got}")
 
@@ -142,7 +142,7 @@ def inverse_permutation(ids: Tensor, count: int, what: str) -> Tensor:
     return positions
 
 
-def _networkx_edges(network: Any) -> tuple[np.ndarray, np.ndarray]:
+def networkx_edges(network: Any) -> tuple[np.ndarray, np.ndarray]:
     """Nodes are numbered in sorted order. An undirected edge runs both ways, and then edges come source by source."""
     number = {label: i for i, label in enumerate(sorted(network))}
     pairs = np.array([number[label] for edge in network.edges() for label in edge], np.int64).reshape(-1, 2)

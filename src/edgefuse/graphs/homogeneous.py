@@ -14,7 +14,7 @@ from edgefuse.errors import InvalidValueError
 from edgefuse.graphs.adjacency import sort_stably, take
 from edgefuse.graphs.frames import Frame, joined_field
 from edgefuse.graphs.relations import NID, NTYPE, UNTYPED, EdgeType, Relation
-from edgefuse.graphs.schema import schemes
+from edgefuse.graphs.schema import plain_relation, schemes
 from edgefuse.passing.subsets import checked_ids
 from edgefuse.topology import Topology, id_dtype
 
@@ -115,11 +115,9 @@ def to_heterogeneous(
     It has a relation for each (source type, name, target type) that occurs, or for each edge of `metagraph`. Its
     nodes and edges keep their order and their other fields, and `NID` and `EID` hold their ids in `G`.
     """
-    if not G.is_homogeneous:
-        raise InvalidValueError(f"expected a graph of one node type and one relation, got {G.canonical_etypes}")
+    (_, topology, edata), ndata = plain_relation(G, "to_heterogeneous"), G.ndata
     if len(set(ntypes)) < len(ntypes):
         raise InvalidValueError(f"node types must have distinct names, got {list(ntypes)}")
-    (_, topology, edata), ndata = G.relation(), G.ndata
     node_types = checked_ids(ndata[ntype_field], len(ntypes), "node type", G.device)
     groups = {ntypes[position]: ids for position, ids in _groups(node_types, len(ntypes)).items()}
     new_ids, nothing = topology.sources.new_empty(ndata.num_rows), node_types[:0]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -148,6 +148,18 @@ def push(
     topology = g.relation(etype).topology
     edges = edges_at(topology, SOURCE, checked_ids(u, topology.num_sources, "node", g.device))
     send_and_recv(g, edges.ids, message_func, reduce_func, apply_node_func, etype)
+
+
+def prop_nodes(g: Graph, nodes_generator: Iterable[Ids], *args: Any, **kwargs: Any) -> None:
+    """`pull` for one set of nodes after another, with its other arguments."""
+    for nodes in nodes_generator:
+        pull(g, nodes, *args, **kwargs)
+
+
+def prop_edges(g: Graph, edges_generator: Iterable[EdgeChoice], *args: Any, **kwargs: Any) -> None:
+    """`send_and_recv` for one set of edges after another, with its other arguments."""
+    for edges in edges_generator:
+        send_and_recv(g, edges, *args, **kwargs)
 
 
 @outside_compiler

@@ -114,7 +114,7 @@ def _membership(frame: Frame) -> Topology:
     return frame.partition.membership()
 
 
-def _rows(frame: Frame, field: Field, argument: str) -> Tensor:
+def rows_of(frame: Frame, field: Field, argument: str) -> Tensor:
     if isinstance(field, str):
         return frame[field]
     check_rows(argument, field, frame.num_rows, frame.kind)
@@ -122,8 +122,8 @@ def _rows(frame: Frame, field: Field, argument: str) -> Tensor:
 
 
 def _readout(frame: Frame, feat: Field, weight: Field | None, op: str) -> Tensor:
-    weights = None if weight is None else _rows(frame, weight, "weight")
-    return _reduce(_membership(frame), _rows(frame, feat, "feat"), weights, op)
+    weights = None if weight is None else rows_of(frame, weight, "weight")
+    return _reduce(_membership(frame), rows_of(frame, feat, "feat"), weights, op)
 
 
 @fused
@@ -134,7 +134,7 @@ def _reduce(members: Topology, values: Tensor, weights: Tensor | None, op: str) 
 
 
 def _softmax(frame: Frame, feat: Field) -> Tensor:
-    members, scores = _membership(frame), _rows(frame, feat, "feat")
+    members, scores = _membership(frame), rows_of(frame, feat, "feat")
     if _is_faster_plain(members, scores) and scores.is_floating_point():
         return plain.edge_softmax(members, scores)
     return edge_softmax(members, scores)

@@ -8,7 +8,7 @@ import torch
 
 from edgefuse.errors import InvalidValueError
 from edgefuse.graphs.frames import Frame, Initializer
-from edgefuse.graphs.relations import EdgeType, Etype
+from edgefuse.graphs.relations import EdgeType, Etype, Relation
 from edgefuse.graphs.views import of_type
 
 if TYPE_CHECKING:
@@ -45,6 +45,13 @@ def is_homogeneous(g: Graph) -> bool:
 def is_unibipartite(g: Graph) -> bool:
     """Whether every edge runs from one set of node types to another, as in a block."""
     return g.source_frames() is not g.target_frames()
+
+
+def plain_relation(g: Graph, who_needs: str) -> Relation:
+    """The relation of a graph that must have one type of node and one of edge."""
+    if not is_homogeneous(g):
+        raise InvalidValueError(f"{who_needs} needs a graph of one node type and one relation, got {g}")
+    return g.relations[0]
 
 
 def to_canonical_etype(g: Graph, etype: Etype) -> EdgeType:

@@ -17,7 +17,11 @@ from edgefuse.graphs import (
     copies,
     counts,
     edits,
+    exporting,
     messages,
+    neighbourhoods,
+    ordering,
+    paths,
     queries,
     schema,
     subgraphs,
@@ -236,6 +240,16 @@ class Graph:
     predecessors = queries.predecessors
     successors = queries.successors
 
+    # Other forms
+
+    adj = adjacency_matrix = exporting.adj
+    inc = incidence_matrix = exporting.inc
+    adj_external = exporting.adj_external
+    adj_tensors = exporting.adj_tensors
+    formats = exporting.formats
+    create_formats_ = exporting.create_formats_
+    to_networkx = exporting.to_networkx
+
     # Message passing
 
     update_all = messages.update_all
@@ -245,6 +259,8 @@ class Graph:
     send_and_recv = messages.send_and_recv
     pull = messages.pull
     push = messages.push
+    prop_nodes = messages.prop_nodes
+    prop_edges = messages.prop_edges
     filter_nodes = messages.filter_nodes
     filter_edges = messages.filter_edges
 
@@ -263,6 +279,12 @@ class Graph:
     edge_type_subgraph = type_subgraphs.edge_type_subgraph
     subgraph = subgraphs.node_subgraph
     edge_subgraph = subgraphs.edge_subgraph
+    in_subgraph = neighbourhoods.in_subgraph
+    out_subgraph = neighbourhoods.out_subgraph
+    khop_in_subgraph = neighbourhoods.khop_in_subgraph
+    khop_out_subgraph = neighbourhoods.khop_out_subgraph
+    line_graph = paths.line_graph
+    reorder_graph = ordering.reorder_graph
     add_self_loop = edits.add_self_loop
     remove_self_loop = edits.remove_self_loop
     reverse = transforms.reverse

@@ -104,22 +104,22 @@ def of_edges(g: Graph, edges: Mapping[EdgeType, Edges], relabel_nodes: bool, sto
     """Those edges of every relation, between all nodes or between their own."""
     if not relabel_nodes:
         return assembled(g, {}, edges, store_ids)
-    nodes = nodes_of(g, edges.items())
+    nodes = nodes_of(g, [(etype, own.sources, own.targets) for etype, own in edges.items()])
     numbers = numbering(g, nodes)
     edges = {etype: Edges(*renumbered(etype, u, v, numbers), ids) for etype, (u, v, ids) in edges.items()}
     return assembled(g, nodes, edges, store_ids)
 
 
 def nodes_of(
-    g: Graph, edges: Iterable[tuple[EdgeType, Edges]], first: Mapping[str, Tensor] | None = None
+    g: Graph, edges: Iterable[tuple[EdgeType, Tensor, Tensor]], first: Mapping[str, Tensor] | None = None
 ) -> dict[str, Tensor]:
     """The nodes `first` and then the endpoints of `edges`, each once; graph by graph, and then as they appear."""
     frames, nothing = g.node_frames(), torch.empty(0, dtype=torch.int64, device=g.device)
     seen = {ntype: [first[ntype] if first else nothing] for ntype in frames}
-    for (source_type, _, target_type), (sources, targets, _) in edges:
+    for (source_type, _, target_type), sources, targets in edges:
         seen[source_type].append(sources)
         seen[target_type].append(targets)
-    nodes = {ntype: _distinct(torch.cat(parts), frames[ntype].num_rows) for ntype, parts in seen.items()}
+    nodes = {ntype: distinct(torch.cat(parts), frames[ntype].num_rows) for ntype, parts in seen.items()}
     return {ntype: frames[ntype].graph_by_graph(ids) for ntype, ids in nodes.items()}
 
 
@@ -190,8 +190,8 @@ def _first(count: int, like: Tensor) -> Tensor:
     return torch.arange(count, dtype=like.dtype, device=like.device)
 
 
-def _distinct(ids: Tensor, count: int) -> Tensor:
-    """In order of first appearance."""
+def distinct(ids: Tensor, count: int) -> Tensor:
+    """Each of some ids below `count` once, in order of first appearance."""
     positions = _first(len(ids), like=ids)
     first = ids.new_empty(count).scatter_reduce_(0, ids, positions, "amin", include_self=False)
     return take(ids, where(take(first, ids) == positions))
