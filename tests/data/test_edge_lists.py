@@ -58,6 +58,7 @@ def test_numbers_are_sorted_and_names_keep_their_order(read):
     assert read(rows(NUMBERS, "{} {}\n")).ndata["id"].tolist() == [3, 7, 10, 10**12]
     assert read(rows(NAMES, "{} {}\n")).ids.tolist() == ["ann", "007", "NA", "北京", "7"]
     assert read("2,1.0\n-1,2.000000000000000000e+00\n").ids.tolist() == ["-1", "1", "2"]
+    assert read("100000 1\n1e+05 2\n").num_nodes() == read("Zoe\u0308 a\nZo\xeb b\n").num_nodes() == 3
     assert read(f"1.10 1.1\n1 {10**30}\n").num_nodes() == 4
 
 
@@ -76,6 +77,7 @@ def test_a_name_after_blocks_of_numbers(read, monkeypatch):
         (",p,q\n0,a,b\n1,b,c\n", ("a", "b")),
         ("head,relation,tail\na,likes,b\n", ("a", "b")),
         ("A list of five friends\n1 2\n2 3\n", ("1", "2")),
+        ("Link,Link\nsource,target\na,b\n", ("a", "b")),
         ("root 1\n1 2\n2 3\n", ("root", "1")),
         ("node1,node2\nnode3,node4\n", ("node1", "node2")),
         ("from to\nto be\nbe from\n", ("from", "to")),
@@ -167,7 +169,8 @@ def test_packed_and_binary_tables(read, tmp_path):
         ("1 2\n3\n4 5\n", "line 2: the row has 1 cell and the other rows 2"),
         ("a b\nb New York\nb c\nc d\n", "line 2: the row has 3 cells"),
         ("1 2 0.5\n2 3 1\n3 4 high\n", "line 3: expected a number .* 'high'"),
-        ('a,b,"1,234.5"\n', "line 1: expected a number"),
+        ('a,b,"1,234"\n', "line 1: .* could mean thousands"),
+        ("1,2\n2,1.23457E+11\n", "line 2: a spreadsheet has rounded the node id"),
         ("a b {}\nb c {'w': f(1)}\n", "line 2: expected two ids and a dict"),
         (f"a b\nb {'c' * 10_001}\n", "line 2: .* over 10,000 characters"),
         ("0,1,0,1\n1,0,1,0\n0,1,0,0\n1,0,0,0\n", "adjacency matrix"),

@@ -28,13 +28,15 @@ def write_tu(folder, **changes):
     return folder
 
 
-@pytest.mark.parametrize("form", ["plain", "zipped", "from Windows", "from savetxt"])
+@pytest.mark.parametrize("form", ["plain", "zipped", "from Windows", "from savetxt", "in capitals"])
 def test_tu(tmp_path, edge_list, form):
     changes = {
         "from Windows": {part: "\ufeff" + text.replace("\n", "\r\n") + "\r\n" for part, text in TU.items()},
         "from savetxt": {"A": TU["A"].replace(", ", ".000e+00 ")},
     }
     folder = write_tu(tmp_path / "TOY", **changes.get(form, {}))
+    for file in sorted(folder.iterdir()) if form == "in capitals" else ():
+        file.rename(file.with_name(file.name.upper()))
     if form == "zipped":
         shutil.make_archive(folder, "zip", tmp_path, "TOY")
         shutil.rmtree(folder)

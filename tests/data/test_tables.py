@@ -52,6 +52,7 @@ def test_tables_as_people_save_them(saved, text, names):
     ("text", "names"),
     [
         ("35\t0\t1\tTheory\n40\t1\t0\tLearning\n", ["1", "2", "3", "4"]),
+        ("?,0,1\n2,0,1\n3,1,1\n", ["1", "2", "3"]),
         ("pos\ta good film\npos\tfine\n", ["1", "2"]),
         ("a,0.5,\nb,1.5,x\nc,2.5,y\n", ["1", "2", "3"]),
         ("node,0,1,2,3\na,1,0,0,1\nb,0,1,1,0\n", ["node", "0", "1", "2", "3"]),
@@ -69,7 +70,7 @@ def test_the_header_is_told_from_the_rows(saved, text, names):
 def test_any_cells_come_back_with_their_lines(tmp_path, monkeypatch, seed):
     rng = random.Random(seed)
     monkeypatch.setattr(files, "BLOCK", rng.choice([16, 300]))
-    letters = rng.choice(["ab1 北", 'ab1 北,;\t"\n\x85#'])
+    letters = rng.choice(["ab1 北", 'ab1 北,;"\n\x85#', 'a,\t"'])
     rows = [[str(i), *("".join(rng.choices(letters, k=rng.randrange(5))).strip() for _ in "ab")] for i in range(200)]
     with open(tmp_path / "t.csv", "w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=rng.choice(",;\t")).writerows([["id", "a", "b"], *rows])
@@ -90,6 +91,28 @@ def test_chunks_and_columns_agree_on_the_decimal_mark(saved):
         read_table(saved("a;b\n1.125;0,5\n")).numbers("a")
 
 
+@pytest.mark.parametrize("cells", ["1,234.5|2,000|0.125", "1.234,5|2.000|0,125", "1\xa0234,5|2\xa0000|0,125"])
+def test_separators_that_can_only_mean_thousands(saved, cells):
+    table = read_table(saved("a;y\n" + "".join(f"x;{cell}\n" for cell in cells.split("|"))))
+    assert table.numbers("y").tolist() == [1234.5, 2000, 0.125]
+
+
+def test_quotes_in_tab_separated_text(saved):
+    texts = ['"Jaws" again', '"never closed', 'a 12" record', '"two\nlines"', '"so ""quoted"""']
+    table = read_table(saved("y\ttext\n" + "".join(f"1\t{text}\n" for text in texts)), ["text"])
+    assert table["text"] == [*texts[:3], "two\nlines", 'so "quoted"']
+
+
+def test_chunks_stay_small_when_most_lines_are_inside_cells(saved, monkeypatch):
+    monkeypatch.setattr(files, "BLOCK", 256)
+    sizes = list(map(len, stream_table(saved("y,text\n" + ('1,"' + "a\n" * 50 + '"\n') * 100), ["text"])))
+    assert (sum(sizes), max(sizes)) == (100, 3)
+
+
+def test_names_match_loosely_and_labels_whatever_their_accents(saved):
+    assert read_table(saved("Log S,y\ne\u0301,1\n\xe9,2\n"), ["log_s"])["logS"] == ["\xe9"] * 2
+
+
 @pytest.mark.parametrize("cell", ["1_000", "inf", "1e999", "1e39", "1 234", "0x10", "5%", "1.2.3"])
 def test_what_is_no_number(saved, cell):
     with pytest.raises(DataError, match=r"line 3: .*column 'y'"):
@@ -100,6 +123,7 @@ def test_what_is_no_number(saved, cell):
     ("text", "name", "message"),
     [
         ("\n,,\n", "t.csv", "the file is empty"),
+        ('y\tb\n1\t"a\n2\tb"\n', "t.tsv", "line 2: a quotation mark joins the rows down to line 3"),
         ("id,y\n", "t.csv", "line 1: there are no rows"),
         ("1,2\n3,4\n", "t.csv", "no column 'y': the table has no header"),
         ("id,y\n1,2\né,3\n".encode("latin1"), "t.csv", "line 3: the text is not UTF-8"),
@@ -123,10 +147,11 @@ def test_a_workbook_with_notes_a_title_and_padded_ids(tmp_path):
     book.active.append(["Read me"])
     sheet = book.create_sheet()
     for row in (["Films"], [], ["ID", "Text", "Y"], [7, "好电影", 1.125], ["NA", "a film"], [], [3.0, "dull", -0.5]):
-        sheet.append(row)
-    sheet["A4"].number_format = "000"
+        sheet.append([None, *row])
+    sheet["B4"].number_format = "000"
     book.save(tmp_path / "t.xlsx")
     assert_is_clean(table := read_table(tmp_path / "t.xlsx", ["y"]))
+    assert table.names == ["ID", "Text", "Y"]
     assert str(table.error(2, "why")).endswith("t.xlsx, row 7: why")
 
 

@@ -128,15 +128,15 @@ def filled_lines(file: File) -> Iterator[tuple[int, str]]:
 
 
 def read_numbers(file: File, dtype: type[np.number], width: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """A matrix with a row to a line, split at commas or spaces, and each row's line number."""
+    """A matrix with a row to a line, split at commas, semicolons or spaces, and each row's line number."""
     matrices: list[np.ndarray] = []
     numbers, delimiter = [], None
     for first, block in read_blocks(file):
-        lines = [line.strip().rstrip(", ") for line in block.split("\n")]
+        lines = [line.strip().rstrip(",; ") for line in block.split("\n")]
         if not (rows := list(filter(None, lines))):
             continue
         if not matrices:
-            delimiter = "," if "," in rows[0] else None
+            delimiter = next((mark for mark in ";," if mark in rows[0]), None)
         width = width or len(rows[0].split(delimiter))
         numbers.append(first + np.flatnonzero(np.fromiter(map(bool, lines), bool)))
         if (matrix := _parse(rows, delimiter, dtype, width)) is None:

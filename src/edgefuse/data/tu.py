@@ -14,8 +14,6 @@ from edgefuse.data.names import plain_name
 from edgefuse.data.one_hot import OneHotFeaturiser
 from edgefuse.data.packing import first_occurrences, split_up
 
-_REQUIRED = ("A", "graph_indicator")
-
 
 def load_tu(name: str, folder: PathLike | None = None) -> LabelledGraphs:
     """The TU set of this name, from `folder/name` or `folder/name.zip` or, without a folder, downloaded."""
@@ -33,10 +31,10 @@ def read_tu(path: PathLike, featuriser: OneHotFeaturiser | None = None) -> Label
     """
     files = _find_parts(Path(path).expanduser())
     graph_of_node, labels, classes = _read_members(files)
-    edges, lines = read_ids(files["A"], range(1, len(graph_of_node) + 1), "node", width=2)
+    edges, lines = read_ids(files["a"], range(1, len(graph_of_node) + 1), "node", width=2)
     graphs_joined = graph_of_node[edges] + 1
     for edge in np.flatnonzero(graphs_joined[:, 0] != graphs_joined[:, 1])[:1]:
-        raise DataError(files["A"], lines[edge], "the edge joins graphs {} and {}".format(*graphs_joined[edge]))
+        raise DataError(files["a"], lines[edge], "the edge joins graphs {} and {}".format(*graphs_joined[edge]))
 
     ndata, edata = _read_fields(files, "node", len(graph_of_node)), _read_fields(files, "edge", len(edges))
     kept = first_occurrences(edges, *edata.values())
@@ -66,16 +64,15 @@ def _read_members(files: dict[str, File]) -> tuple[np.ndarray, Tensor, list[str]
 
 
 def _find_parts(path: Path) -> dict[str, File]:
-    """The set's files, by what follows its name in theirs."""
+    """The set's files, by what follows its name in theirs, in lower case."""
     files = files_in(path)
-    names = [file.name.removesuffix("_A.txt") for file in files if file.name.endswith("_A.txt")]
+    names = [file.name[: -len("_A.txt")] for file in files if file.name.lower().endswith("_a.txt")]
     if len(names) != 1:
         raise DataError(path, None, f"expected the edges of one TU set, in a file NAME_A.txt, found {names or 'none'}")
-    pattern = re.compile(re.escape(names[0]) + r"_(\w+)\.txt")
-    parts = {match[1]: file for file in files if (match := pattern.fullmatch(file.name))}
-    for part in _REQUIRED:
-        if part not in parts:
-            raise DataError(path, None, f"{names[0]}_{part}.txt is missing")
+    pattern = re.compile(re.escape(names[0]) + r"_(\w+)\.txt", re.IGNORECASE)
+    parts = {match[1].lower(): file for file in files if (match := pattern.fullmatch(file.name))}
+    if "graph_indicator" not in parts:
+        raise DataError(path, None, f"{names[0]}_graph_indicator.txt is missing")
     return parts
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgefuse.data.edges.ids import as_ids
-from edgefuse.data.tables import Table, column_key
+from edgefuse.data.tables import Table
 from edgefuse.data.tables.numbers import is_gap, resembles_number
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -75,5 +75,5 @@ class Column:
 def field_names(names: Iterable[str]) -> list[str]:
     """In lower case, unless only their case tells them apart."""
     names = list(names)
-    keys = list(map(column_key, names))
+    keys = [name.lower() for name in names]
     return keys if len(set(keys)) == len(keys) else names

@@ -58,7 +58,7 @@ def edges_start(names: Sequence[str], header: bool | None) -> FindStart:
             return named
         first = below_title(sample)
         for row in range(0 if header is False else min(len(sample), first + 5)):
-            if (row <= first or _is_set_apart(*sample[row - 1 : row + 1])) and _names_ends(sample[row:]):
+            if (row <= first or _may_be_title(sample[row - 1 :])) and _names_ends(sample[row:]):
                 return Start(row, True, 2)
         while first + 1 < len(sample) and _is_long_title(sample[first:]):
             first += 1
@@ -67,8 +67,8 @@ def edges_start(names: Sequence[str], header: bool | None) -> FindStart:
     return find
 
 
-def _is_set_apart(above: Row, row: Row) -> bool:
-    return row.line > above.line + 1 or row.extent != above.extent
+def _may_be_title(rows: list[Row]) -> bool:
+    return rows[1].line > rows[0].line + 1 or rows[1].extent != rows[0].extent or not _recurs(rows)
 
 
 def _recurs(rows: list[Row], columns: Sequence[int] = (0, 1)) -> bool:

@@ -7,18 +7,23 @@ from itertools import count
 
 import numpy as np
 
+from edgefuse.data.tables.table import tidied
+
 LONGEST_ID = 10_000  # characters
 
 _DIGITS = b"0123456789"
-# Also as 7.0 and 7.000000000000000000e+00, which is how pandas and NumPy write a column that has become floats.
-_WHOLE = re.compile(r"(?P<digits>0|-?[1-9][0-9]{0,17})(\.0+)?|[0-9]\.[0-9]{15,18}e\+(0[0-9]|1[0-4])")
+# Also 7.0 as pandas writes it, 1e+05 as R does, and NumPy's long form. Not Excel's 1.23E+11, which has lost digits.
+_WHOLE = re.compile(
+    r"(?P<digits>0|-?[1-9][0-9]{0,17})(\.0+)?|[0-9](\.[0-9]+)?[eE]\+(0[0-9]|10)|[0-9]\.[0-9]{15,18}e\+1[1-4]"
+)
+_ROUNDED = re.compile(r"[1-9]([.,][0-9]{1,5})?E\+1[1-9]")
 
 
 def as_ids(cells: Sequence[str]) -> np.ndarray:
     """int64 if all are plain whole numbers, whose text can be restored, and otherwise stripped strings."""
     if (numbers := _plain_numbers(cells)) is not None:
         return numbers
-    stripped = list(map(str.strip, cells))
+    stripped = tidied(cells)
     return np.array(stripped, object) if (numbers := _plain_numbers(stripped)) is None else numbers
 
 
@@ -46,6 +51,10 @@ def whole_number(text: str) -> int | None:
     if not (match := _WHOLE.fullmatch(text)):
         return None
     return int(match["digits"]) if match["digits"] else int(float(text)) if float(text).is_integer() else None
+
+
+def is_rounded(text: str) -> bool:
+    return _ROUNDED.fullmatch(text) is not None
 
 
 def number_nodes(chunks: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

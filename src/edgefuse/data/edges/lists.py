@@ -9,7 +9,7 @@ import numpy as np
 from edgefuse.data.edges.comments import without_comments
 from edgefuse.data.edges.dicts import with_dicts_as_columns
 from edgefuse.data.edges.headers import edges_start, named_ends, pick_ends
-from edgefuse.data.edges.ids import LONGEST_ID, as_ids, as_text, whole_number
+from edgefuse.data.edges.ids import LONGEST_ID, as_ids, as_text, is_rounded, whole_number
 from edgefuse.data.files import DataError, File, PathLike, as_file, excerpt, read_blocks
 from edgefuse.data.tables import Table
 from edgefuse.data.tables.delimited import TextSheet
@@ -58,6 +58,9 @@ def _ids_in(table: Table, name: str) -> np.ndarray:
         for row in np.flatnonzero((lengths == 0) | (lengths > LONGEST_ID))[:1]:
             fault = f"has over {LONGEST_ID:,} characters" if lengths[row] else "is missing"
             raise table.error(row, f"the node id in column {name!r} {fault}")
+        if "E+1" in "".join(ids):
+            for row in (row for row, node in enumerate(ids) if is_rounded(node)):
+                raise table.error(row, f"a spreadsheet has rounded the node id {ids[row]!r}; save the column as text")
     return ids
 
 

@@ -67,7 +67,7 @@ def list_edges(edges: EdgeList, names: Sequence[str] | None = None, is_sure: boo
     """Read an edge list whole, with the columns `names` or all. `is_sure` if the user said whether it has a header."""
     sheet = edges.sheet
     if names is None:
-        kept = [name for name in sheet.names if name not in (edges.source, edges.target)]
+        kept = [name for name in sheet.names if name not in (edges.source, edges.target, "")]
     else:
         kept = [sheet.names[position_in(sheet, name)] for name in names]
     columns = [Column(name, True if name.lower() == "weight" else None) for name in kept]

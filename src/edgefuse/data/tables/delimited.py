@@ -1,8 +1,9 @@
 """Tables in text, with commas, semicolons, tabs, bars or spaces between their cells."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from edgefuse.data.tables.sheet import Sheet
 from edgefuse.data.tables.table import Style, Table
 
 DELIMITERS = "\t;,| "  # the first wins a tie; a space stands for any run of spaces and tabs
+
 
 
 class _Reading(NamedTuple):
@@ -49,42 +51,66 @@ class TextSheet(Sheet):
             reader = _reader(lines_of(rest), self.delimiter)
             next(reader)
             line, rest = line + reader.line_num, rest.split("\n", reader.line_num)[-1]
-        self.blocks: Iterator[Block] = chain([(line, rest)], blocks)
+        self._blocks = blocks
+        self._rest: Block | None = (line, rest)  # of a block whose first lines have been read
 
     def chunks(self) -> Iterator[Table]:
-        return (self.split(block) for block in self.blocks)
+        while block := self._rest or self._next_block():
+            self._rest = None
+            if (columns := self._split_plain(block[1])) is None:
+                yield from self.from_rows(self._rows(*block))
+            else:
+                yield self.from_columns(block[0] + np.arange(len(columns[0])), columns)
 
-    def split(self, block: Block) -> Table:
-        """A block's rows. If its last cell is quoted and goes on, the next block is taken too."""
-        number, text = block
-        count, step = text.count("\n"), len(self.names) + 1
-        if "\0" in text:
-            raise _not_text(self.file, block)
-        if '"' not in text:
-            # One split of the whole block, with a marker after each row, is several times as fast as one for each row.
-            marked = text.replace("\n", f"{self.delimiter}\0{self.delimiter}")
-            cells = _split_at_spaces(marked) if self.delimiter == " " else marked.split(self.delimiter)[:-1]
-            if len(cells) == count * step and cells[step - 1 :: step].count("\0") == count:
-                return self.from_columns(number + np.arange(count), (cells[i::step] for i in range(step - 1)))
-        return self.from_rows(self._rows(number, text))
+    def _next_block(self) -> Block | None:
+        if block := next(self._blocks, None):
+            _check_is_text(self.file, block)
+        return block
 
-    def _rows(self, number: int, text: str) -> Iterator[Row]:
+    def _split_plain(self, text: str) -> list[list[str]] | None:
+        """The columns, if every row is full and has no quotes. One split for all is several times as fast as csv."""
+        if '"' in text:
+            return None
+        marked = text.replace("\n", f"{self.delimiter}\0{self.delimiter}")
+        cells = _split_at_spaces(marked) if self.delimiter == " " else marked.split(self.delimiter)
+        count, width = text.count("\n"), len(self.names)
+        end, step = count * (width + 1), width + 1
+        if end <= len(cells) <= end + 1 and cells[width::step].count("\0") == count:
+            return [cells[column:end:step] for column in range(width)]
+        return None
+
+    def _rows(self, number: int, text: str) -> Iterator[tuple[int, list[str]]]:
+        """A block's rows. The last may have a quoted cell that goes on in the next block."""
         lines = list(lines_of(text))
+        count, done = len(lines), 0
 
-        def feed() -> Iterator[str]:
-            yield from lines
-            for _, more in self.blocks:
-                lines.extend(added := list(lines_of(more)))
-                yield from added
+        def from_row(row: int) -> Iterator[str]:
+            yield from map(lines.__getitem__, range(row, len(lines)))
+            while block := self._next_block():
+                lines.extend(more := list(lines_of(block[1])))
+                yield from more
 
-        reader, done = _reader(feed(), self.delimiter, strict=True), 0
-        while done < len(lines):
+        while done < count:
+            first, reader = done, _reader(from_row(done), self.delimiter, strict=True)
             try:
-                cells = next(reader)
+                for cells in reader:
+                    end = first + reader.line_num
+                    if end > done + 1 and all(map(self._is_bare_row, lines[done:end])):
+                        cause = f"a quotation mark joins the rows down to line {number + end - 1}; close or remove it"
+                        raise DataError(self.file, number + done, cause)
+                    yield number + done, cells
+                    if (done := end) >= count:
+                        break
             except csv.Error as error:
-                raise DataError(self.file, number + done, f"check the row's quotation marks: {error}") from None
-            yield Row(number + done, cells)
-            done = reader.line_num
+                if not self._is_bare_row(lines[done]):
+                    raise DataError(self.file, number + done, f"check the row's quotation marks: {error}") from None
+                yield number + done, lines[done][:-1].split("\t")
+                done += 1
+        self._rest = (number + done, "".join(lines[done:])) if done < len(lines) else None
+
+    def _is_bare_row(self, line: str) -> bool:
+        """Text between tabs is often written with no quoting, so that a quotation mark is a character like any."""
+        return self.delimiter == "\t" and line.count("\t") == len(self.names) - 1 > 0
 
 
 def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> "csv.Reader":  # type: ignore[name-defined]
@@ -111,14 +137,14 @@ def _top(file: File, blocks: Iterator[Block]) -> Block:
         top += more[1]
     if not top.strip(DELIMITERS + '"\n'):
         raise DataError(file, None, "the file is empty")
-    if "\0" in top:
-        raise _not_text(file, (number, top))
+    _check_is_text(file, (number, top))
     return number, top
 
 
-def _not_text(file: File, block: Block) -> DataError:
+def _check_is_text(file: File, block: Block) -> None:
     number, text = block
-    return DataError(file, number + text.count("\n", 0, text.index("\0")), "this is not text: it holds a zero byte")
+    if (position := text.find("\0")) >= 0:
+        raise DataError(file, number + text.count("\n", 0, position), "this is not text: it holds a zero byte")
 
 
 def _sample(number: int, text: str, delimiter: str) -> list[Row]:

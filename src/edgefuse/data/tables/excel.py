@@ -36,13 +36,18 @@ class ExcelSheet(Sheet):
             raise DataError(file, None, "the workbook is empty")
         start, sample, rest = max(found, key=lambda one: (one[0].matches, len(one[1]) > 1 and one[1][-1].extent > 1))
         self._rows = chain(sample[start.row + start.is_header :], rest)
-        header = [name.strip() for name in column_names(sample, start)]
+        self._margin = start.is_header * min(row.indent for row in sample[start.row :])
+        header = [name.strip() for name in column_names(sample, start)][self._margin :]
         preamble = [" ".join(row.cells).strip() for row in sample[: start.row]]
         super().__init__(file, header, Style(start.is_header, None, sample[start.row].line, preamble))
 
     def chunks(self) -> Iterator[Table]:
-        while rows := list(islice(self._rows, self.rows_per_chunk)):
-            yield self.from_rows(rows)
+        return self.from_rows(map(self._without_margin, self._rows))
+
+    def _without_margin(self, row: Row) -> Row:
+        if "".join(row.cells[: self._margin]).strip():
+            raise DataError(self.file, row.line, "the row has a cell to the left of the table")
+        return Row(row.line, row.cells[self._margin :])
 
 
 def _visible_sheets(file: File) -> list[Iterator[Row]]:

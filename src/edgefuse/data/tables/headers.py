@@ -20,6 +20,11 @@ class Row(NamedTuple):
         """The number of cells up to the last that is filled."""
         return next((end for end in range(len(self.cells), 0, -1) if self.cells[end - 1].strip()), 0)
 
+    @property
+    def indent(self) -> int:
+        """The number of cells before the first that is filled."""
+        return next((position for position, cell in enumerate(self.cells) if cell.strip()), 0)
+
 
 class Start(NamedTuple):
     """The row of a sample at which the table starts."""
@@ -86,12 +91,14 @@ def looks_like_header(rows: list[Row]) -> bool | None:
     if not body:
         return False if any(map(is_number, first)) else None
     tops = [top for position, top in enumerate(first) if _holds_numbers(body, position)]
-    counting = len(tops) > 3 and tops[:4] in (list("0123"), list("1234")) and any(map(is_word, first))  # as pandas does
-    if counting or any(map(is_word, tops)):
+    numbers, words = list(filter(is_number, tops)), list(filter(is_word, tops))
+    if numbers[:3] in (list("012"), list("123")) and any(map(is_word, first)):  # as pandas names a matrix's columns
         return True
-    others = (row.cells for row in rows[1:] if row.cells != first)
-    recurs = any(cell and cell == top for cells in others for cell, top in zip(cells, first, strict=False))
-    return False if recurs or any(map(is_number, tops)) else None
+    others = [row.cells for row in rows[1:] if row.cells != first]
+    recurring = {i for cells in others for i, top in enumerate(first[: len(cells)]) if top and top == cells[i]}
+    if words:  # or a row with a bad cell
+        return sum(is_number(first[i]) for i in recurring) <= len(words)
+    return False if recurring or numbers else None
 
 
 def _holds_numbers(rows: list[Row], position: int) -> bool:

@@ -1,14 +1,17 @@
 """Finding a column by what a user calls it."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from edgefuse.data.files import excerpt
 
 
 def column_key(name: str) -> str:
-    """What is left of a name without its letter case, spare white space and any mark of a comment before it."""
-    return " ".join((name.lstrip("#% ") or name).split()).casefold()
+    """What is left of a name without its letter case, spaces, underscores and any mark of a comment before it."""
+    return unicodedata.normalize(
+        "NFKC", "".join(name.lstrip("#% ").replace("_", "").split()) or name.strip()
+    ).casefold()
 
 
 def is_position(name: str) -> bool:
@@ -16,7 +19,7 @@ def is_position(name: str) -> bool:
 
 
 def positions_named(names: Sequence[str], wanted: str) -> list[int]:
-    """Where `wanted` stands: as spelled, or else in another letter case, or else counted from 1 or back from -1."""
+    """Where `wanted` stands: as spelled, or else by its key, or else counted from 1 or back from -1."""
     found = [position for position, name in enumerate(names) if name == wanted]
     found = found or [position for position, name in enumerate(names) if column_key(name) == column_key(wanted)]
     if not found and is_position(wanted) and abs(count := int(wanted)) <= len(names):

@@ -1,8 +1,8 @@
 """What the formats have in common: named columns, then rows in chunks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -34,14 +34,22 @@ class Sheet(ABC):
     def from_columns(self, lines: np.ndarray, columns: Iterable[list[str]]) -> Table:
         """A chunk, without blank rows and those that repeat the header, as where files were joined."""
         table = Table(self.file, lines, dict(zip(self.names, columns, strict=True)), self.style)
-        unwanted = [[""] * len(self.names)] + [self.header] * (self.style.has_header and len(self.names) > 1)
-        dropped = [row for cells in unwanted for row in _rows_equal_to(cells, table)]
+        dropped = _blank_rows(table)
+        if self.style.has_header and len(self.names) > 1:
+            dropped += _rows_equal_to(self.header, table)
         return table.take(np.delete(np.arange(len(table)), dropped)) if dropped else table
 
-    def from_rows(self, rows: Iterable[Row]) -> Table:
-        width, kept = len(self.names), list(rows)
-        cells = list(chain.from_iterable(row.cells if len(row.cells) == width else self._fit(row) for row in kept))
-        return self.from_columns(np.array([row.line for row in kept]), (cells[i::width] for i in range(width)))
+    def from_rows(self, rows: Iterable[tuple[int, list[str]]]) -> Iterator[Table]:
+        """Chunks of rows that come with their lines."""
+        width, rows = len(self.names), iter(rows)
+        while True:
+            lines, cells = [], []
+            for line, row in islice(rows, self.rows_per_chunk):
+                lines.append(line)
+                cells += row if len(row) == width else self._fit(Row(line, row))
+            if not lines:
+                return
+            yield self.from_columns(np.array(lines), (cells[column::width] for column in range(width)))
 
     def _fit(self, row: Row) -> list[str]:
         """Empty cells at a row's end may be left out, or be too many. Between spaces, no one can tell which are."""
@@ -54,11 +62,14 @@ class Sheet(ABC):
         return row.cells[:width] + [""] * (width - len(row.cells))
 
 
+def _blank_rows(table: Table) -> list[int]:
+    first = next(iter(table.cells.values()))
+    return [] if all(map(str.strip, first)) else _rows_equal_to([""] * len(table.cells), table)
+
+
 def _rows_equal_to(wanted: list[str], table: Table) -> list[int]:
-    first, *others = table.cells.values()
-    first = list(map(str.strip, first))
-    rows = [row for row, cell in enumerate(first) if cell == wanted[0]] if wanted[0] in first else []
-    for cell, column in zip(wanted[1:], others, strict=True):
-        if not (rows := [row for row in rows if column[row].strip() == cell]):
-            break
-    return rows
+    rows: Sequence[int] = range(len(table))
+    for cell, column in zip(wanted, table.cells.values(), strict=True):
+        if cell not in "".join(column) or not (rows := [row for row in rows if column[row].strip() == cell]):
+            return []
+    return list(rows)

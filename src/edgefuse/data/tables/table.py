@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,8 +27,16 @@ class Style:
     decimal_marks: dict[str, str] = field(default_factory=dict)  # by column, as far as they are known
 
 
+def tidied(cells: Sequence[str]) -> list[str]:
+    """Stripped, and with each accent joined to its letter, so that cells that look the same are."""
+    stripped = list(map(str.strip, cells))
+    if unicodedata.is_normalized("NFC", " ".join(stripped)):
+        return stripped
+    return [unicodedata.normalize("NFC", cell) for cell in stripped]
+
+
 class Table:
-    """Columns of text. `cells` has them as the file does; `table[name]` is stripped, and takes any letter case."""
+    """Columns of text. `cells` has them as the file does; `table[name]` is tidied, and takes any letter case."""
 
     def __init__(self, file: File, lines: ArrayLike, cells: dict[str, list[str]], style: Style | None = None) -> None:
         self.file = file
@@ -42,7 +51,7 @@ class Table:
         return name in self.cells or bool(positions_named(self.names, name))
 
     def __getitem__(self, name: str) -> list[str]:
-        return list(map(str.strip, self.cells[self.name_of(name)]))
+        return tidied(self.cells[self.name_of(name)])
 
     def __repr__(self) -> str:
         return f"Table({str(self.file)!r}, {len(self)} rows, columns {excerpt(', '.join(self.names))})"
