@@ -22,8 +22,6 @@ from edgefuse.data.text.graphs import TextFeaturiser, TextGraphs
 from edgefuse.data.text.vectors import WordVectors
 from edgefuse.data.text.words import split_words
 from edgefuse.data.tu import load_tu, read_tu
-from edgefuse.graphs.exporting import to_networkx
-from edgefuse.graphs.importing import from_networkx, from_scipy
 
 __all__ = [
     "QM9_ACCURACY",
@@ -54,9 +52,6 @@ __all__ = [
     "load_texts",
     "load_tu",
     "read_gin",
-    "from_networkx",
-    "to_networkx",
-    "from_scipy",
     "read_graph",
     "read_molecules",
     "read_qm9",

@@ -1,7 +1,6 @@
 """Tables in text, with commas, semicolons, tabs, bars or spaces between their cells."""
 
 import csv
-import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -15,7 +14,6 @@ from edgefuse.data.tables.sheet import Sheet
 from edgefuse.data.tables.table import Style, Table
 
 DELIMITERS = "\t;,| "  # the first wins a tie; a space stands for any run of spaces and tabs
-
 
 
 class _Reading(NamedTuple):
