@@ -37,9 +37,7 @@ DERIVED = {
     "custom order": lambda lib, g: g.reorder_graph(
         "custom", "custom", True, {"nodes_perm": backwards(g.num_nodes()), "edges_perm": backwards(g.num_edges())}
     ),
-    "compacted": lambda lib, g: lib.compact_graphs([g.edge_subgraph([0], relabel_nodes=False), g], None, True, False)[
-        1
-    ],
+    "compacted": lambda lib, g: lib.compact_graphs([g.in_subgraph([0]), g], None, True, False)[1],
     "half": lambda lib, g: lib.to_half(g),
     "scipy": lambda lib, g: lib.from_scipy(g.adj_external(scipy_fmt="coo").tocsc() * 0.5, "w", torch.int32),
     "networkx": lambda lib, g: lib.from_networkx(g.to_networkx(["x"], ["w"]), ["x"], ["w"], "id"),

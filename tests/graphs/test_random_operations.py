@@ -144,11 +144,8 @@ def test_a_sequence_of_operations_agrees_with_dgl(dgl, etypes, seed):
         assert_twins(*pair, trail)
         if not all(map(pair[0].num_edges, pair[0].canonical_etypes)):  # DGL skips custom functions then
             break
-        assert_close(
-            *(QUERIES[query](g, Draws(g, draws)) for g in pair),
-            check_dtype=query not in ("adj", "filter_edges"),
-            msg=trail,
-        )
+        answers = [QUERIES[query](g, Draws(g, draws)) for g in pair]
+        assert_close(*answers, check_dtype=query not in ("adj", "filter_edges"), msg=trail)  # DGL strays from idtype
         for lib, g in zip((ef, dgl), pair, strict=True):
             STEPS[step](lib, g, Draws(g, draws))
         assert_twins(*pair, trail)

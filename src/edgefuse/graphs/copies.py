@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +29,8 @@ def with_frames(g: Graph, convert: Callable[[Frame], Frame], topologies: Sequenc
         for i, (etype, topology, edata) in enumerate(g.relations)
     ]
     sides = (g.source_frames(), g.target_frames()) if g.is_block else (g.node_frames(),)
-    twin = copy.copy(g)  # a subclass, and attributes that a user has set, carry over
+    twin = object.__new__(type(g))
+    twin.__dict__.update(g.__dict__)  # a subclass, and attributes that a user has set, carry over
     twin.become(g.with_parts(relations, *map(converted, sides)))
     return twin
 

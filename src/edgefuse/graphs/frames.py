@@ -91,9 +91,7 @@ class Frame(MutableMapping[str, Tensor]):
         return {1}.issuperset([len(frame._partition.counts) for frame in frames if frame._partition is not None])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The device goes as a tensor, so that `torch.load` maps it along with the features.
-        parts = self.kind, self.partition.counts.tolist(), torch.empty(0, device=self.device), self._fields
-        return _load, parts, {"initializers": self.initializers} if self.initializers else None
+        return dict, (dict(self),)  # apart from its graph, a frame is only its fields
 
     def rows_per_graph(self) -> Tensor:
         if self.num_graphs == 1:  # to a trace, `num_rows` may be a symbol
@@ -234,9 +232,3 @@ def _check_same_rows(parts: dict[int, Tensor], what: str, owner: str) -> None:
             raise InvalidValueError(
                 f"{what} has rows of {found} in {owner} {position}, but of {expected} in {owner} {first}"
             )
-
-
-def _load(kind: str, counts: list[int], on_device: Tensor, fields: Fields) -> Frame:
-    frame = Frame.of(kind, Partition.of(counts, kind, on_device.device), {})
-    frame.write(fields)
-    return frame

@@ -22,6 +22,7 @@ from edgefuse.graphs import (
     neighbourhoods,
     ordering,
     paths,
+    pickling,
     queries,
     schema,
     subgraphs,
@@ -289,6 +290,8 @@ class Graph:
     remove_self_loop = edits.remove_self_loop
     reverse = transforms.reverse
     to_simple = transforms.to_simple
+    __reduce__ = pickling.reduced
+    __copy__ = copies.local_var
     to = copies.to
     cpu = copies.cpu
     pin_memory = copies.pin_memory
