@@ -27,6 +27,13 @@ def test_examples_run_as_one_script(page, tmp_path, monkeypatch):
     exec(compile(script, str(page), "exec"), {"__name__": "example"})
 
 
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda example: example.stem)
+def test_example_programs_pass_their_own_checks(example, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(example))
+    assert "accuracy" in capsys.readouterr().out
+
+
 def test_the_list_of_what_fuses_is_current():
     generator = runpy.run_path(str(ROOT / "scripts" / "list_operations.py"))
     page = generator["PAGE"].read_text(encoding="utf-8")
