@@ -69,7 +69,7 @@ def compare(steps: Mapping[str, Step], captured: bool = False) -> tuple[dict[str
             failures[name] = "can't be captured"
         else:
             timed[name] = _as_cuda_graph(steps[name]) if captured else steps[name]
-    seconds = _interleaved_seconds(timed)
+    seconds = interleaved_seconds(timed)
     return {name: Measurement(seconds[name], peaks[name], errors[name]) for name in timed}, failures
 
 
@@ -123,18 +123,18 @@ def _errors(steps: Mapping[str, Step]) -> dict[str, float]:
         with contextlib.suppress(torch.OutOfMemoryError):
             found = [(tensor.values() if tensor.is_sparse_csr else tensor).detach() for tensor in step()]
             expected = expected or found
-            errors[name] = _relative_error(found, expected)
+            errors[name] = relative_error(found, expected)
     return errors
 
 
-def _relative_error(found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
+def relative_error(found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
     sizes = torch.stack([tensor.norm() for tensor in expected])
     gaps = torch.stack([(a.flatten() - b.flatten()).norm() for a, b in zip(found, expected, strict=True)])
     # A gradient that is zero on paper, such as that of a bias under a softmax, holds only rounding noise.
     return float((gaps / sizes.clamp(min=1e-3 * sizes.max())).max())
 
 
-def _interleaved_seconds(steps: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+def interleaved_seconds(steps: Mapping[str, Callable[[], object]]) -> dict[str, float]:
     """Median times, from taking turns so that a change in the machine's speed hits everyone."""
     samples: dict[str, list[float]] = {name: [] for name in steps}
     racing = list(steps)

@@ -1,5 +1,6 @@
 from . import data, dataloading, function, init, models, nn, ops, runs, sampling, training, udf, utils
 from .backends.cpu import release_memory
+from .compat import install_as_dgl
 from .data.converters import from_pandas, from_pyg, to_pandas, to_pyg, to_scipy
 from .dataloading.blocks import to_block
 from .deferred import eager, explain
@@ -35,6 +36,7 @@ from .graphs.readouts import (
 )
 from .graphs.relations import EID, ETYPE, NID, NTYPE
 from .graphs.spectra import lap_pe, laplacian_lambda_max, norm_by_dst, random_walk_pe
+from .graphs.storage import load_graphs, save_graphs
 from .graphs.structure import DGLGraph, DGLHeteroGraph, Graph
 from .graphs.subgraphs import edge_subgraph, node_subgraph, remove_edges, remove_nodes
 from .graphs.transforms import add_reverse_edges, reverse, to_bidirected, to_simple
@@ -88,6 +90,7 @@ __all__ = [
     "heterograph",
     "in_subgraph",
     "init",
+    "install_as_dgl",
     "khop_adj",
     "khop_graph",
     "khop_in_subgraph",
@@ -96,6 +99,7 @@ __all__ = [
     "lap_pe",
     "laplacian_lambda_max",
     "line_graph",
+    "load_graphs",
     "max_edges",
     "max_nodes",
     "mean_edges",
@@ -123,6 +127,7 @@ __all__ = [
     "reverse",
     "runs",
     "sampling",
+    "save_graphs",
     "segmented_knn_graph",
     "slice_batch",
     "softmax_edges",

@@ -6,6 +6,7 @@ from edgefuse.data.chem.parsing import BadMolecule
 from edgefuse.data.converters import from_pandas, from_pyg, to_pandas, to_pyg, to_scipy
 from edgefuse.data.cora import load_cora
 from edgefuse.data.corpora import load_texts
+from edgefuse.data.dgl_dataset import DGLDataset, Subset, split_dataset
 from edgefuse.data.downloads import DownloadError
 from edgefuse.data.edges import NamedGraph, read_graph, stream_edges
 from edgefuse.data.files import DataError
@@ -26,6 +27,7 @@ from edgefuse.data.tu import load_tu, read_tu
 __all__ = [
     "QM9_ACCURACY",
     "BadMolecule",
+    "DGLDataset",
     "DataError",
     "DocumentDataset",
     "DownloadError",
@@ -37,6 +39,7 @@ __all__ = [
     "NamedGraph",
     "OneHotFeaturiser",
     "RejectedMoleculesWarning",
+    "Subset",
     "Table",
     "TextEncoder",
     "TextFeaturiser",
@@ -57,6 +60,7 @@ __all__ = [
     "read_qm9",
     "read_table",
     "read_tu",
+    "split_dataset",
     "split_words",
     "stream_edges",
     "stream_table",

@@ -3,6 +3,7 @@
 from edgefuse.nn import functional
 from edgefuse.nn.atomic_conv import AtomicConv
 from edgefuse.nn.cf_conv import CFConv, ShiftedSoftplus
+from edgefuse.nn.dense import Dropout, Linear
 from edgefuse.nn.diffusion import EdgeWeightNorm
 from edgefuse.nn.dot_attention import AGNNConv, DotGatConv
 from edgefuse.nn.edge_conv import EdgeConv
@@ -10,6 +11,7 @@ from edgefuse.nn.edge_message import EdgeMessage
 from edgefuse.nn.edge_predictor import EdgePredictor
 from edgefuse.nn.egat_conv import EGATConv
 from edgefuse.nn.egnn_conv import EGNNConv
+from edgefuse.nn.factory import KNNGraph, RadiusGraph, SegmentedKNNGraph
 from edgefuse.nn.gat_conv import GATConv
 from edgefuse.nn.gated_gcn_conv import GatedGCNConv
 from edgefuse.nn.gated_graph_conv import GatedGraphConv
@@ -52,6 +54,7 @@ __all__ = [
     "CFConv",
     "ChebConv",
     "DotGatConv",
+    "Dropout",
     "EGATConv",
     "EGNNConv",
     "EdgeConv",
@@ -76,14 +79,18 @@ __all__ = [
     "HeteroGraphConv",
     "HeteroLinear",
     "JumpingKnowledge",
+    "KNNGraph",
     "LabelPropagation",
+    "Linear",
     "MaxPooling",
     "MessagePassing",
     "NNConv",
     "PNAConv",
+    "RadiusGraph",
     "RelGraphConv",
     "SAGEConv",
     "SGConv",
+    "SegmentedKNNGraph",
     "SelfAttentionPooling",
     "Sequential",
     "Set2Set",

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from edgefuse.deferred import borrowing
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.dense import Linear
 from edgefuse.nn.inputs import Sides, sources_of
 from edgefuse.passing.core import aggregate, on_edges, source
 
@@ -32,13 +33,13 @@ class CFConv(nn.Module):
     def __init__(self, node_in_feats: int, edge_in_feats: int, hidden_feats: int, out_feats: int) -> None:
         super().__init__()
         self.project_edge = nn.Sequential(
-            nn.Linear(edge_in_feats, hidden_feats),
+            Linear(edge_in_feats, hidden_feats),
             ShiftedSoftplus(),
-            nn.Linear(hidden_feats, hidden_feats),
+            Linear(hidden_feats, hidden_feats),
             ShiftedSoftplus(),
         )
-        self.project_node = nn.Linear(node_in_feats, hidden_feats)
-        self.project_out = nn.Sequential(nn.Linear(hidden_feats, out_feats), ShiftedSoftplus())
+        self.project_node = Linear(node_in_feats, hidden_feats)
+        self.project_out = nn.Sequential(Linear(hidden_feats, out_feats), ShiftedSoftplus())
 
     @outside_compiler
     def forward(self, g: Graph, node_feats: Sides, edge_feats: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from edgefuse.deferred import fused
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.dense import Linear
 from edgefuse.nn.inputs import Sides, both_sides, on_each_side
 from edgefuse.nn.isolated import AllowsZeroInDegree
 from edgefuse.passing.core import aggregate, edge_softmax, source, target
@@ -26,9 +27,9 @@ class DotGatConv(AllowsZeroInDegree):
         super().__init__()
         self.num_heads, self.out_feats = num_heads, out_feats
         if isinstance(in_feats, tuple):
-            self.fc_src, self.fc_dst = (nn.Linear(side, num_heads * out_feats, bias=False) for side in in_feats)
+            self.fc_src, self.fc_dst = (Linear(side, num_heads * out_feats, bias=False) for side in in_feats)
         else:
-            self.fc = nn.Linear(in_feats, num_heads * out_feats, bias=False)
+            self.fc = Linear(in_feats, num_heads * out_feats, bias=False)
 
     def forward(self, graph: Graph, feat: Sides, get_attention: bool = False) -> Tensor | tuple[Tensor, Tensor]:
         """`feat` is h, or a pair (sources, targets). With `get_attention`, also returns α, [E, num_heads, 1]."""

@@ -1,12 +1,12 @@
 """The edge convolution of Wang et al. (arXiv 1801.07829), for point clouds."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.dense import Linear, linear
 from edgefuse.nn.inputs import Sides, both_sides
 from edgefuse.nn.isolated import AllowsZeroInDegree
 from edgefuse.passing.core import aggregate, source, target
@@ -25,7 +25,7 @@ class EdgeConv(AllowsZeroInDegree):
     ) -> None:
         super().__init__()
         self.batch_norm = batch_norm
-        self.theta, self.phi = nn.Linear(in_feat, out_feat), nn.Linear(in_feat, out_feat)
+        self.theta, self.phi = Linear(in_feat, out_feat), Linear(in_feat, out_feat)
         if batch_norm:
             self.bn = nn.BatchNorm1d(out_feat)
 
@@ -34,8 +34,8 @@ class EdgeConv(AllowsZeroInDegree):
         """`feat` is h, or a pair (sources, targets)."""
         h_src, h_dst = both_sides(g, feat)
         # A message is a row of its source plus a row of its target, so no product is left on the edges.
-        sent = F.linear(h_src, -self.theta.weight, self.theta.bias)
-        own = F.linear(h_dst, self.theta.weight + self.phi.weight, self.phi.bias)
+        sent = linear(h_src, -self.theta.weight, self.theta.bias)
+        own = linear(h_dst, self.theta.weight + self.phi.weight, self.phi.bias)
         if self.batch_norm:
             if type(self.bn) is not nn.BatchNorm1d:  # such as SyncBatchNorm, which must see the messages
                 return aggregate(g, self.bn(source(g, sent) + target(g, own)), "max")

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from edgefuse.nn.dense import Linear
 from edgefuse.nn.inputs import check_option
 
 PAIRINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -26,7 +27,7 @@ class EdgePredictor(nn.Module):
         super().__init__()
         self.op, self.linear = check_option(PAIRINGS, op, "op"), None
         if in_feats is not None and out_feats is not None:
-            self.linear = nn.Linear({"ele": in_feats, "cat": 2 * in_feats}.get(op, 1), out_feats, bias=bias)
+            self.linear = Linear({"ele": in_feats, "cat": 2 * in_feats}.get(op, 1), out_feats, bias=bias)
 
     def reset_parameters(self) -> None:
         if self.linear is not None:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from edgefuse.deferred import fused
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.dense import Linear, linear
 from edgefuse.nn.gat_conv import reset_attention
 from edgefuse.nn.inputs import Sides, both_sides, side_widths
 from edgefuse.nn.messages import weighted
@@ -34,10 +35,10 @@ class EGATConv(nn.Module):
         super().__init__()
         self.num_heads = num_heads
         (source_feats, target_feats), width = side_widths(in_node_feats), num_heads * out_edge_feats
-        self.fc_node_src = nn.Linear(source_feats, num_heads * out_node_feats, bias=False)
-        self.fc_ni = nn.Linear(source_feats, width, bias=False)
-        self.fc_nj = nn.Linear(target_feats, width, bias=False)
-        self.fc_fij = nn.Linear(in_edge_feats, width, bias=False)
+        self.fc_node_src = Linear(source_feats, num_heads * out_node_feats, bias=False)
+        self.fc_ni = Linear(source_feats, width, bias=False)
+        self.fc_nj = Linear(target_feats, width, bias=False)
+        self.fc_fij = Linear(in_edge_feats, width, bias=False)
         self.attn = nn.Parameter(torch.empty(1, num_heads, out_edge_feats))
         self.bias = nn.Parameter(torch.empty(width)) if bias else None
         self.reset_parameters()
@@ -60,7 +61,7 @@ class EGATConv(nn.Module):
         Returns h' and f', and with `get_attention` also e α, [E, num_heads, 1].
         """
         h_src, h_dst = both_sides(graph, nfeats)
-        parts = self.fc_ni(h_src), F.linear(h_dst, self.fc_nj.weight, self.bias), self.fc_fij(efeats)
+        parts = self.fc_ni(h_src), linear(h_dst, self.fc_nj.weight, self.bias), self.fc_fij(efeats)
         left, right, own, values = (x.unflatten(-1, (self.num_heads, -1)) for x in (*parts, self.fc_node_src(h_src)))
         return _attend(graph.topology, left, right, own, values, self.attn, edge_weight, get_attention)
 

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from edgefuse.deferred import borrowing
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.dense import Linear
 from edgefuse.nn.graph_conv import DegreePower
 from edgefuse.nn.inputs import Sides, both_sides, edge_rows
 from edgefuse.passing.core import aggregate, on_edges, source, target
@@ -27,7 +28,7 @@ class EGNNConv(nn.Module):
         self.edge_feat_size = edge_feat_size
 
         def two_layers(inputs: int, outputs: int, bias: bool = True) -> nn.Sequential:
-            return nn.Sequential(nn.Linear(inputs, hidden_size), nn.SiLU(), nn.Linear(hidden_size, outputs, bias))
+            return nn.Sequential(Linear(inputs, hidden_size), nn.SiLU(), Linear(hidden_size, outputs, bias))
 
         self.edge_mlp = two_layers(2 * in_size + 1 + edge_feat_size, hidden_size).append(nn.SiLU())
         self.node_mlp = two_layers(in_size + hidden_size, out_size)

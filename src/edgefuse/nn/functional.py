@@ -1,5 +1,5 @@
 """Operations without parameters, for writing layers."""
 
-from edgefuse.passing.operators import edge_softmax
+from edgefuse.graphs.edgewise import edge_softmax
 
 __all__ = ["edge_softmax"]

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.dense import Dropout, Linear
 from edgefuse.nn.inputs import Sides, both_sides
 from edgefuse.passing.core import aggregate, on_edges, source, target
 from edgefuse.topology import Topology
@@ -33,10 +34,10 @@ class GatedGCNConv(nn.Module):
         activation: Callable[[Tensor], Tensor] | None = F.relu,
     ) -> None:
         super().__init__()
-        self.dropout, self.batch_norm = nn.Dropout(dropout), batch_norm
+        self.dropout, self.batch_norm = Dropout(dropout), batch_norm
         self.residual = residual and input_feats == edge_feats == output_feats
-        self.A, self.B, self.D, self.E = (nn.Linear(input_feats, output_feats) for _ in range(4))
-        self.C = nn.Linear(edge_feats, output_feats)
+        self.A, self.B, self.D, self.E = (Linear(input_feats, output_feats) for _ in range(4))
+        self.C = Linear(edge_feats, output_feats)
         self.bn_node, self.bn_edge = nn.BatchNorm1d(output_feats), nn.BatchNorm1d(output_feats)
         self.activation = activation
 

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from edgefuse.deferred import fused
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.dense import Linear
 from edgefuse.nn.gat_conv import reset_attention
 from edgefuse.nn.gin_conv import AGGREGATORS
 from edgefuse.nn.inputs import Sides, both_sides, check_option, side_widths
@@ -37,10 +38,10 @@ class GMMConv(AllowsZeroInDegree):
         self.aggregator_type = check_option(AGGREGATORS, aggregator_type, "aggregator_type")
         source_feats, target_feats = side_widths(in_feats)
         self.mu, self.inv_sigma = (nn.Parameter(torch.empty(n_kernels, dim)) for _ in range(2))
-        self.fc = nn.Linear(source_feats, n_kernels * out_feats, bias=False)
+        self.fc = Linear(source_feats, n_kernels * out_feats, bias=False)
         self.res_fc: nn.Module | None = None
         if residual:
-            self.res_fc = nn.Identity() if target_feats == out_feats else nn.Linear(target_feats, out_feats, bias=False)
+            self.res_fc = nn.Identity() if target_feats == out_feats else Linear(target_feats, out_feats, bias=False)
         self.bias = nn.Parameter(torch.empty(out_feats)) if bias else None
         self.reset_parameters()
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from edgefuse.graphs.structure import EdgeType, Graph
+from edgefuse.nn.dense import Linear
 from edgefuse.nn.inputs import expand_as_pair
 from edgefuse.passing.options import choose
 
@@ -72,7 +73,7 @@ class HeteroLinear(nn.Module):
 
     def __init__(self, in_size: Mapping[Any, int], out_size: int, bias: bool = True) -> None:
         super().__init__()
-        self.linears = _by_name({key: nn.Linear(size, out_size, bias=bias) for key, size in in_size.items()})
+        self.linears = _by_name({key: Linear(size, out_size, bias=bias) for key, size in in_size.items()})
 
     def forward(self, feat: ByType) -> dict[Hashable, Tensor]:
         return {key: self.linears[str(key)](rows) for key, rows in feat.items()}

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.dense import Dropout
 from edgefuse.nn.dot_attention import attend
 from edgefuse.nn.inputs import Sides, both_sides
 from edgefuse.nn.typed_linear import TypedLinear
@@ -39,7 +40,7 @@ class HGTConv(nn.Module):
         self.relation_pri = nn.ParameterList(torch.ones(num_etypes) for _ in heads)
         self.relation_att = nn.ModuleList(TypedLinear(head_size, head_size, num_etypes) for _ in heads)
         self.relation_msg = nn.ModuleList(TypedLinear(head_size, head_size, num_etypes) for _ in heads)
-        self.skip, self.drop = nn.Parameter(torch.ones(num_ntypes)), nn.Dropout(dropout)
+        self.skip, self.drop = nn.Parameter(torch.ones(num_ntypes)), Dropout(dropout)
         if use_norm:
             self.norm = nn.LayerNorm(width)
         if in_size != width:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.dense import Dropout, Linear, linear
 from edgefuse.nn.inputs import Sides, both_sides, check_option, edge_rows
 from edgefuse.passing.core import aggregate, on_edges, source, target
 from edgefuse.topology import TARGET, Topology
@@ -51,7 +51,7 @@ class PNAConv(nn.Module):
         self.towers = nn.ModuleList(
             PNAConvTower(*widths, aggregators, scalers, delta, dropout, edge_feat_size) for _ in range(num_towers)
         )
-        self.mixing_layer = nn.Sequential(nn.Linear(out_size, out_size), nn.LeakyReLU())
+        self.mixing_layer = nn.Sequential(Linear(out_size, out_size), nn.LeakyReLU())
 
     @outside_compiler
     def forward(self, graph: Graph, node_feat: Sides, edge_feat: Tensor | None = None) -> Tensor:
@@ -82,21 +82,21 @@ class PNAConvTower(nn.Module):
         super().__init__()
         self.aggregators = [check_option(AGGREGATORS, name, "an aggregator") for name in aggregators]
         self.scalers, self.delta = [check_option(SCALERS, name, "a scaler") for name in scalers], delta
-        self.M = nn.Linear(2 * in_size + edge_feat_size, in_size)
-        self.U = nn.Linear((len(aggregators) * len(scalers) + 1) * in_size, out_size)
-        self.dropout, self.batchnorm = nn.Dropout(dropout), nn.BatchNorm1d(out_size)
+        self.M = Linear(2 * in_size + edge_feat_size, in_size)
+        self.U = Linear((len(aggregators) * len(scalers) + 1) * in_size, out_size)
+        self.dropout, self.batchnorm = Dropout(dropout), nn.BatchNorm1d(out_size)
 
     def forward(self, g: Topology, h_src: Tensor, h_dst: Tensor, e: Tensor | None, size_norm: Tensor) -> Tensor:
         width = self.M.out_features
         left, right, middle = self.M.weight.tensor_split([width, 2 * width], 1)
-        parts = F.linear(h_src, left), F.linear(h_dst, right, self.M.bias), None if e is None else F.linear(e, middle)
+        parts = linear(h_src, left), linear(h_dst, right, self.M.bias), None if e is None else linear(e, middle)
         summary = _statistics(g, *parts, tuple(self.aggregators))
         # A node without messages has zeros to scale, and must not divide them by log 1.
         ratio = g.degrees(TARGET).clamp(min=1).unsqueeze(1).to(h_dst.dtype).log1p() / self.delta
         # Scaling commutes with U, whose result is much narrower than the summary.
         own, *weights = self.U.weight.split([width] + [summary.shape[1]] * len(self.scalers), 1)
-        out = F.linear(h_dst, own, self.U.bias)
-        terms = F.linear(summary, torch.cat(weights)).chunk(len(weights), 1)
+        out = linear(h_dst, own, self.U.bias)
+        terms = linear(summary, torch.cat(weights)).chunk(len(weights), 1)
         for scaler, term in zip(self.scalers, terms, strict=True):
             out = torch.addcmul(out, term, ratio ** SCALERS[scaler])
         return self.dropout(self.batchnorm(out * size_norm))

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.dense import Linear, linear
 from edgefuse.nn.diffusion import Adjacency, column
 from edgefuse.nn.pooling import broadcast
 
@@ -28,7 +29,7 @@ class TAGConv(nn.Module):
     ) -> None:
         super().__init__()
         self.k, self._activation = k, activation
-        self.lin = nn.Linear(in_feats * (k + 1), out_feats, bias=bias)
+        self.lin = Linear(in_feats * (k + 1), out_feats, bias=bias)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -65,7 +66,7 @@ class ChebConv(nn.Module):
     ) -> None:
         super().__init__()
         self.k, self.activation = k, activation
-        self.linear = nn.Linear(k * in_feats, out_feats, bias=bias)
+        self.linear = Linear(k * in_feats, out_feats, bias=bias)
 
     def forward(self, graph: Graph, feat: Tensor, lambda_max: Tensor | Sequence[float] | None = None) -> Tensor:
         """`lambda_max` has the largest eigenvalue of I − Â for each graph of the batch; by default 2."""
@@ -99,7 +100,7 @@ def _laplacian(
     return step
 
 
-def _weighted_terms(linear: nn.Linear, h: Tensor, count: int) -> list[Tensor]:
+def _weighted_terms(layer: nn.Linear, h: Tensor, count: int) -> list[Tensor]:
     """h W_n for each n, with the bias in the first."""
-    weights = linear.weight.chunk(count, 1)
-    return [F.linear(h, weight, None if n else linear.bias) for n, weight in enumerate(weights)]
+    weights = layer.weight.chunk(count, 1)
+    return [linear(h, weight, None if n else layer.bias) for n, weight in enumerate(weights)]

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.dense import Dropout, Linear, linear
 from edgefuse.nn.diffusion import Adjacency
 from edgefuse.nn.inputs import check_option
 from edgefuse.nn.isolated import AllowsZeroInDegree
@@ -25,7 +26,7 @@ class APPNPConv(nn.Module):
 
     def __init__(self, k: int, alpha: float, edge_drop: float = 0.0) -> None:
         super().__init__()
-        self.k, self.alpha, self.edge_drop = k, alpha, nn.Dropout(edge_drop)
+        self.k, self.alpha, self.edge_drop = k, alpha, Dropout(edge_drop)
 
     def forward(self, graph: Graph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         adjacency, restart = Adjacency(graph, feat, edge_weight, senders=SOURCE), self.alpha * feat
@@ -54,7 +55,7 @@ class SGConv(AllowsZeroInDegree):
     ) -> None:
         super().__init__()
         self.k, self.cached, self.norm = k, cached, norm
-        self.fc = nn.Linear(in_feats, out_feats, bias=bias)
+        self.fc = Linear(in_feats, out_feats, bias=bias)
         self._cached_h: Tensor | None = None
         self.reset_parameters()
 
@@ -68,7 +69,7 @@ class SGConv(AllowsZeroInDegree):
             return self.fc(self._cached_h)
         # W commutes with Â, so the narrower side crosses the edges.
         narrows = self.fc.out_features < self.fc.in_features and self.norm is None and not self.cached
-        adjacency, h = Adjacency(graph, feat, edge_weight), F.linear(feat, self.fc.weight) if narrows else feat
+        adjacency, h = Adjacency(graph, feat, edge_weight), linear(feat, self.fc.weight) if narrows else feat
         for _ in range(self.k):
             h = adjacency(h)
         if narrows:
@@ -116,10 +117,10 @@ class GCN2Conv(AllowsZeroInDegree):
         """`feat` is h and `feat_0` is h⁰."""
         adjacency, restart = Adjacency(graph, feat, edge_weight), self.alpha * feat_0[: len(feat)]
         if self.weight2 is None:
-            out = F.linear(adjacency(feat, 1 - self.alpha, restart), self._near_identity(self.weight1), self.bias)
+            out = linear(adjacency(feat, 1 - self.alpha, restart), self._near_identity(self.weight1), self.bias)
         else:
-            out = F.linear(adjacency(feat, 1 - self.alpha), self._near_identity(self.weight1), self.bias)
-            out = out + F.linear(restart, self._near_identity(self.weight2))
+            out = linear(adjacency(feat, 1 - self.alpha), self._near_identity(self.weight1), self.bias)
+            out = out + linear(restart, self._near_identity(self.weight2))
         return out if self._activation is None else self._activation(out)
 
     def _near_identity(self, weight: Tensor) -> Tensor:

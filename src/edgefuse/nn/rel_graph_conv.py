@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.dense import Dropout
 from edgefuse.nn.inputs import Sides, both_sides
 from edgefuse.nn.messages import reduce_sources
 from edgefuse.nn.typed_linear import TypedLinear
@@ -45,7 +46,7 @@ class RelGraphConv(nn.Module):
         if self_loop:
             self.loop_weight = nn.Parameter(torch.empty(in_feat, out_feat))
             nn.init.xavier_uniform_(self.loop_weight, gain=nn.init.calculate_gain("relu"))
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     @outside_compiler
     def forward(

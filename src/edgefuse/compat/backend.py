@@ -1,0 +1,82 @@
+"""`dgl.backend`: DGL's names for common operations on tensors."""
+
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+backend_name = "pytorch"
+data_type_dict = {
+    name: getattr(torch, name)
+    for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "bfloat16", "float16", "float32", "float64")
+}
+reverse_data_type_dict = {dtype: name for name, dtype in data_type_dict.items()}
+_AS_IN_PYTORCH = """
+    allclose bool bfloat16 cat clamp clone cumsum exp float16 float32 float64 int8 int16 int32 int64 is_tensor
+    logical_and logical_not mean no_grad reshape softmax split sqrt squeeze stack sum swapaxes uint8 unique unsqueeze
+    zeros_like
+"""
+globals().update({name: getattr(torch, name) for name in _AS_IN_PYTORCH.split()})
+
+shape, dtype, ndim, context = map(attrgetter, ("shape", "dtype", "ndim", "device"))
+astype, equal, repeat = Tensor.to, torch.eq, torch.repeat_interleave
+reduce_sum, reduce_mean, reduce_max, reduce_min = torch.sum, torch.mean, torch.max, torch.min
+zerocopy_from_numpy = torch.as_tensor
+
+
+def cpu() -> torch.device:
+    return torch.device("cpu")
+
+
+def tensor(data: Any, dtype: torch.dtype | None = None) -> Tensor:
+    """A number becomes a vector of one."""
+    return torch.as_tensor([data] if np.isscalar(data) else data, dtype=dtype)
+
+
+def asnumpy(input: Tensor) -> np.ndarray:
+    return (input.to_dense() if input.is_sparse else input).numpy(force=True)
+
+
+zerocopy_to_numpy = asnumpy
+
+
+def as_scalar(data: Tensor) -> Any:
+    return data.item()
+
+
+def copy_to(input: Tensor, ctx: torch.device, **options: Any) -> Tensor:
+    return input.to(ctx, **options)
+
+
+def max(input: Tensor, dim: int) -> Tensor:
+    return input.max(dim).values
+
+
+def min(input: Tensor, dim: int) -> Tensor:
+    return input.min(dim).values
+
+
+def zeros(shape: tuple[int, ...], dtype: torch.dtype, ctx: torch.device) -> Tensor:
+    return torch.zeros(shape, dtype=dtype, device=ctx)
+
+
+def ones(shape: tuple[int, ...], dtype: torch.dtype, ctx: torch.device) -> Tensor:
+    return torch.ones(shape, dtype=dtype, device=ctx)
+
+
+def arange(start: int, stop: int, dtype: torch.dtype = torch.int64, ctx: torch.device | None = None) -> Tensor:
+    return torch.arange(start, stop, dtype=dtype, device=ctx)
+
+
+def gather_row(data: Tensor, row_index: Tensor) -> Tensor:
+    return data.index_select(0, row_index)
+
+
+def boolean_mask(input: Tensor, mask: Tensor) -> Tensor:
+    return input[mask.bool()]
+
+
+def nonzero_1d(input: Tensor) -> Tensor:
+    return input.nonzero().flatten()

@@ -1,0 +1,77 @@
+"""`dgl.data.utils`: what DGL's data sets fetch, unpack and note their files with."""
+
+import gzip
+import os
+import pickle
+import shutil
+from pathlib import Path
+from typing import Any
+
+import pooch
+
+from edgefuse.atomic import replacing
+from edgefuse.data.downloads import DownloadError
+
+PathLike = str | os.PathLike[str]
+
+
+def _get_dgl_url(file_url: str) -> str:
+    return os.environ.get("DGL_REPO", "https://data.dgl.ai").rstrip("/") + "/" + file_url
+
+
+def check_sha1(filename: PathLike, sha1_hash: str) -> bool:
+    return pooch.file_hash(filename, "sha1") == sha1_hash
+
+
+def download(
+    url: str,
+    path: PathLike | None = None,
+    overwrite: bool = True,
+    sha1_hash: str | None = None,
+    retries: int = 5,
+    verify_ssl: bool = True,
+    log: bool = True,
+) -> str:
+    """Fetch `url` to the file or into the folder `path`, and return the file. A failure leaves any old one whole."""
+    file = Path(path or ".").expanduser()
+    if file.is_dir():
+        file /= url.rpartition("/")[2]
+    if overwrite or not file.exists() or (sha1_hash and not check_sha1(file, sha1_hash)):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(file) as draft:
+            hashes, urls = {draft.name: sha1_hash and f"sha1:{sha1_hash}"}, {draft.name: url}
+            source = pooch.create(draft.parent, "", registry=hashes, urls=urls, retry_if_failed=retries)
+            try:
+                source.fetch(draft.name, downloader=pooch.HTTPDownloader(progressbar=log, verify=verify_ssl))
+            except (OSError, ValueError) as error:  # pooch reports a wrong checksum as a ValueError
+                raise DownloadError(f"could not download {url}: {error}") from error
+    return str(file)
+
+
+def extract_archive(file: PathLike, target_dir: PathLike, overwrite: bool = True) -> None:
+    """Unpack a zip, tar or gzip file. Nothing is written outside `target_dir`."""
+    file, folder = Path(file), Path(target_dir)
+    if folder.exists() and not overwrite:
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    if file.suffix == ".zip":
+        shutil.unpack_archive(file, folder)
+    elif file.suffix == ".gz" and not file.name.endswith(".tar.gz"):
+        with gzip.open(file) as packed, replacing(folder / file.stem) as draft, draft.open("wb") as unpacked:
+            shutil.copyfileobj(packed, unpacked)
+    else:
+        shutil.unpack_archive(file, folder, filter="data")
+
+
+def makedirs(path: PathLike) -> None:
+    Path(path).expanduser().mkdir(parents=True, exist_ok=True)
+
+
+def save_info(path: PathLike, info: Any) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(pickle.dumps(info))
+
+
+def load_info(path: PathLike) -> Any:
+    """What `save_info` wrote. It is a pickle, as in DGL, so it can run code: load only your own."""
+    return pickle.loads(Path(path).read_bytes())

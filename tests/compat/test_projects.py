@@ -1,0 +1,22 @@
+"""DGL-LifeSci's and ALIGNN's models, unmodified, on edgefuse and on DGL."""
+
+import importlib.util
+
+import pytest
+
+from benchmarks.project_models import CASES
+from benchmarks.projects import disagreement
+
+QUICK = ("AttentiveFP", "ALIGNN-FF")
+
+if not all(map(importlib.util.find_spec, ["dgllife", "alignn"])):
+    pytest.skip("needs dgllife and alignn", allow_module_level=True)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.full) for name in CASES]
+)
+def test_results_and_gradients_agree(dgl, name):
+    error, _ = disagreement(name, count=3)
+    assert error < 1e-3

@@ -1,0 +1,110 @@
+import copy
+import importlib
+import pickle
+import sys
+import types
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import edgefuse as ef
+from benchmarks.importing import without_dgl
+from edgefuse.compat.namespaces import NAMESPACES
+from tests.compat.layer_cases import LAYERS
+
+
+def test_imports_in_every_spelling(stand_in):
+    import dgl.function as fn
+    import dgl.nn.pytorch as dglnn
+    from dgl import backend, heterograph
+    from dgl.base import DGLError
+    from dgl.data import DGLDataset
+    from dgl.data.utils import Subset, load_graphs
+    from dgl.heterograph import DGLGraph
+    from dgl.nn.pytorch.conv.cfconv import ShiftedSoftplus
+    from dgl.nn.pytorch.softmax import edge_softmax
+    from dgl.utils import expand_as_pair
+
+    assert stand_in.__version__.startswith("2.")
+    assert (heterograph, DGLGraph, DGLError, load_graphs) == (ef.heterograph, ef.Graph, ef.DGLError, ef.load_graphs)
+    assert dglnn.GraphConv is stand_in.nn.conv.GraphConv is dglnn.conv.graphconv.GraphConv is ef.nn.GraphConv
+    assert (edge_softmax, stand_in.ops.edge_softmax) == (ef.ops.edge_softmax,) * 2
+    assert (DGLDataset, Subset, expand_as_pair) == (ef.data.DGLDataset, ef.data.Subset, ef.utils.expand_as_pair)
+    assert ShiftedSoftplus()(torch.zeros(1)).item() == pytest.approx(0, abs=1e-7)
+    assert backend.asnumpy(backend.tensor(2.0).requires_grad_()).tolist() == [2]
+    assert fn.src_mul_edge(src="h", edge="w", out="m") == fn.u_mul_e("h", "w", "m")
+    assert (fn.copy_src("h", "m"), fn.copy_edge("w", "m")) == (fn.copy_u("h", "m"), fn.copy_e("w", "m"))
+
+
+@pytest.mark.parametrize("module", sorted({sources: name for name, sources in NAMESPACES.items()}.values()))
+def test_star_imports(stand_in, module):
+    names = {}
+    exec(f"from {module} import *", names)
+    assert len(names) > 1
+
+
+def test_older_attributes(stand_in):
+    g = stand_in.DGLGraph()
+    g.add_nodes(2)
+    g.add_edge(0, 1)
+    assert (g.in_degree(1), g.has_edge_between(0, 1), g.edge_id(0, 1)) == (1, True, 0)
+    layer = stand_in.nn.GATConv(4, 3, 2)
+    assert (layer._out_feats, layer._num_heads) == (3, 2)
+    layer._out_feats = 5
+    assert (layer._out_feats, layer.out_feats) == (5, 3)
+
+
+def test_what_is_lacking_says_so(stand_in, g):
+    assert not hasattr(stand_in, "graphbolt") and not hasattr(g, "shared_memory")
+    for statement, error, name in [
+        ("dgl.metis_partition", AttributeError, "dgl.metis_partition"),
+        ("g.shared_memory('name')", AttributeError, "DGLGraph.shared_memory"),
+        ("import dgl.distributed", ImportError, "dgl.distributed"),
+        ("from dgl.nn.pytorch import TWIRLSConv", ImportError, "dgl.nn.pytorch.TWIRLSConv"),
+    ]:
+        with pytest.raises(error, match=f"edgefuse stands in for DGL here, and has no {name};"):
+            exec(statement, {"dgl": stand_in, "g": g})
+
+
+def test_a_second_call_changes_nothing(stand_in):
+    path = sys.path.copy()
+    ef.install_as_dgl()
+    assert sys.modules["dgl"] is stand_in and sys.path == path
+
+
+def test_real_dgl_is_not_replaced(dgl):
+    with pytest.raises(RuntimeError, match="DGL is already imported"):
+        ef.install_as_dgl()
+    assert sys.modules["dgl"] is dgl
+
+
+def test_the_remains_of_a_failed_import_are_cleared():
+    with without_dgl():
+        sys.modules["dgl._ffi"] = types.ModuleType("dgl._ffi")
+        ef.install_as_dgl()
+        assert "dgl._ffi" not in sys.modules
+
+
+@pytest.mark.full
+def test_a_spawned_worker_finds_it(stand_in, tmp_path):
+    (tmp_path / "stranded.py").write_text(
+        "import dgl\nclass Rings(list):\n __getitem__ = lambda _, n: dgl.graph(([0], [n]))"
+    )
+    sys.path.append(str(tmp_path))
+    rings = importlib.import_module("stranded").Rings(range(3))
+    [batch] = stand_in.dataloading.GraphDataLoader(rings, batch_size=3, num_workers=1, multiprocessing_context="spawn")
+    assert batch.batch_num_nodes().tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_that_dgl_pickled(dgl, endpoints, name):
+    edges, (arguments, inputs) = (endpoints[0], torch.arange(43) % 12), LAYERS[name]
+    theirs = getattr(dgl.nn, name)(*arguments(dgl)).eval()
+    pickled = pickle.dumps(theirs)
+    with without_dgl(), ef.eager():
+        ef.install_as_dgl()
+        ours = copy.deepcopy(pickle.loads(pickle.dumps(pickle.loads(pickled))))
+        found = ours(ef.graph(edges), *inputs)
+    assert type(ours) is getattr(ef.nn, name)
+    assert_close(found, theirs(dgl.graph(edges), *inputs))
