@@ -39,7 +39,7 @@ $(BIN)/python:
 
 .venv/.peers: .venv/.runtime
 	$(INSTALL) --editable '.[peers]'
-	$(INSTALL) --no-deps dgl
+	$(INSTALL) --no-deps dgl dgllife alignn jarvis-tools pydantic-settings python-dotenv spglib toolz xmltodict
 	@touch $@
 
 .venv/.reproduce: .venv/.runtime

@@ -38,11 +38,10 @@ def _predictor(p: Project, model: nn.Module, graphs: list[Any], inputs: Callable
     return model, forward
 
 
-def on_atoms(name: str, p: Project, count: int) -> Case:
+def on_atoms(name: str, p: Project, count: int, **sizes: Any) -> Case:
     make = p.utils.SMILESToBigraph(add_self_loop=True, node_featurizer=p.utils.CanonicalAtomFeaturizer())
-    return _predictor(
-        p, getattr(p.gatv2 if "v2" in name else p.models, name)(74), _molecules(count, make), lambda g: (g.ndata["h"],)
-    )
+    model = getattr(p.gatv2 if name == "GATv2Predictor" else p.models, name)(74, **sizes)
+    return _predictor(p, model, _molecules(count, make), lambda g: (g.ndata["h"],))
 
 
 def on_bonds(name: str, p: Project, count: int, **sizes: int) -> Case:
@@ -114,7 +113,7 @@ def force_field(name: str, p: Project, count: int, **options: Any) -> Case:
 CASES: dict[str, Callable[[Project, int], Case]] = {
     "GCN": partial(on_atoms, "GCNPredictor"),
     "GAT": partial(on_atoms, "GATPredictor"),
-    "GATv2": partial(on_atoms, "GATv2Predictor"),
+    "GATv2": partial(on_atoms, "GATv2Predictor", hidden_feats=[32, 32], agg_modes=["flatten", "mean"]),
     "NF": partial(on_atoms, "NFPredictor"),
     "AttentiveFP": partial(on_bonds, "AttentiveFPPredictor", edge_feat_size=12),
     "MPNN": partial(on_bonds, "MPNNPredictor", edge_in_feats=12),

@@ -10,6 +10,8 @@ from torch import nn
 
 import edgefuse as ef
 
+Derive = Callable[[Any], Any]
+
 _ATTENTION = {"negative_slope": attrgetter("leaky_relu.negative_slope")}
 
 
@@ -24,7 +26,7 @@ def _aggregate(layer: Any) -> Any:
 
 
 # What our layers keep, from what DGL's do. Most options only lose an underscore, and are not listed.
-DERIVED: dict[str, dict[str, Callable[[Any], Any]]] = {
+DERIVED: dict[str, dict[str, Derive]] = {
     "GATConv": {
         **_ATTENTION,
         "residual": _has_residual,
@@ -61,7 +63,7 @@ def _restorer(layer_class: type) -> Callable[[nn.Module, dict[str, Any]], None]:
 
     def restore(layer: nn.Module, state: dict[str, Any]) -> None:
         nn.Module.__setstate__(layer, state)
-        derived = {name: attrgetter(f"_{name}") for name in options if f"_{name}" in state}
+        derived: dict[str, Derive] = {name: attrgetter(f"_{name}") for name in options if f"_{name}" in state}
         for name, derive in {**derived, **DERIVED.get(layer_class.__name__, {})}.items():
             if not hasattr(layer, name):
                 setattr(layer, name, derive(layer))

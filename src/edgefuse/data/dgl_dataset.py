@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from torch.utils.data import Subset
@@ -101,7 +101,7 @@ def split_dataset(
         raise ValueError(f"frac_list must hold shares that add up to 1, got {frac_list}")
     order: Any = np.random.RandomState(random_state).permutation(len(dataset)) if shuffle else np.arange(len(dataset))
     ends = (len(dataset) * shares[:-1]).astype(int).cumsum()
-    return [Subset(dataset, part) for part in np.split(order, ends)]
+    return [Subset(dataset, cast(Sequence[int], part)) for part in np.split(order, ends)]
 
 
 def _short_hash(text: str) -> str:

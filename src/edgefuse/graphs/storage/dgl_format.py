@@ -111,7 +111,7 @@ def _edges(stream: Stream) -> tuple[Topology, torch.dtype]:
     for form in forms:
         stream.marker(TYPE_GRAPH, "a graph of types")
         _matrix(stream, "csr", skip=True)
-        matrices.append(_matrix(stream, form, skip=bool(matrices)))
+        matrices.append(_matrix(stream, form, skip=form != forms[0]))
     (rows, columns), arrays = matrices[0]
     stream.require(arrays[0].dtype in (torch.int32, torch.int64) and max(rows, columns) < 2**63, "a matrix of ids")
     if forms[0] == "coo":
