@@ -23,6 +23,8 @@ from edgefuse.data.text.graphs import TextFeaturiser, TextGraphs
 from edgefuse.data.text.vectors import WordVectors
 from edgefuse.data.text.words import split_words
 from edgefuse.data.tu import load_tu, read_tu
+from edgefuse.graphs.exporting import to_networkx
+from edgefuse.graphs.importing import from_networkx, from_scipy
 
 __all__ = [
     "QM9_ACCURACY",
@@ -45,8 +47,10 @@ __all__ = [
     "TextFeaturiser",
     "TextGraphs",
     "WordVectors",
+    "from_networkx",
     "from_pandas",
     "from_pyg",
+    "from_scipy",
     "load_cora",
     "load_gin",
     "load_moleculenet",
@@ -64,6 +68,7 @@ __all__ = [
     "split_words",
     "stream_edges",
     "stream_table",
+    "to_networkx",
     "to_pandas",
     "to_pyg",
     "to_scipy",

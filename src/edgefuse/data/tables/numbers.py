@@ -55,6 +55,8 @@ def decimal_mark(cells: Sequence[str]) -> str | None:
 def parse(cells: Sequence[str], mark: str) -> np.ndarray:
     """Floats, with NaN for a gap and infinity for any other cell that is not a finite number with this mark."""
     text = "".join(cells)
+    if len(text) == len(cells) and text.isascii() and text.isdigit() and all(cells):  # such as a word's 0 or 1
+        return np.frombuffer(text.encode(), np.uint8) - float(ord("0"))
     if "_" not in text and _other(mark) not in text:  # `float` would take these
         pointed = [cell.replace(",", ".") for cell in cells] if "," in text else cells
         with suppress(ValueError):

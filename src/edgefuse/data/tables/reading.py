@@ -9,6 +9,7 @@ from edgefuse.data.tables.delimited import TextSheet
 from edgefuse.data.tables.excel import ExcelSheet
 from edgefuse.data.tables.headers import FindStart, table_start
 from edgefuse.data.tables.names import not_one_column, positions_named
+from edgefuse.data.tables.packed import PackedCells
 from edgefuse.data.tables.parquet import ParquetSheet
 from edgefuse.data.tables.sheet import Sheet
 from edgefuse.data.tables.table import Table
@@ -24,7 +25,11 @@ def read_table(
     `header` says whether a row names the columns, which by default is told from the rows. A column can also be named
     by its position, from "1" or back from "-1".
     """
-    return joined(stream_table(path, names, only=only, header=header, rows=2**62))
+    cells, lines = PackedCells(), []
+    for chunk in stream_table(path, names, only=only, header=header):
+        cells.extend(chunk.cells)
+        lines.append(chunk.lines)
+    return Table(chunk.file, np.concatenate(lines), cells, chunk.style)
 
 
 def stream_table(
@@ -65,14 +70,3 @@ def position_in(sheet: Sheet, name: str) -> int:
     if len(found := positions_named(sheet.header, name)) != 1:
         raise DataError(sheet.file, sheet.style.first_line, not_one_column(sheet.header, name, sheet.style.has_header))
     return found[0]
-
-
-def joined(chunks: Iterator[Table]) -> Table:
-    """The rows of one or more chunks of a file. The first chunk's columns are extended in place."""
-    first = next(chunks)
-    lines = [first.lines]
-    for chunk in chunks:
-        lines.append(chunk.lines)
-        for name, column in chunk.cells.items():
-            first.cells[name] += column
-    return Table(first.file, np.concatenate(lines), first.cells, first.style)

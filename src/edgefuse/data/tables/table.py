@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from edgefuse.data.files import DataError, File, excerpt
 from edgefuse.data.tables import numbers
 from edgefuse.data.tables.names import not_one_column, positions_named
+from edgefuse.data.tables.packed import PackedCells
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ def tidied(cells: Sequence[str]) -> list[str]:
 class Table:
     """Columns of text. `cells` has them as the file does; `table[name]` is tidied, and takes any letter case."""
 
-    def __init__(self, file: File, lines: ArrayLike, cells: dict[str, list[str]], style: Style | None = None) -> None:
+    def __init__(
+        self, file: File, lines: ArrayLike, cells: Mapping[str, list[str]], style: Style | None = None
+    ) -> None:
         self.file = file
         self.lines = np.asarray(lines, np.int64)  # where each row starts
         self.cells = cells
@@ -51,7 +54,7 @@ class Table:
         return name in self.cells or bool(positions_named(self.names, name))
 
     def __getitem__(self, name: str) -> list[str]:
-        return tidied(self.cells[self.name_of(name)])
+        return tidied(self._column(self.name_of(name)))
 
     def __repr__(self) -> str:
         return f"Table({str(self.file)!r}, {len(self)} rows, columns {excerpt(', '.join(self.names))})"
@@ -86,15 +89,11 @@ class Table:
     def select(self, names: Sequence[str]) -> Table:
         return Table(self.file, self.lines, {name: self.cells[name] for name in map(self.name_of, names)}, self.style)
 
-    def is_numeric(self, name: str) -> bool:
-        """Whether the column has a number, and otherwise only gaps."""
-        cells = {cell.strip() for cell in set(self.cells[self.name_of(name)])}
-        return any(map(numbers.is_number, cells)) and not any(map(numbers.is_word, cells))
-
     def numbers(self, name: str) -> np.ndarray:
         """A column as float64, with NaN for its gaps."""
         name = self.name_of(name)
-        cells, mark = self.cells[name], self._decimal_mark(name)
+        cells = self._column(name)
+        mark = self._decimal_mark(name, cells)
         values = numbers.parse(cells, mark)
         for row in np.flatnonzero(np.isinf(values))[:1]:
             got = excerpt(cells[row].strip())
@@ -112,9 +111,12 @@ class Table:
             raise self.error(row, f"{excerpt(self[name][row])} in column {name!r} is too large for a 32-bit float")
         return np.ascontiguousarray(columns.T)
 
-    def _decimal_mark(self, name: str) -> str:
+    def _column(self, name: str) -> list[str]:
+        return self.cells.peek(name) if isinstance(self.cells, PackedCells) else self.cells[name]
+
+    def _decimal_mark(self, name: str, cells: list[str]) -> str:
         """The mark that the column's own numbers show or, where all are like 1,234, that the other columns do."""
-        known, cells = self.style.decimal_marks, self.cells[name]
+        known = self.style.decimal_marks
         if name in known:
             return known[name]
         text = "".join(cells)
@@ -129,4 +131,4 @@ class Table:
 
     def _marks_shown(self) -> set[str]:
         known = set(self.style.decimal_marks.values())
-        return known or {mark for cells in self.cells.values() if (mark := numbers.decimal_mark(cells))}
+        return known or {mark for name in self.cells if (mark := numbers.decimal_mark(self._column(name)))}
