@@ -9,7 +9,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from edgefuse.dataloading.numbering import Numbering
-from edgefuse.dataloading.picking import Candidates, Picks, on_host
+from edgefuse.dataloading.picking import Candidates, Picks, on_host, take
 from edgefuse.dataloading.taken import Once, Pending, taken, taken_rows
 from edgefuse.dataloading.typed import Nodes, TypedIds, node_ids
 from edgefuse.deferred.compiling import outside_compiler
@@ -88,13 +88,8 @@ def relation_among(
 
 def _numbered_neighbours(sample: Sample, numbering: Numbering) -> ndarray:
     """With `SLACK` zeros after them."""
-    from edgefuse.dataloading import compiled
-
-    whole, positions = sample.candidates.neighbours, sample.picks.positions
-    padded = np.empty(len(positions) + SLACK, whole.dtype)
-    compiled.take(whole, positions, padded)
+    padded = take(sample.candidates.neighbours, sample.picks.positions, SLACK)
     padded[:-SLACK] = numbering.renumber(padded[:-SLACK])
-    padded[-SLACK:] = 0
     return padded
 
 
@@ -111,7 +106,7 @@ def _sampled_relation(g: Graph, sample: Sample, neighbours: ndarray, sources: No
         rows.neighbours, torch.from_numpy(owners), len(nodes[SOURCE]), len(nodes[TARGET]), {TARGET: rows}
     )
     topology.whole_degrees = _whole_degrees(whole, nodes, is_square=etype[0] == etype[2])
-    frame = taken(edata, "edge", count, lambda: candidates.edge_ids.take(positions), g.idtype)
+    frame = taken(edata, "edge", count, lambda: take(candidates.edge_ids, positions), g.idtype)
     return Relation(etype, topology.to(g.device), frame)
 
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from edgefuse.dataloading.neighbours import MultiLayerFullNeighborSampler
 from edgefuse.dataloading.picking import on_host
+from edgefuse.dataloading.taken import gather
 from edgefuse.dataloading.typed import host_ids
 from edgefuse.graphs.structure import Graph
 from edgefuse.passing.fields import check_rows
@@ -64,7 +65,7 @@ def _apply(g: Graph, layer: Layer, h: Tensor, targets: ndarray, batch_edges: int
         sources, _, [block] = sampler.plan(g, 0, targets[part])()
         block = block.to(device)
         block.topology.stands_for_whole = True
-        rows = layer(block, h.index_select(0, sources.to(h.device)).to(device))
+        rows = layer(block, gather(h, sources.to(h.device)).to(device))
         check_rows("result of a layer", rows, block.num_dst_nodes(), "target node")
         if result is None:
             result = _empty((len(targets), *rows.shape[1:]), rows.dtype, h.device, folder)

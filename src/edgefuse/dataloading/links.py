@@ -8,7 +8,7 @@ import torch
 from numpy import ndarray
 
 from edgefuse.dataloading.blocks import numberings_after, relation_among
-from edgefuse.dataloading.picking import NO_IDS, draw_key, on_host
+from edgefuse.dataloading.picking import NO_IDS, draw_key, on_host, take
 from edgefuse.dataloading.samplers import FieldNames, Job, Sampler, job_of, moved, prefetch
 from edgefuse.dataloading.taken import taken_rows
 from edgefuse.dataloading.typed import Edges, Nodes, TypedIds, as_given, by_edge_type, edge_ids, host_ids, node_ids
@@ -102,7 +102,7 @@ as_edge_prediction_sampler = EdgePredictionSampler
 
 def _ends(topology: Topology, ids: ndarray) -> tuple[ndarray, ndarray]:
     host = on_host(topology)
-    return host.sources.numpy().take(ids), host.targets.numpy().take(ids)
+    return take(host.sources.numpy(), ids), take(host.targets.numpy(), ids)
 
 
 def _checked_pairs(g: Graph, pairs: Any) -> Pairs:

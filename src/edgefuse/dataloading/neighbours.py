@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from edgefuse.dataloading.blocks import Sample, sampled_block
-from edgefuse.dataloading.picking import ALL, Candidates, derived_keys, draw_key
+from edgefuse.dataloading.picking import ALL, Candidates, derived_keys, draw_key, take
 from edgefuse.dataloading.samplers import BlockSampler, FieldNames, Job, moved
 from edgefuse.dataloading.taken import taken_rows
 from edgefuse.dataloading.typed import Nodes, TypedIds, as_given, by_edge_type, edge_ids, node_ids
@@ -102,10 +102,10 @@ def sample_neighbors(
     for etype, (inward, edges), count, key in zip(g.canonical_etypes, candidates, fanouts, keys, strict=True):
         own, (_, whole, edata) = seeds[inward.etype[2]], g.relation(etype)
         offsets, positions = edges.pick(own, count, replace, key, names=np.arange(len(own)))
-        ends = [torch.from_numpy(ids) for ids in (edges.neighbours.take(positions), own.repeat(np.diff(offsets)))]
+        ends = [torch.from_numpy(ids) for ids in (take(edges.neighbours, positions), own.repeat(np.diff(offsets)))]
         sources, targets = ends[::-1] if _IS_OUTWARD[edge_dir] else ends
         topology = Topology.trusted(sources, targets, whole.num_sources, whole.num_targets).to(g.device)
-        frame = taken_rows(_fields_if(copy_edata, edata), "edge", edges.edge_ids.take(positions), g.idtype)
+        frame = taken_rows(_fields_if(copy_edata, edata), "edge", take(edges.edge_ids, positions), g.idtype)
         relations.append(Relation(etype, topology, frame))
     frames = {ntype: _fields_if(copy_ndata, frame) for ntype, frame in g.node_frames().items()}
     return moved(Graph(relations, frames, idtype=g.idtype), output_device)

@@ -9,6 +9,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from edgefuse.dataloading.disk.paging import expect_reads
 from edgefuse.errors import InvalidValueError
 from edgefuse.topology import TARGET, Topology
 
@@ -32,12 +33,12 @@ class Candidates:
         self._weights = None if weights is None else _as_weights(weights)
         self._excluded = NO_IDS  # positions, in order
         if len(excluded):
-            found = self._find(self.edge_ids, True, host.targets.numpy()[excluded], excluded)
+            found = self._find(self.edge_ids, True, take(host.targets.numpy(), excluded), excluded)
             self._excluded = np.unique(found[found >= 0])
 
     def pick(self, nodes: ndarray, fanout: int, replace: bool, key: int, names: ndarray | None = None) -> Picks:
         """Up to `fanout` edges for each node. They depend only on `key` and the node's name, by default its id."""
-        starts, ends = self.offsets.take(nodes), self.offsets[1:].take(nodes)
+        starts, ends = take(self.offsets, nodes), self.offsets[1:].take(nodes)
         longest = int((ends - starts).max(initial=0))
         if fanout == ALL or (fanout > longest and not replace):
             fanout, replace = longest, False
@@ -94,6 +95,17 @@ def on_host(topology: Topology) -> Topology:
     if not topology.check():
         raise InvalidValueError("a graph can't be sampled while PyTorch traces the code, or on the meta device")
     return topology if topology.sources.is_cpu else topology.derived("on host", lambda: topology.to("cpu"))
+
+
+def take(values: ndarray, positions: ndarray, slack: int = 0) -> ndarray:
+    """`values[positions]` and then `slack` zeros, for checked positions all over an array that may be on disk."""
+    from edgefuse.dataloading import compiled
+
+    expect_reads(values.ctypes.data, values.itemsize, positions)
+    taken = np.empty(len(positions) + slack, values.dtype)
+    taken[len(positions) :] = 0
+    compiled.take(values, positions.astype(np.int64, copy=False), taken)
+    return taken
 
 
 def _as_weights(weights: Tensor) -> ndarray:

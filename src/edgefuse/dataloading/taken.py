@@ -10,6 +10,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from edgefuse.backends.cpu.memory import empty
+from edgefuse.dataloading.disk.paging import expect_reads
 from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.relations import NID
 from edgefuse.topology import send
@@ -97,6 +98,7 @@ def gather(rows: Tensor, index: Tensor) -> Tensor:
     """`rows[index]`. Fresh memory would cost more than the copy, so on the host it goes into a block that is reused."""
     if type(rows) is not Tensor or not rows.is_cpu or rows.requires_grad or rows.layout is not torch.strided:
         return rows.index_select(0, index)
+    expect_reads(rows.data_ptr(), rows.stride(0) * rows.itemsize, index.numpy())
     return torch.index_select(rows, 0, index, out=empty((len(index), *rows.shape[1:]), rows.dtype))
 
 

@@ -8,10 +8,7 @@ foot    the index's length and CRC-32, and MAGIC again
 
 import json
 import math
-import mmap
-import os
 import struct
-import sys
 import zlib
 from collections.abc import Callable, Iterable
 from typing import Any, BinaryIO
@@ -19,13 +16,14 @@ from typing import Any, BinaryIO
 import torch
 from torch import Tensor
 
+from edgefuse.dataloading.disk.paging import mapped
+
 MAGIC, VERSION = b"edgefuse graph", 1
 HEAD, FOOT = struct.Struct(f"<{len(MAGIC)}sH"), struct.Struct(f"<QI{len(MAGIC)}s")
 ALIGNMENT = 4096
 PADDING = 1024  # zeros after each array of ids: at least the SLACK that kernels read ahead, in any release
 CHUNK_BYTES = 16 << 20
 _DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}
-_MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 
 
 class Damaged(ValueError):
@@ -68,7 +66,7 @@ class Reader:
             raise ValueError(f"{file.name} is not a graph that write_disk_graph made")
         if (version := HEAD.unpack(head)[1]) != VERSION:
             raise ValueError(f"{file.name} has format version {version}, and this release of edgefuse reads {VERSION}")
-        self._map = _copy_on_write(file)
+        self._map = mapped(file)
         self._end = len(self._map) - FOOT.size
         if self._end < HEAD.size or self._map[-len(MAGIC) :] != MAGIC:
             raise Damaged("its end is missing")
@@ -101,11 +99,3 @@ class Reader:
                 inspect(chunk.view(array.dtype))
         if checksum != entry["crc32"]:
             raise Damaged(f"{name} fails its checksum")
-
-
-def _copy_on_write(file: BinaryIO) -> mmap.mmap:
-    """A write to a tensor must neither crash nor reach the file."""
-    size = os.fstat(file.fileno()).st_size
-    if sys.platform == "linux":  # which would otherwise refuse a file that is larger than its memory
-        return mmap.mmap(file.fileno(), size, mmap.MAP_PRIVATE | _MAP_NORESERVE)
-    return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY)
