@@ -4,7 +4,7 @@ import argparse
 import copy
 import statistics
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from itertools import islice, pairwise
 from typing import Any
@@ -22,10 +22,10 @@ from benchmarks.report import milliseconds, table
 NODES, PAIRS_PER_NODE, SKEW = 1_000_000, 10, 0.7  # 20M edges
 FEATURES, HIDDEN, CLASSES, DROPOUT = 100, 256, 47, 0.5  # as in DGL's example for ogbn-products
 BATCH = 1024
-BATCHES = {(10, 10): 64, (10, 10, 10): 16}  # in an epoch, by fan-outs
+BATCHES = {(10, 10): 64, (10, 10, 10): 12}  # in an epoch, by fan-outs
 WORKERS, ROUNDS = (0, 1, 2), 3
 
-Loader = Iterable[Any]
+Loader = Any
 
 
 class PeerSAGE(nn.Module):
@@ -86,11 +86,11 @@ def check_agreement(ours: Any, theirs: Any, model: nn.Module, peer: nn.Module, f
 
 
 def fastest(job: Callable[[Loader], object], loaders: dict[str, Callable[[], Loader]]) -> tuple[str, Loader]:
-    """The setup whose epoch is shortest, once its workers have started."""
+    """The setup that is quickest over a part of an epoch, once its workers have started."""
     seconds = {}
     for setup, make in loaders.items():
-        job(islice(loader := make(), 2))
-        seconds[setup] = seconds_of(partial(job, loader))
+        job(islice(batches := iter(loader := make()), 1))
+        seconds[setup] = seconds_of(partial(job, batches if job is sample else islice(batches, len(loader) // 4)))
     best = min(seconds, key=seconds.__getitem__)
     job(islice(loader := loaders[best](), 2))
     return best, loader

@@ -62,11 +62,11 @@ class Topology:
     Never hand one of its tensors to a user.
 
     Edges that were sampled have `whole_degrees`: for (side, place), the degrees on that side in the whole graph, of the
-    nodes at that place. With `stands_for_whole`, a layer must use those to give what it gives on that graph.
+    nodes at that place. A part that `stands_for` a whole graph asks each layer to give exactly what it gives there.
     """
 
     whole_degrees: Mapping[tuple[Place, Place], Tensor] | None = None
-    stands_for_whole = False
+    stands_for: Topology | None = None
 
     def __init__(self, sources: Tensor, targets: Tensor, num_sources: int, num_targets: int) -> None:
         _check_pair(sources, targets)
@@ -146,6 +146,12 @@ class Topology:
             return ids.new_zeros(self.count(side)).scatter_add(0, ids, torch.ones_like(ids))
 
         return self.derived(("degrees", side), count)
+
+    def reported_degrees(self, side: Place) -> Tensor:
+        """What a layer is told the degrees are: those in the whole graph if these edges stand for it."""
+        if self.stands_for is not None and self.whole_degrees is not None:
+            return send(self.whole_degrees[side, side], self.device)
+        return self.degrees(side)
 
     def degree_bound(self, side: Place) -> int:
         """A number that no degree exceeds. Unless it came with the edges, the first call waits for the device."""

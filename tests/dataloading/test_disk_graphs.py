@@ -1,4 +1,6 @@
+import gc
 import json
+import mmap
 import sys
 import tracemalloc
 import zlib
@@ -10,7 +12,7 @@ from torch.testing import assert_close
 
 import edgefuse as ef
 from edgefuse.dataloading import DataLoader, NeighborSampler, open_disk_graph, write_disk_graph
-from edgefuse.dataloading.disk import container, sorting, writing
+from edgefuse.dataloading.disk import container, paging, sorting, writing
 from edgefuse.topology import SLACK, TARGET
 
 
@@ -86,6 +88,23 @@ def test_an_open_graph_and_its_file_leave_each_other_alone(skewed, path):
     assert_close(contents(open_disk_graph(path)), contents(skewed))
     write_disk_graph(path, [([0], [1])])
     assert_close(contents(opened), contents(skewed))
+
+
+@pytest.mark.skipif(sys.platform != "linux" or mmap.PAGESIZE != 4096, reason="for Linux with small pages")
+def test_missing_pages_are_asked_for_together(path, monkeypatch):
+    x, requests = torch.randn(100, mmap.PAGESIZE // 8), []
+    write_disk_graph(path, [([0], [1])], ndata={"x": x})  # the first array, which begins on the second page
+    g = open_disk_graph(path)
+    monkeypatch.setattr(paging, "_is_cached", lambda *_: False)
+    monkeypatch.setattr(paging.os, "posix_fadvise", lambda _, start, size, advice: requests.append((start, size)))
+    [block] = NeighborSampler([0]).sample(g, [40, 3, 1, 2])[2]
+    requests.clear()
+    assert_close(block.srcdata["x"], x[[40, 3, 1, 2]])
+    assert requests == [(mmap.PAGESIZE, 2 * mmap.PAGESIZE), (21 * mmap.PAGESIZE, mmap.PAGESIZE)]
+    address = g.ndata["x"].data_ptr()
+    del g, block
+    gc.collect()
+    assert not any(address in span for span in paging._files)
 
 
 def test_memory_does_not_grow_with_the_edges(path, monkeypatch):

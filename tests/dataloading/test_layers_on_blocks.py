@@ -19,6 +19,12 @@ LAYERS = {
     "GINConv": lambda: (ef.nn.GINConv(nn.Linear(4, 4)),),
     "GINEConv": lambda: (ef.nn.GINEConv(nn.Linear(4, 4)), "e"),
     "NNConv": lambda: (ef.nn.NNConv(4, 4, nn.Linear(4, 16), residual=True), "e"),
+    "AGNNConv": lambda: (ef.nn.AGNNConv(),),
+    "CFConv": lambda: (ef.nn.CFConv(4, 4, 4, 4), "e"),
+    "DotGatConv": lambda: (ef.nn.DotGatConv(4, 2, 2),),
+    "EdgeConv": lambda: (ef.nn.EdgeConv(4, 4),),
+    "GMMConv": lambda: (ef.nn.GMMConv(4, 4, 4, 2, residual=True), "e"),
+    "RelGraphConv": lambda: (ef.nn.RelGraphConv(4, 4, 3), "type"),
     **{f"SAGEConv {how}": lambda how=how: (ef.nn.SAGEConv(4, 4, how),) for how in ("mean", "gcn", "pool", "lstm")},
 }
 # As in DGL, these count a source's edges within a sampled block.
@@ -38,6 +44,7 @@ class Step(nn.Module):
 def graph(g):
     g.ndata["x"] = torch.randn(12, 4, dtype=torch.float64, requires_grad=True)
     g.edata["e"] = torch.randn(43, 4, dtype=torch.float64)
+    g.edata["type"] = torch.arange(43) % 3
     return g
 
 
@@ -84,6 +91,11 @@ def test_graphsage_by_layer(skewed, tmp_path, nodes, in_files):
     assert sum(block.num_edges() for block in sizes) == 1500
     assert all(part.training for part in model.modules())
     assert not list(tmp_path.iterdir())
+
+
+def test_graphsage_takes_sparse_features(skewed):
+    model, x = GraphSAGE(4, 3).double().eval(), skewed.ndata["x"].relu()
+    assert_close(model(skewed, ef.nn.SparseFeatures.from_tensor(x)), model(skewed, x))
 
 
 def test_graphsage_needs_a_block_for_each_layer(skewed):

@@ -175,6 +175,7 @@ def test_no_seeds_and_no_edges(skewed):
         (lambda g: NeighborSampler([2]).sample(g, [1.5]), TypeError, "must be integers"),
         (lambda g: NeighborSampler([2]).sample(g, [1], [1500]), ValueError, "edge id 1500"),
         (lambda g: NeighborSampler([2], prob="p").sample(g, [1]), KeyError, "no edge field 'p'"),
+        (lambda g: NeighborSampler([2**62], replace=True).sample(g, [0] * 4), ValueError, "fits in no memory"),
         (lambda g: NeighborSampler([-2]), ValueError, "a fan-out must be"),
         (lambda g: NeighborSampler([2.5]), ValueError, "a fan-out must be"),
         (lambda g: NeighborSampler(10), ValueError, "a fan-out for each layer"),

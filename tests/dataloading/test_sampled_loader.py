@@ -89,6 +89,13 @@ def test_errors_reach_the_caller_and_workers_end(skewed, workers):
             assert not thread.is_alive()
 
 
+def test_a_planned_batch_is_of_the_graph_as_it_was(skewed):
+    job, expected = (NeighborSampler([3]).plan(skewed, 7, [150]) for _ in range(2))
+    expected = expected()[2][0].srcdata["x"]
+    skewed.remove_nodes(range(190))
+    assert_close(job()[2][0].srcdata["x"], expected)
+
+
 def test_batches_go_to_the_device(skewed):
     inputs, positive, negative, [block] = next(iter(DataLoader(skewed, [0], SAMPLERS["edges"], device="meta")))
     tensors = inputs, positive.edata["w"], negative.ndata[NID], block.srcdata["x"]

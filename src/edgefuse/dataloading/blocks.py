@@ -15,7 +15,7 @@ from edgefuse.dataloading.typed import Nodes, TypedIds, node_ids
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.errors import InvalidValueError
 from edgefuse.graphs.arrays import numpy_ids
-from edgefuse.graphs.structure import Graph, Relation
+from edgefuse.graphs.structure import EdgeType, Graph, Relation
 from edgefuse.topology import SLACK, SOURCE, TARGET, Place, Rows, Topology
 
 
@@ -78,18 +78,20 @@ def numberings_after(g: Graph, first: Nodes, arrivals: list[tuple[str, int]]) ->
 
 
 def relation_among(
-    g: Graph, etype: tuple[str, str, str], ends: tuple[ndarray, ndarray], sources: Nodes, targets: Nodes, ids: ndarray
+    g: Graph, etype: EdgeType, ends: tuple[ndarray, ndarray], sources: Nodes, targets: Nodes, ids: ndarray | None = None
 ) -> Relation:
-    """`g`'s edges `ids`, whose `ends` are positions in `sources` and `targets`."""
+    """Edges whose `ends` are positions in `sources` and `targets`. If they are `g`'s edges `ids`, with their fields."""
     u, v = map(torch.from_numpy, ends)
-    topology = Topology.trusted(u, v, len(sources[etype[0]]), len(targets[etype[2]]))
-    return Relation(etype, topology.to(g.device), taken_rows(g.relation(etype).edata, "edge", ids, g.idtype))
+    topology = Topology.trusted(u, v, len(sources[etype[0]]), len(targets[etype[2]])).to(g.device)
+    if ids is None:
+        return Relation.of(etype, topology)
+    return Relation(etype, topology, taken_rows(g.relation(etype).edata, "edge", ids, g.idtype))
 
 
 def _numbered_neighbours(sample: Sample, numbering: Numbering) -> ndarray:
     """With `SLACK` zeros after them."""
-    padded = take(sample.candidates.neighbours, sample.picks.positions, SLACK)
-    padded[:-SLACK] = numbering.renumber(padded[:-SLACK])
+    padded = take(sample.candidates.neighbours, sample.picks.positions, SLACK, numbering.dtype)
+    numbering.renumber(padded[:-SLACK])
     return padded
 
 

@@ -23,7 +23,10 @@ def _compiled(function: Callable[..., Any]) -> Any:
         return numba.njit(function, nogil=True, error_model="numpy")
 
 
-@intrinsic
+_intrinsic: Any = intrinsic  # its callers leave out the first argument, which mypy doesn't know
+
+
+@_intrinsic
 def _prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Start loading `array[index]` into the cache."""
 

@@ -64,7 +64,7 @@ def _apply(g: Graph, layer: Layer, h: Tensor, targets: ndarray, batch_edges: int
     for part in _parts(g, targets, batch_edges):
         sources, _, [block] = sampler.plan(g, 0, targets[part])()
         block = block.to(device)
-        block.topology.stands_for_whole = True
+        block.topology.stands_for = g.topology
         rows = layer(block, gather(h, sources.to(h.device)).to(device))
         check_rows("result of a layer", rows, block.num_dst_nodes(), "target node")
         if result is None:

@@ -13,8 +13,7 @@ from edgefuse.dataloading.samplers import FieldNames, Job, Sampler, job_of, move
 from edgefuse.dataloading.taken import taken_rows
 from edgefuse.dataloading.typed import Edges, Nodes, TypedIds, as_given, by_edge_type, edge_ids, host_ids, node_ids
 from edgefuse.errors import InvalidValueError
-from edgefuse.graphs.frames import Frame
-from edgefuse.graphs.structure import EdgeType, Graph, Relation
+from edgefuse.graphs.structure import EdgeType, Graph
 from edgefuse.passing.options import choose
 from edgefuse.passing.subsets import as_ids
 from edgefuse.topology import Topology
@@ -75,7 +74,7 @@ class EdgePredictionSampler(Sampler):
         (positive, *negative), nodes = _compacted(g, pairs)
         frames = {ntype: taken_rows(g.node_frame(ntype), "node", ids, g.idtype) for ntype, ids in nodes.items()}
         graphs = [[relation_among(g, etype, ends, nodes, nodes, edges[etype]) for etype, ends in positive.items()]]
-        graphs += [[_bare_relation(g, etype, ends, nodes) for etype, ends in own.items()] for own in negative]
+        graphs += [[relation_among(g, etype, ends, nodes, nodes) for etype, ends in own.items()] for own in negative]
         return [
             Graph(relations, {ntype: frame.copy() for ntype, frame in frames.items()}, idtype=g.idtype)
             for relations in graphs
@@ -124,12 +123,6 @@ def _compacted(g: Graph, graphs: list[Pairs]) -> tuple[list[Pairs], Nodes]:
         for pairs in graphs
     ]
     return renumbered, {ntype: numbering.nodes for ntype, numbering in numbers.items()}
-
-
-def _bare_relation(g: Graph, etype: EdgeType, ends: tuple[ndarray, ndarray], nodes: Nodes) -> Relation:
-    u, v = map(torch.from_numpy, ends)
-    topology = Topology.trusted(u, v, len(nodes[etype[0]]), len(nodes[etype[2]]))
-    return Relation(etype, topology.to(g.device), Frame("edge", len(u), g.device))
 
 
 def _reverses(g: Graph, etype: EdgeType, table: Any, ids: ndarray) -> ndarray:

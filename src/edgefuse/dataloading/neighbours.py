@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from edgefuse.dataloading.taken import taken_rows
 from edgefuse.dataloading.typed import Nodes, TypedIds, as_given, by_edge_type, edge_ids, node_ids
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.errors import InvalidValueError
-from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.structure import Graph, Relation
+from edgefuse.passing.fields import lookup
 from edgefuse.passing.options import choose
 from edgefuse.topology import Topology
 
@@ -54,14 +55,19 @@ class NeighborSampler(BlockSampler):
 
     @outside_compiler
     def sample_blocks(self, g: Graph, seed_nodes: TypedIds, exclude_eids: TypedIds | None = None) -> Any:
-        return self._sample(g, draw_key(), node_ids(g, seed_nodes), exclude_eids)
+        return self._plan_blocks(g, draw_key(), seed_nodes, exclude_eids)()
 
     def plan(self, g: Graph, key: int, seed_nodes: TypedIds, exclude_eids: TypedIds | None = None) -> Job:
-        seeds = node_ids(g, seed_nodes)
-        return lambda: self._finished(self._sample(g, key, seeds, exclude_eids))
+        sample_blocks = self._plan_blocks(g, key, seed_nodes, exclude_eids)
+        return lambda: self._finished(sample_blocks())
 
-    def _sample(self, g: Graph, key: int, seeds: Nodes, exclude_eids: TypedIds | None) -> Any:
-        relations = _candidates(g, self.edge_dir, self.prob, exclude_eids)
+    def _plan_blocks(self, g: Graph, key: int, seed_nodes: TypedIds, exclude_eids: TypedIds | None) -> Job:
+        # The ids are checked against the graph as it is now, and it may be edited before the job runs.
+        g = g.local_var()
+        seeds, relations = node_ids(g, seed_nodes), _candidates(g, self.edge_dir, self.prob, exclude_eids)
+        return partial(self._sample, g, key, seeds, relations)
+
+    def _sample(self, g: Graph, key: int, seeds: Nodes, relations: list[tuple[Relation, Candidates]]) -> Any:
         keys = iter(derived_keys(len(self.fanouts) * len(relations), key))
         nodes, blocks = seeds, []
         for fanouts in reversed(self.fanouts):
@@ -105,9 +111,9 @@ def sample_neighbors(
         ends = [torch.from_numpy(ids) for ids in (take(edges.neighbours, positions), own.repeat(np.diff(offsets)))]
         sources, targets = ends[::-1] if _IS_OUTWARD[edge_dir] else ends
         topology = Topology.trusted(sources, targets, whole.num_sources, whole.num_targets).to(g.device)
-        frame = taken_rows(_fields_if(copy_edata, edata), "edge", take(edges.edge_ids, positions), g.idtype)
+        frame = taken_rows(edata.copy(copy_edata), "edge", take(edges.edge_ids, positions), g.idtype)
         relations.append(Relation(etype, topology, frame))
-    frames = {ntype: _fields_if(copy_ndata, frame) for ntype, frame in g.node_frames().items()}
+    frames = {ntype: frame.copy(copy_ndata) for ntype, frame in g.node_frames().items()}
     return moved(Graph(relations, frames, idtype=g.idtype), output_device)
 
 
@@ -116,15 +122,13 @@ def _candidates(
 ) -> list[tuple[Relation, Candidates]]:
     """Each relation, turned so that its edges point to the nodes that sample them."""
     is_outward, excluded = choose(_IS_OUTWARD, edge_dir, "edge_dir"), edge_ids(g, {} if exclude is None else exclude)
-    relations = [g.relation(etype) for etype in g.canonical_etypes]
-    # In a typed graph, relations without the field are sampled uniformly.
-    is_weighted = [prob in relation.edata for relation in relations]
-    if prob is not None and not any(is_weighted):
-        relations[0].edata[prob]
+    if prob is not None:  # some relation must have the field; those without it are sampled uniformly
+        lookup({name: None for relation in g.relations for name in relation.edata}, prob, "edge")
     found = []
-    for (etype, topology, edata), weighted in zip(relations, is_weighted, strict=True):
+    for etype, topology, edata in g.relations:
         inward = Relation(etype[::-1], topology.reversed(), edata) if is_outward else Relation(etype, topology, edata)
-        found.append((inward, Candidates(inward.topology, edata[str(prob)] if weighted else None, excluded[etype])))
+        weights = edata[prob] if prob is not None and prob in edata else None
+        found.append((inward, Candidates(inward.topology, weights, excluded[etype])))
     return found
 
 
@@ -141,7 +145,3 @@ def _per_relation(g: Graph, fanout: Fanout) -> list[int]:
     if missing := [etype for etype in g.canonical_etypes if etype not in given]:
         raise InvalidValueError(f"expected a fan-out for every type of edge, but there is none for {missing[0]}")
     return [given[etype] for etype in g.canonical_etypes]
-
-
-def _fields_if(wanted: bool, frame: Frame) -> Frame:
-    return frame.copy() if wanted else Frame(frame.kind, frame.num_rows, frame.device)

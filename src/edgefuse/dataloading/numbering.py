@@ -13,7 +13,7 @@ class Numbering:
         self._hashed = num_nodes > DIRECT_RATIO * capacity
         self._table = np.zeros(2 << capacity.bit_length() if self._hashed else num_nodes, dtype)
         self._nodes = np.empty(capacity + 1, dtype)
-        self._count = 0
+        self._count, self.dtype = 0, np.dtype(dtype)
 
     @property
     def nodes(self) -> ndarray:
@@ -22,11 +22,11 @@ class Numbering:
 
     def start_with(self, ids: ndarray) -> None:
         """Give each of these a number of its own, even if it is repeated."""
-        self._number(ids.astype(self._nodes.dtype), True)
+        self._number(ids.astype(self.dtype), True)
 
     def renumber(self, ids: ndarray) -> ndarray:
-        """Each id's number. It may be written over `ids`."""
-        return self._number(ids.astype(self._nodes.dtype, copy=False), False)
+        """Each id's number. It is written over `ids` if they are of `dtype`."""
+        return self._number(ids.astype(self.dtype, copy=False), False)
 
     def _number(self, ids: ndarray, keep_repeats: bool) -> ndarray:
         from edgefuse.dataloading import compiled

@@ -14,6 +14,7 @@ from edgefuse.errors import InvalidValueError
 from edgefuse.topology import TARGET, Topology
 
 ALL = -1  # the fan-out that takes every edge
+MOST_DRAWS = 1 << 40
 NO_IDS = np.zeros(0, np.int64)
 
 
@@ -42,6 +43,8 @@ class Candidates:
         longest = int((ends - starts).max(initial=0))
         if fanout == ALL or (fanout > longest and not replace):
             fanout, replace = longest, False
+        if replace and fanout * len(nodes) > MOST_DRAWS:
+            raise InvalidValueError(f"a fan-out of {fanout} with replacement, at {len(nodes)} nodes, fits in no memory")
         draws = (nodes if names is None else names).astype(np.int64), np.uint64(key), bool(replace)
         pick = self._uniformly if self._weights is None else self._by_weight
         return pick(starts, ends, draws, fanout, longest)
@@ -97,12 +100,12 @@ def on_host(topology: Topology) -> Topology:
     return topology if topology.sources.is_cpu else topology.derived("on host", lambda: topology.to("cpu"))
 
 
-def take(values: ndarray, positions: ndarray, slack: int = 0) -> ndarray:
+def take(values: ndarray, positions: ndarray, slack: int = 0, dtype: np.dtype | None = None) -> ndarray:
     """`values[positions]` and then `slack` zeros, for checked positions all over an array that may be on disk."""
     from edgefuse.dataloading import compiled
 
     expect_reads(values.ctypes.data, values.itemsize, positions)
-    taken = np.empty(len(positions) + slack, values.dtype)
+    taken = np.empty(len(positions) + slack, dtype or values.dtype)
     taken[len(positions) :] = 0
     compiled.take(values, positions.astype(np.int64, copy=False), taken)
     return taken

@@ -88,7 +88,7 @@ class TakenFrame(Frame):
         entries = {name: moved(entry) for name, entry in self._fields.entries.items()}
         return self.pending(self.kind, self.num_rows, device, entries)
 
-    def _like(self, *parts: Any) -> Frame:  # type: ignore[override]
+    def _like(self, *parts: Any) -> Frame:
         frame = super()._like(*parts)
         frame.__class__ = TakenFrame
         return frame
@@ -110,7 +110,7 @@ def taken(frame: Frame, kind: str, count: int, ids: Callable[[], ndarray], idtyp
         return Once(lambda: gather(fields[name], index()))
 
     entries: dict[str, Tensor | Once] = {name: rows_of(name) for name in fields}
-    entries[NID] = Once(lambda: index().to(idtype, copy=True))
+    entries[NID] = Once(lambda: index().to(idtype, copy=True))  # a copy, which the user may change
     return TakenFrame.pending(kind, count, frame.device, entries)
 
 

@@ -10,6 +10,7 @@ from edgefuse.graphs.readouts import mean_nodes
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn import SAGEConv
 from edgefuse.nn.dense import Dropout
+from edgefuse.nn.sparse import Features, dense
 
 Blocks = Graph | Sequence[Graph]
 
@@ -37,17 +38,17 @@ class GraphSAGE(nn.Module):
         hidden = [_HiddenLayer(*pair, aggregator_type, dropout) for pair in pairwise(widths)]
         self.layers = nn.ModuleList([*hidden, SAGEConv(widths[-1], num_classes, aggregator_type)])
 
-    def embed(self, graph: Blocks, features: Tensor) -> Tensor:
+    def embed(self, graph: Blocks, features: Features) -> Tensor:
         """The states that the last layer reads, [N, hidden_feats]."""
         for layer, block in zip(list(self.layers)[:-1], self._per_layer(graph), strict=False):
             features = layer(block, features)
-        return features
+        return dense(features)
 
-    def embed_graphs(self, graph: Graph, features: Tensor) -> Tensor:
+    def embed_graphs(self, graph: Graph, features: Features) -> Tensor:
         """The mean of each graph's hidden states."""
         return mean_nodes(graph, self.embed(graph, features))
 
-    def forward(self, graph: Blocks, features: Tensor) -> Tensor:
+    def forward(self, graph: Blocks, features: Features) -> Tensor:
         return self.layers[-1](self._per_layer(graph)[-1], self.embed(graph, features))
 
     def _per_layer(self, graph: Blocks) -> Sequence[Graph]:
@@ -69,5 +70,5 @@ class _HiddenLayer(nn.Module):
             Dropout(dropout),
         )
 
-    def forward(self, graph: Graph, h: Tensor) -> Tensor:
+    def forward(self, graph: Graph, h: Features) -> Tensor:
         return self.dropout(self.conv(graph, h))

@@ -33,7 +33,7 @@ class DegreePower(NamedTuple):
         """
         dtype = like.dtype if like.is_floating_point() else torch.get_default_dtype()
         exact = torch.promote_types(dtype, torch.float32)  # half precision cannot hold a hub's degree
-        whole = topology.whole_degrees if self.of_whole or topology.stands_for_whole else None
+        whole = topology.whole_degrees if self.of_whole or topology.stands_for else None
         place = place or self.side
 
         def build() -> Tensor:
