@@ -1,6 +1,6 @@
 """Reading a table, whole or in chunks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -25,8 +25,13 @@ def read_table(
     `header` says whether a row names the columns, which by default is told from the rows. A column can also be named
     by its position, from "1" or back from "-1".
     """
+    return joined(stream_table(path, names, only=only, header=header))
+
+
+def joined(chunks: Iterable[Table]) -> Table:
+    """The rows of one or more chunks of a file."""
     cells, lines = PackedCells(), []
-    for chunk in stream_table(path, names, only=only, header=header):
+    for chunk in chunks:
         cells.extend(chunk.cells)
         lines.append(chunk.lines)
     return Table(chunk.file, np.concatenate(lines), cells, chunk.style)
