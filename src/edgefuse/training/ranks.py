@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -111,7 +112,7 @@ def _exchange(collective: Callable[..., object], *arguments: object) -> None:
     try:
         collective(*arguments)
     except RuntimeError as error:
-        cause = str(error).splitlines()[0]
+        cause = re.sub(r"^\[.*?\] |\. .*", "", str(error).splitlines()[0])  # without gloo's source line and advice
         raise ConnectionError(f"process {rank()} of {count()} lost touch with another ({cause})") from error
 
 
