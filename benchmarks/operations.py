@@ -18,7 +18,7 @@ from torch import Tensor
 
 import edgefuse as ef
 from benchmarks import peers
-from benchmarks.measure import OURS, _interleaved_seconds
+from benchmarks.measure import OURS, interleaved_seconds
 
 SIZES = {"small": (30, 64), "large": (100_000, 1_000_000)}  # nodes and edges
 RELATIONS = [(u, f"{u}{v}", v) for u in "abc" for v in "ab"]
@@ -217,7 +217,7 @@ def main() -> None:
         for name, case in CASES.items():
             if not arguments.words or any(word in name for word in arguments.words):
                 agree = _agree(*(_run(case, own, with_edges=True) for own in inputs.values()))
-                seconds = _interleaved_seconds({who: partial(_run, case, own) for who, own in inputs.items()})
+                seconds = interleaved_seconds({who: partial(_run, case, own) for who, own in inputs.items()})
                 rows.append((seconds["DGL"] / seconds[OURS], name, size, seconds, agree))
     print("| Operation | Size | Ours, µs | DGL, µs | Speed-up |\n| --- | --- | ---: | ---: | ---: |")
     for ratio, name, size, seconds, agree in sorted(rows, key=lambda row: -row[0]):

@@ -6,7 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edgefuse.topology import SOURCE, Place, Topology
+from edgefuse.topology import SOURCE, Place, Topology, is_tracing
+
+MANY_SEARCHES = 4096  # sorting this many first saves more cache misses than it costs
 
 
 class Edges(NamedTuple):
@@ -21,44 +23,47 @@ class Edges(NamedTuple):
         topology.check()
         return cls(take(topology.sources, ids), take(topology.targets, ids), ids)
 
-    def at(self, positions: Tensor) -> "Edges":
-        return Edges(*(take(column, positions) for column in self))
-
 
 def take(values: Tensor, positions: Tensor) -> Tensor:
     return values.index_select(0, positions)
 
 
 def where(mask: Tensor) -> Tensor:
-    """The positions at which a vector is true."""
-    return mask.nonzero().squeeze(1)
+    """The positions at which a vector is true. NumPy finds them ten times as fast."""
+    return torch.from_numpy(mask.numpy().nonzero()[0]) if _is_on_host(mask) else mask.nonzero().squeeze(1)
 
 
-def runs(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """`lengths[i]` numbers from each `starts[i]`, all in one vector; and for each of them, its i."""
-    owners = torch.repeat_interleave(lengths)
-    shifts = starts - lengths.cumsum(0) + lengths
-    return take(shifts, owners).add_(torch.arange(len(owners), device=owners.device)), owners
+def repeat(values: Tensor, counts: Tensor) -> Tensor:
+    if _is_on_host(values):
+        return torch.from_numpy(values.numpy().repeat(counts.numpy()))
+    return values.repeat_interleave(counts)
+
+
+def runs(starts: Tensor, lengths: Tensor) -> Tensor:
+    """`lengths[i]` numbers from each `starts[i]`, all in one vector."""
+    shifts = repeat(starts - lengths.cumsum(0) + lengths, lengths)
+    return shifts.add_(torch.arange(len(shifts), device=shifts.device))
 
 
 def slots_of(topology: Topology, side: Place, nodes: Tensor) -> tuple[Tensor, Tensor]:
-    """Where the edges of those nodes stand in `topology.rows(side)`; and for each, its node's position in `nodes`."""
+    """Where the edges of those nodes stand in `topology.rows(side)`, and how many each node has."""
     topology.check()
-    return runs(take(topology.rows(side).offsets, nodes), take(topology.degrees(side), nodes))
+    starts, degrees = take(topology.rows(side).offsets, nodes), take(topology.degrees(side), nodes)
+    return runs(starts, degrees), degrees
 
 
 def edges_at(topology: Topology, side: Place, nodes: Tensor) -> Edges:
     """The edges that have those nodes as that endpoint: node by node, and then by id."""
-    slots, owners = slots_of(topology, side, nodes)
+    slots, degrees = slots_of(topology, side, nodes)
     _, neighbours, ids = topology.rows(side)
-    own, others = take(nodes, owners), take(neighbours, slots)
-    return Edges(*((own, others) if side is SOURCE else (others, own)), take(ids, slots))
+    own, others = repeat(nodes.to(neighbours.dtype), degrees), neighbours.gather(0, slots)
+    return Edges(*((own, others) if side is SOURCE else (others, own)), ids.gather(0, slots))
 
 
 def sort_stably(keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:
     """Keys in [0, bound), sorted, and where each came from."""
     bits = len(keys).bit_length()
-    if not keys.is_cpu or bound.bit_length() + bits > 63:
+    if not _is_on_host(keys) or bound.bit_length() + bits > 63:
         return keys.long().sort(stable=True)
     # NumPy sorts plain numbers several times as fast as anything finds their order, so each key carries its position.
     packed = np.left_shift(keys.numpy(), bits, dtype=np.int64)
@@ -88,13 +93,24 @@ def first_between(topology: Topology, sources: Tensor, targets: Tensor) -> Tenso
     (keys, ids), wanted = by_pair(topology), pair_keys(topology, sources, targets)
     if not topology.num_edges:
         return torch.full_like(wanted, -1)
-    slots = torch.searchsorted(keys, wanted).clamp_(max=len(keys) - 1)
+    slots = _search(topology, keys, wanted).clamp_(max=len(keys) - 1)
     return take(ids, slots).masked_fill_(take(keys, slots) != wanted, -1)
 
 
 def all_between(topology: Topology, sources: Tensor, targets: Tensor) -> Edges:
     """Every edge from each source to its target."""
     (keys, ids), wanted = by_pair(topology), pair_keys(topology, sources, targets)
-    starts = torch.searchsorted(keys, wanted)
-    slots, owners = runs(starts, torch.searchsorted(keys, wanted, right=True) - starts)
-    return Edges(take(sources, owners), take(targets, owners), take(ids, slots))
+    starts = _search(topology, keys, wanted)
+    counts = _search(topology, keys, wanted + 1) - starts
+    return Edges(repeat(sources, counts), repeat(targets, counts), take(ids, runs(starts, counts)))
+
+
+def _search(topology: Topology, keys: Tensor, wanted: Tensor) -> Tensor:
+    if len(wanted) < MANY_SEARCHES or not _is_on_host(keys):
+        return torch.searchsorted(keys, wanted)
+    wanted, order = sort_stably(wanted, topology.num_sources * topology.num_targets + 1)
+    return torch.empty_like(order).scatter_(0, order, torch.from_numpy(keys.numpy().searchsorted(wanted.numpy())))
+
+
+def _is_on_host(ids: Tensor) -> bool:
+    return ids.is_cpu and not is_tracing()

@@ -74,7 +74,7 @@ def add_edges(g: Graph, u: Ids, v: Ids, data: Fields | None = None, etype: Etype
     One id stands for itself at every edge. Nodes are added if the ids need them. `data` is as for `add_nodes`.
     """
     source_type, _, target_type = g.relation(etype).etype
-    sources, targets = paired(as_ids(u, "source", g.device).long(), as_ids(v, "target", g.device).long())
+    sources, targets = paired(as_ids(u, "source", g.device), as_ids(v, "target", g.device))
     for ntype, ids in ((source_type, sources), (target_type, targets)):
         lowest, highest = extremes(ids)
         if lowest < 0:
@@ -148,6 +148,7 @@ def with_more_edges(
     """`edata` has the rows of the old edges, then of the new. `added` counts each graph's new ones, if known."""
     etype, old, _ = relation
     old.check()
+    sources, targets = sources.to(old.sources.dtype), targets.to(old.sources.dtype)
     all_sources, all_targets = torch.cat([old.sources, sources]), torch.cat([old.targets, targets])
     if relation.edata.num_graphs != 1:
         starts, edges, ends = partitions(g, relation)

@@ -70,7 +70,7 @@ def _idtype_of(ids: Tensor) -> torch.dtype:
 
 
 def _fewest_nodes(ids: Tensor) -> int:
-    return int((ids if ids.dtype.is_signed else ids.long()).max()) + 1 if ids.shape[0] else 0
+    return int(ids.max()) + 1 if ids.shape[0] else 0
 
 
 def _frames(kind: str, counts: Counts, device: torch.device) -> dict[str, Frame]:

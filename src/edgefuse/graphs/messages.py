@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from edgefuse.deferred import eager
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.errors import InvalidTypeError, InvalidValueError
 from edgefuse.graphs import across
-from edgefuse.graphs.adjacency import edges_at, take, where
+from edgefuse.graphs.adjacency import Edges, edges_at, take, where
 from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.queries import EdgeChoice, named_edges
 from edgefuse.graphs.relations import Etype, Relation
 from edgefuse.passing import steps
-from edgefuse.passing.batches import EdgeBatch, NodeBatch, NodeFunction
+from edgefuse.passing.batches import EdgeBatch, EdgeFields, NodeBatch, NodeFunction
 from edgefuse.passing.builtins import BuiltinReduce
 from edgefuse.passing.fields import Fields, LazyFields
 from edgefuse.passing.steps import Message, Reduce
 from edgefuse.passing.subsets import Ids, checked_ids, is_all, select_edges
-from edgefuse.topology import SOURCE, TARGET
+from edgefuse.topology import SOURCE, TARGET, Topology
 
 if TYPE_CHECKING:
     from edgefuse.graphs.structure import Graph
@@ -42,14 +44,14 @@ def update_all(
     """
     if etype is not None or len(g.relations) == 1:
         relation = g.relation(etype)
-        g.frames_of(relation)[2].write(_step(g, relation, message_func, reduce_func, apply_node_func))
+        g.frames_of(relation)[2].write(_step(g, _edges(g, relation), message_func, reduce_func, apply_node_func))
         return
     if not isinstance(reduce_func, BuiltinReduce):
         raise InvalidValueError("a custom reducer takes one relation at a time: give etype, or use multi_update_all")
     is_mean = reduce_func.name == "mean"
     reduce = reduce_func._replace(name="sum") if is_mean else reduce_func
     combine = across.mean_of_messages if is_mean else across.reducer(reduce.name)
-    arrivals = across.by_target((relation, _reduced(g, relation, message_func, reduce)) for relation in g.relations)
+    arrivals = across.by_target((own, _step(g, _edges(g, own), message_func, reduce)) for own in g.relations)
     frames = g.target_frames()
     updated = {
         ntype: _updated(frames[ntype], ntype, across.combined(own, combine), apply_node_func)
@@ -76,7 +78,7 @@ def multi_update_all(
             raise InvalidTypeError(f"expected (message, reduce) or (message, reduce, update) for {etype!r}")
     combine = across.reducer(cross_reducer)
     etypes = sorted(etype_dict, key=g.get_etype_id) if cross_reducer == "stack" else etype_dict
-    results = [(g.relation(etype), _step(g, g.relation(etype), *etype_dict[etype])) for etype in etypes]
+    results = [(g.relation(etype), _step(g, _edges(g, g.relation(etype)), *etype_dict[etype])) for etype in etypes]
     frames = g.target_frames()
     for ntype, own in across.by_target(results).items():
         fields = own[0][1] if len(own) == 1 and cross_reducer != "stack" else across.combined(own, combine)
@@ -115,8 +117,9 @@ def send_and_recv(
     """`update_all` along the edges that ids or (sources, targets) name. Only their targets change."""
     relation = g.relation(etype)
     if len(ids := named_edges(relation.topology, edges)):
-        nodes = take(relation.topology.targets, ids).unique().long()
-        _update_some(g, relation, ids, nodes, message_func, reduce_func, apply_node_func)
+        sources, targets, _ = Edges.of(relation.topology, ids)
+        nodes, positions = _ranked(targets, relation.topology.num_targets)
+        _update_some(g, relation, Edges(sources, positions, ids), nodes, message_func, reduce_func, apply_node_func)
 
 
 @outside_compiler
@@ -131,8 +134,16 @@ def pull(
     """`update_all` for the nodes `v` alone. As there, one without edges gets zeros."""
     relation = g.relation(etype)
     if len(nodes := checked_ids(v, relation.topology.num_targets, "node", g.device).unique()):
-        edges = edges_at(relation.topology, TARGET, nodes).ids.long()
-        _update_some(g, relation, edges, nodes, message_func, reduce_func, apply_node_func)
+        sources, targets, ids = edges_at(relation.topology, TARGET, nodes)
+        _update_some(
+            g,
+            relation,
+            Edges(sources, torch.searchsorted(nodes, targets), ids),
+            nodes,
+            message_func,
+            reduce_func,
+            apply_node_func,
+        )
 
 
 @outside_compiler
@@ -179,23 +190,25 @@ def filter_edges(
     """The ids of the edges, among all or among `edges`, for which `predicate` is true."""
     relation = g.relation(etype)
     ids = None if is_all(edges) else named_edges(relation.topology, edges)  # type: ignore[arg-type]
-    return _kept(g, predicate, _edges(g, relation, ids).batch(), ids)
+    return _kept(g, predicate, EdgeBatch(_edges(g, relation, ids)), ids)
 
 
 def _kept(g: Graph, predicate: Callable[[Any], Tensor], batch: NodeBatch | EdgeBatch, ids: Tensor | None) -> Tensor:
-    mask = predicate(batch)
+    with eager():  # a kernel would take longer to compile than a predicate takes to run
+        mask = predicate(batch)
     if not isinstance(mask, Tensor) or mask.shape[:1] != (len(batch),) or mask.numel() != len(batch):
         got = f"shape {tuple(mask.shape)}" if isinstance(mask, Tensor) else type(mask).__name__
         raise InvalidValueError(f"the predicate must return a mask of shape ({len(batch)},), got {got}")
-    positions = where(mask.reshape(-1))
+    positions = where(mask.reshape(-1).bool())
     return (positions if ids is None else take(ids, positions)).to(g.idtype)
 
 
-def _edges(g: Graph, relation: Relation, ids: Tensor | None = None) -> steps.EdgeFields:
+def _edges(g: Graph, relation: Relation, ids: Tensor | None = None) -> EdgeFields:
+    """All edges, or those `ids`."""
     src, data, dst = g.frames_of(relation)
     if ids is None:
-        return steps.EdgeFields(relation.topology, src, data, dst, None, relation.etype)
-    return steps.EdgeFields(select_edges(relation.topology, ids), src, data.read(ids), dst, ids, relation.etype)
+        return EdgeFields(relation.topology, src, data, dst, relation.etype)
+    return EdgeFields(select_edges(relation.topology, ids), src, data.read(ids), dst, relation.etype, ids)
 
 
 def _some_nodes(frame: Frame, nodes: Any) -> Tensor | None:
@@ -204,44 +217,41 @@ def _some_nodes(frame: Frame, nodes: Any) -> Tensor | None:
 
 def _nodes(frame: Frame, ntype: str, ids: Tensor | None, new: Fields | None = None) -> NodeBatch:
     """All nodes or those `ids`, with their fields and, beside or instead of them, the `new` ones."""
-    fields: Fields = {**frame, **new} if new else frame
-    if ids is None:
-        ids, rows = torch.arange(frame.num_rows, device=frame.device), LazyFields("node", fields, lambda rows: rows)
-    else:
-        rows = LazyFields("node", fields, lambda rows: rows[ids])
-    return NodeBatch(ids, rows, ntype=ntype)
+    fields = frame if ids is None else frame.read(ids)
+    rows = LazyFields("node", ChainMap(new, fields) if new else fields, lambda rows: rows)  # type: ignore[arg-type]
+    return NodeBatch(torch.arange(frame.num_rows, device=frame.device) if ids is None else ids, rows, ntype=ntype)
 
 
-def _reduced(g: Graph, relation: Relation, message: Message, reduce: Reduce, ids: Tensor | None = None) -> Fields:
-    """What every target gets along all edges, or along those `ids`."""
-    edges = _edges(g, relation, ids)
+def _step(g: Graph, edges: EdgeFields, message: Message, reduce: Reduce, update: NodeFunction | None = None) -> Fields:
+    """The new fields of the targets of `edges`."""
     fields = steps.reduce_messages(edges, message, reduce)
-    if isinstance(reduce, BuiltinReduce) or not (dst := g.frames_of(relation)[2]).initializers:
+    if update is None and isinstance(reduce, BuiltinReduce):
         return fields
-    reached = where(edges.topology.degrees(TARGET) > 0)
-    return {name: dst.blank(name, rows).index_copy(0, reached, rows[reached]) for name, rows in fields.items()}
+    dst = g.frames_of(g.relation(edges.etype))[2]
+    if dst.initializers and not isinstance(reduce, BuiltinReduce):
+        reached = where(edges.topology.degrees(TARGET) > 0)
+        fields = {name: dst.blank(name, x, 0, len(x)).index_copy(0, reached, x[reached]) for name, x in fields.items()}
+    return _updated(dst, edges.etype[2], fields, update, edges.target_ids)
 
 
-def _updated(frame: Frame, ntype: str, reduced: Fields, update: NodeFunction | None) -> Fields:
-    return reduced if update is None else steps.apply_nodes(_nodes(frame, ntype, None, reduced), update)
+def _updated(
+    frame: Frame, ntype: str, fields: Fields, update: NodeFunction | None, ids: Tensor | None = None
+) -> Fields:
+    return fields if update is None else steps.apply_nodes(_nodes(frame, ntype, ids, fields), update)
 
 
-def _step(g: Graph, relation: Relation, message: Message, reduce: Reduce, update: NodeFunction | None = None) -> Fields:
-    reduced = _reduced(g, relation, message, reduce)
-    return reduced if update is None else _updated(g.frames_of(relation)[2], relation.etype[2], reduced, update)
+def _ranked(ids: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The distinct ones among ids below `count`, sorted, and the position there of each id."""
+    distinct = where(ids.new_zeros(count, dtype=torch.bool).index_fill_(0, ids.long(), True))
+    ranks = ids.new_empty(count).index_copy_(
+        0, distinct, torch.arange(len(distinct), dtype=ids.dtype, device=ids.device)
+    )
+    return distinct, take(ranks, ids)
 
 
-def _update_some(
-    g: Graph,
-    relation: Relation,
-    edges: Tensor,
-    nodes: Tensor,
-    message: Message,
-    reduce: Reduce,
-    update: NodeFunction | None,
-) -> None:
-    dst, reduced = g.frames_of(relation)[2], _reduced(g, relation, message, reduce, edges)
-    if update is None:
-        dst.write({name: rows[nodes] for name, rows in reduced.items()}, nodes)
-    else:
-        dst.write(steps.apply_nodes(_nodes(dst, relation.etype[2], nodes, reduced), update), nodes)
+def _update_some(g: Graph, relation: Relation, edges: Edges, nodes: Tensor, *functions: Any) -> None:
+    """A step along those edges, whose targets are positions in `nodes`."""
+    (src, data, dst), ids = g.frames_of(relation), edges.ids.long()
+    topology = Topology.trusted(edges.sources, edges.targets, src.num_rows, len(nodes))
+    fields = EdgeFields(topology, src, data.read(ids), dst.read(nodes), relation.etype, ids, nodes)
+    dst.write(_step(g, fields, *functions), nodes)

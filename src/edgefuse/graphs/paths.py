@@ -13,7 +13,7 @@ from torch import Tensor
 
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.errors import InvalidValueError
-from edgefuse.graphs.adjacency import slots_of, take, where
+from edgefuse.graphs.adjacency import repeat, slots_of, take, where
 from edgefuse.graphs.boundaries import check_boundaries
 from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.relations import UNTYPED, EdgeType, Etype, Relation
@@ -32,17 +32,14 @@ def line_graph(g: Graph, backtracking: bool = True, shared: bool = False) -> Gra
     """
     _, topology, edata = plain_relation(g, "line_graph")
     check_boundaries(g)
-    slots, firsts = slots_of(topology, SOURCE, topology.targets)
+    slots, counts = slots_of(topology, SOURCE, topology.targets)
     _, neighbours, ids = topology.rows(SOURCE)
-    if not backtracking:  # this also keeps a self loop from following itself
-        kept = where(take(neighbours, slots) != take(topology.sources, firsts))
-        slots, firsts = take(slots, kept), take(firsts, kept)
-    elif (topology.sources == topology.targets).any():
-        kept = where(take(ids, slots) != firsts)
-        slots, firsts = take(slots, kept), take(firsts, kept)
+    firsts, seconds = repeat(torch.arange(len(ids), dtype=ids.dtype, device=g.device), counts), take(ids, slots)
+    # An edge that would follow itself is a self loop, and so also leads back.
+    kept = where(firsts != seconds if backtracking else take(neighbours, slots) != repeat(topology.sources, counts))
     nodes = edata.copy(shared)
     nodes.kind = "node"
-    return _joining(g, UNTYPED, {UNTYPED[0]: nodes}, firsts, take(ids, slots))
+    return _joining(g, UNTYPED, {UNTYPED[0]: nodes}, take(firsts, kept), take(seconds, kept))
 
 
 @outside_compiler

@@ -27,7 +27,7 @@ def reduced(g: Graph) -> tuple[Any, ...]:
 
     sides = (g.source_frames(), g.target_frames()) if g.is_block else (g.node_frames(),)
     nodes = [{ntype: stored(frame) for ntype, frame in side.items()} for side in sides]
-    edges = [(etype, topology.sources, topology.targets, stored(edata)) for etype, topology, edata in g.relations]
+    edges = [(etype, torch.stack([own.sources, own.targets]), stored(edata)) for etype, own, edata in g.relations]
     attributes = {name: value for name, value in vars(g).items() if name not in _OWN}
     return restored, (VERSION, type(g), g.idtype, nodes, edges), attributes or None
 
@@ -50,7 +50,7 @@ def restored(version: int, *parts: Any) -> Graph:
     sides = [{ntype: frame(*stored) for ntype, stored in side.items()} for side in nodes]
     relations = [
         Relation(etype, Topology(u, v, sides[0][etype[0]].num_rows, sides[-1][etype[2]].num_rows), frame(*stored))
-        for etype, u, v, stored in edges
+        for etype, (u, v), stored in edges
     ]
     g = cls.__new__(cls)  # a subclass may take other arguments
     Graph.__init__(g, relations, *sides, idtype=idtype)

@@ -65,10 +65,8 @@ def segmented_knn_graph(
     x = x.to(torch.float64 if exact else torch.promote_types(x.dtype, torch.float32))
     if choose({"euclidean": False, "cosine": True}, dist, "dist"):
         x = F.normalize(x, dim=1)
-    targets = torch.arange(len(x), device=x.device).unsqueeze(1)
-    sources = _nearest_in_sets(x, sets, k if exclude_self else k - 1)
-    sources = sources if exclude_self else torch.cat([targets, sources], 1)
-    topology = Topology.trusted(sources.flatten(), targets.expand(-1, k).flatten(), len(x), len(x), None, {TARGET: k})
+    sources, targets = _nearest_in_sets(x, sets, k, exclude_self), torch.arange(len(x), device=x.device)
+    topology = Topology.trusted(sources.flatten(), targets.repeat_interleave(k), len(x), len(x), None, {TARGET: k})
     edata = Frame.of("edge", Partition(sets.counts * k, x.device), {})
     return Graph([Relation(UNTYPED, topology, edata)], {UNTYPED[0]: Frame.of("node", sets, {})})
 
@@ -119,7 +117,7 @@ def _suits_a_tree(points: Tensor, per_cell: int) -> bool:
 def _tree(points: Tensor) -> Any:
     from scipy.spatial import KDTree  # slow to import
 
-    return KDTree(points.numpy(), leafsize=16, balanced_tree=False)
+    return KDTree(points.numpy(), leafsize=24, balanced_tree=False)
 
 
 def _tiles(count: int, each: int, on_cpu: bool) -> Iterator[slice]:
@@ -128,41 +126,51 @@ def _tiles(count: int, each: int, on_cpu: bool) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, max(count, 1), step))
 
 
-def _nearest_in_sets(x: Tensor, sets: Partition, count: int) -> Tensor:
-    """The ids of each point's `count` nearest others. Sets of one size are searched together."""
-    nearest = torch.empty(len(x), count, dtype=torch.int64, device=x.device)
-    for size in np.unique(sets.counts).tolist() if count else ():
-        starts = torch.from_numpy(sets.starts[sets.counts == size]).to(x.device).view(-1, 1)
-        rows = (starts + torch.arange(size, device=x.device)).flatten()
-        points = take(x, rows).view(len(starts), size, -1)
-        search = _nearest_by_tree if _suits_a_tree(points, per_cell=128) else _nearest_by_tiles
-        nearest.index_copy_(0, rows, search(points, count).add_(starts.unsqueeze(2)).flatten(0, 1))
+def _nearest_in_sets(x: Tensor, sets: Partition, k: int, exclude_self: bool) -> Tensor:
+    """The ids of each point's `k` nearest. Sets of one size are searched together."""
+
+    def search(points: Tensor, starts: np.ndarray) -> Tensor:
+        points = points.reshape(len(starts), -1, x.shape[1])
+        method = _nearest_by_tree if _suits_a_tree(points, per_cell=128) else _nearest_by_tiles
+        return method(points, k, exclude_self).add_(torch.from_numpy(starts[:, None, None]).to(x.device)).flatten(0, 1)
+
+    if len(sizes := set(sets.counts.tolist())) == 1:
+        return search(x, sets.starts)
+    nearest = torch.empty(len(x), k, dtype=torch.int64, device=x.device)
+    for size in sizes:
+        starts = sets.starts[sets.counts == size]
+        rows = torch.from_numpy(np.add.outer(starts, np.arange(size)).ravel()).to(x.device)
+        nearest.index_copy_(0, rows, search(take(x, rows), starts))
     return nearest
 
 
-def _nearest_by_tree(sets: Tensor, count: int) -> Tensor:
+def _nearest_by_tree(sets: Tensor, k: int, exclude_self: bool) -> Tensor:
     def search(points: Tensor) -> Tensor:
-        found = _tree(points).query(points.numpy(), count + 1, workers=torch.get_num_threads())[1]
-        is_self = found == np.arange(len(found))[:, None]
-        is_self[:, -1] |= ~is_self.any(1)  # among many equal points, one may not find itself
-        return torch.from_numpy(found[~is_self]).view(-1, count)
+        tree, count = _tree(points), k + exclude_self
+        own = tree.indices[:, None]  # in the tree's own order, one search leaves the next one's points in the cache
+        found = tree.query(tree.data[tree.indices], count, workers=torch.get_num_threads())[1].reshape(-1, count)
+        # Among equal points, one may find itself late or not at all. It changes places with the first.
+        found = np.where(found == own, found[:, :1], found)
+        found[:, :1] = own
+        nearest = np.empty((len(points), k), np.int64)
+        nearest[tree.indices] = found[:, count - k :]
+        return torch.from_numpy(nearest)
 
     return torch.stack([search(points) for points in sets])
 
 
-def _nearest_by_tiles(sets: Tensor, count: int) -> Tensor:
-    size = sets.shape[1]
+def _nearest_by_tiles(sets: Tensor, k: int, exclude_self: bool) -> Tensor:
+    size, nearest = sets.shape[1], []
     sets = sets - sets.mean(1, keepdim=True)  # far from the origin, the products would cancel to noise
-    norms = sets.square().sum(2).unsqueeze(1)
-    nearest = torch.empty(len(sets), size, count, dtype=torch.int64, device=sets.device)
+    norms = (sets * sets).sum(2).unsqueeze(1)
     with torch.autocast(sets.device.type, enabled=False):
         for some in _tiles(len(sets), size * size, sets.is_cpu):
             for rows in _tiles(size, size, sets.is_cpu):
                 # |a - b|² without |a|², which is the same all along a row
                 distances = torch.baddbmm(norms[some], sets[some, rows], sets[some].mT, alpha=-2)
-                distances.diagonal(rows.start, 1, 2).fill_(torch.inf)
-                nearest[some, rows] = distances.topk(count, largest=False).indices
-    return nearest
+                distances.diagonal(rows.start, 1, 2).fill_(torch.inf if exclude_self else -torch.inf)
+                nearest.append(distances.topk(k, largest=False).indices.flatten(0, 1))
+    return torch.cat(nearest).view(len(sets), size, k)
 
 
 def _within_by_tree(points: Tensor, radius: float, p: float, self_loop: bool) -> tuple[Tensor, Tensor]:

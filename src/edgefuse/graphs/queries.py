@@ -36,7 +36,7 @@ def out_degrees(g: Graph, u: Ids | None = None, etype: Etype = None) -> Any:
 @outside_compiler
 def _degrees(g: Graph, etype: Etype, side: Place, nodes: Any) -> Tensor | int:
     topology = g.relation(etype).topology
-    degrees = topology.degrees(side)
+    degrees = topology.reported_degrees(side)
     if is_all(nodes):
         return degrees.to(g.idtype, copy=True)
     degrees = take(degrees, _nodes(topology, side, nodes))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.errors import InvalidValueError
-from edgefuse.graphs.adjacency import Edges, slots_of, take, where
+from edgefuse.graphs.adjacency import Edges, repeat, slots_of, take, where
 from edgefuse.graphs.boundaries import check_boundaries
 from edgefuse.graphs.endpoints import Device
 from edgefuse.graphs.frames import Frame
@@ -39,11 +39,11 @@ def node_subgraph(
             raise InvalidValueError("the nodes of a subgraph must be distinct, but an id is repeated")
     edges = {}
     for etype, topology, _ in graph.relations:
-        slots, sources = slots_of(topology, SOURCE, kept[etype[0]])
+        slots, degrees = slots_of(topology, SOURCE, kept[etype[0]])
         _, neighbours, ids = topology.rows(SOURCE)
-        targets = take(numbers[etype[2]], take(neighbours, slots))
-        inside = where(targets >= 0)
-        ids = take(ids, take(slots, inside))
+        targets = take(numbers[etype[2]], neighbours.gather(0, slots))
+        sources, inside = repeat(_first(len(degrees), like=ids), degrees), where(targets >= 0)
+        ids = ids.gather(0, take(slots, inside))
         edges[etype] = (
             Edges(take(sources, inside), take(targets, inside), ids) if relabel_nodes else Edges.of(topology, ids)
         )

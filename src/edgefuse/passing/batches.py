@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,33 +12,35 @@ from edgefuse.passing.fields import Fields, LazyFields
 from edgefuse.topology import SOURCE, TARGET, Topology
 
 
-class EdgeBatch:
-    """Edges, with the fields of their sources (`src`), their own (`data`) and their targets' (`dst`), all [E, ...].
+class EdgeFields(NamedTuple):
+    """Edges, and the fields that their messages may read.
 
-    `ids` names the edges when `topology` holds only some of a graph's.
+    If `topology` holds only some of a graph's edges, or of its targets, `ids` and `target_ids` say which.
     """
 
-    def __init__(
-        self,
-        topology: Topology,
-        src: Fields,
-        data: Fields,
-        dst: Fields,
-        ids: Tensor | None,
-        canonical_etype: tuple[str, str, str],
-    ) -> None:
-        self.canonical_etype = canonical_etype
-        self._topology = topology
-        self._ids = ids
-        self.src = LazyFields("source node", src, partial(source, topology))
-        self.data = LazyFields("edge", data, partial(on_edges, topology))
-        self.dst = LazyFields("target node", dst, partial(target, topology))
+    topology: Topology
+    src: Fields
+    data: Fields
+    dst: Fields
+    etype: tuple[str, str, str]
+    ids: Tensor | None = None
+    target_ids: Tensor | None = None
+
+
+class EdgeBatch:
+    """Edges, with the fields of their sources (`src`), their own (`data`) and their targets' (`dst`), all [E, ...]."""
+
+    def __init__(self, edges: EdgeFields) -> None:
+        self._topology, src, data, dst, self.canonical_etype, self._ids, self._target_ids = edges
+        self.src = LazyFields("source node", src, partial(source, self._topology))
+        self.data = LazyFields("edge", data, partial(on_edges, self._topology))
+        self.dst = LazyFields("target node", dst, partial(target, self._topology))
 
     def edges(self) -> tuple[Tensor, Tensor, Tensor]:
         """Each edge's source, target and id."""
         topology = self._topology
         ids = torch.arange(topology.num_edges, device=topology.device) if self._ids is None else self._ids.clone()
-        return topology.ids(SOURCE).clone(), topology.ids(TARGET).clone(), ids
+        return topology.ids(SOURCE).clone(), _in_graph(topology.ids(TARGET), self._target_ids), ids
 
     def batch_size(self) -> int:
         return self._topology.num_edges
@@ -51,6 +54,7 @@ class NodeBatch:
     def __init__(self, ids: Tensor, data: Fields, mailbox: Fields | None = None, ntype: str = "_N") -> None:
         self.ntype = ntype
         self._ids = ids
+        self._graph_ids: Tensor | None = None
         self._mailbox = mailbox
         self.data = data
 
@@ -62,12 +66,20 @@ class NodeBatch:
 
     def nodes(self) -> Tensor:
         """Each node's id."""
-        return self._ids.clone()
+        return _in_graph(self._ids, self._graph_ids)
+
+    def belong_to(self, edges: EdgeFields) -> None:
+        """These nodes are targets of those edges."""
+        self.ntype, self._graph_ids = edges.etype[2], edges.target_ids
 
     def batch_size(self) -> int:
         return self._ids.shape[0]
 
     __len__ = batch_size
+
+
+def _in_graph(positions: Tensor, ids: Tensor | None) -> Tensor:
+    return positions.clone() if ids is None else ids[positions]
 
 
 EdgeFunction = Callable[[EdgeBatch], Fields]

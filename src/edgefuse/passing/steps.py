@@ -1,37 +1,18 @@
 """One step of message passing, from fields to fields, with any mix of built-in and custom functions."""
 
-from typing import NamedTuple
-
-from torch import Tensor
-
 from edgefuse.deferred import borrowing
 from edgefuse.deferred.edge_data import EdgeData
 from edgefuse.deferred.tensor import Deferred
 from edgefuse.errors import InvalidTypeError
-from edgefuse.passing.batches import EdgeBatch, EdgeFunction, NodeBatch, NodeFunction
+from edgefuse.passing.batches import EdgeBatch, EdgeFields, EdgeFunction, NodeBatch, NodeFunction
 from edgefuse.passing.builtins import BuiltinMessage, BuiltinReduce
 from edgefuse.passing.core import aggregate
 from edgefuse.passing.fields import Fields, checked_result, lookup
 from edgefuse.passing.mailbox import reduce_mailboxes
 from edgefuse.passing.operators import gsddmm, gspmm
-from edgefuse.topology import Topology
 
 Message = BuiltinMessage | EdgeFunction
 Reduce = BuiltinReduce | NodeFunction
-
-
-class EdgeFields(NamedTuple):
-    """Edges and the fields that their messages may read. The rest is as for `EdgeBatch`."""
-
-    topology: Topology
-    src: Fields
-    data: Fields
-    dst: Fields
-    ids: Tensor | None
-    etype: tuple[str, str, str]
-
-    def batch(self) -> EdgeBatch:
-        return EdgeBatch(*self)
 
 
 def reduce_messages(edges: EdgeFields, message: Message, reduce: Reduce) -> Fields:
@@ -64,7 +45,7 @@ def _messages(edges: EdgeFields, message: Message) -> Fields:
     if isinstance(message, BuiltinMessage):
         return {message.out: gsddmm(edges.topology, message.op, *message.arguments(edges.src, edges.data, edges.dst))}
     _check_callable(message, "message")
-    fields = checked_result(message(edges.batch()), edges.topology.num_edges, "edge", "message")
+    fields = checked_result(message(EdgeBatch(edges)), edges.topology.num_edges, "edge", "message")
     return {name: rows.original if isinstance(rows, EdgeData) else rows for name, rows in fields.items()}
 
 
@@ -73,11 +54,11 @@ def _reduce(edges: EdgeFields, reduce: Reduce, messages: Fields) -> Fields:
         return {reduce.out: aggregate(edges.topology, lookup(messages, reduce.msg, "message"), reduce.name)}
     _check_callable(reduce, "reduce")
 
-    def of_target_type(nodes: NodeBatch) -> Fields:
-        nodes.ntype = edges.etype[2]
+    def on_targets(nodes: NodeBatch) -> Fields:
+        nodes.belong_to(edges)
         return reduce(nodes)
 
-    return reduce_mailboxes(edges.topology, of_target_type, messages, edges.dst)
+    return reduce_mailboxes(edges.topology, on_targets, messages, edges.dst)
 
 
 def _check_callable(function: object, role: str) -> None:

@@ -11,7 +11,7 @@ from edgefuse.topology import Topology
 
 Ids = Tensor | np.ndarray | Sequence[int] | int
 ALL = "__ALL__"  # DGL's word for every node, edge or field
-FEW = 32  # Python finds the extremes of this many ids sooner than PyTorch does
+FEW = 64  # Python finds the extremes of this many ids sooner than PyTorch does
 
 
 def is_all(choice: object) -> bool:
@@ -42,7 +42,7 @@ def as_ids(ids: Ids, kind: str, device: torch.device | str | None = None) -> Ten
         if tensor.shape[0] > 0:
             raise InvalidTypeError(f"{kind} ids must be integers, but they are {tensor.dtype}")
         return tensor.long()  # an empty list reads as floats
-    return tensor
+    return tensor if tensor.dtype.is_signed else tensor.long()  # PyTorch can do little with the others
 
 
 def extremes(ids: Tensor) -> tuple[int, int]:
