@@ -23,7 +23,7 @@ def column(rows, name):
 
 
 def test_a_run_learns_and_its_score_is_that_of_its_predictions(chains):
-    run = train(runs.Molecules(chains, "weight"), epochs=25, out="run")
+    run = train(runs.Molecules(chains, "weight"), model=None, epochs=None, out="run")
     rows = read_csv("run/test_predictions.csv")
     errors = np.subtract(column(rows, "predicted_weight"), column(rows, "weight"))
     assert run.result["test"] == pytest.approx({"rmse": np.sqrt((errors**2).mean()), "mae": abs(errors).mean()}, 1e-3)
@@ -196,3 +196,15 @@ def test_a_damaged_or_later_run_is_named(chains):
     (folder / "run.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(DataError, match="format 2, and this edgefuse reads 1"):
         runs.load(folder)
+
+
+def test_three_rows_train_and_no_score_is_undefined(chains):
+    write_csv("three.csv", ["smiles", "y"], [("C", "a"), ("CC", "b"), ("CCC", "b")])
+    result = train(runs.Molecules("three.csv", "y")).result
+    assert (result["rows"], list(result["test"])) == ({"train": 1, "validation": 1, "test": 1}, ["accuracy", "f1"])
+    assert result["notes"][0].startswith("No training row has the class")
+
+
+def test_a_file_without_usable_rows_is_refused_with_the_first_reason(chains):
+    with pytest.raises(DataError, match=r"there are 0 \(60 left out; line 2: RDKit can't parse 'other'\)"):
+        train(runs.Molecules(chains, "weight", smiles="family"))

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from edgefuse.data.files import DataError
+from edgefuse.data.files import DataError, excerpt
 from edgefuse.runs.kind import Examples, Kind, as_list
 from edgefuse.runs.notes import log
 from edgefuse.runs.settings import Settings
@@ -32,35 +33,46 @@ def pose(kind: Kind, settings: Settings) -> Problem:
         raise ValueError("only molecules have scaffolds to split by")
     column = settings.split_column or (None if settings.split else kind.published_split())
     examples = kind.read([*kind.target_columns(), *as_list(column or ())])
-    table = examples.table
-    targets, columns = zip(
-        *read_targets(table, kind.target_columns(), settings.task, kind.most_numbered_classes), strict=True
-    )
+    table, names = examples.table, kind.target_columns()
+    targets, columns = zip(*read_targets(table, names, settings.task, kind.most_numbered_classes), strict=True)
     objective, values = Objective(targets), np.column_stack(columns)[examples.rows]
     parts = None if column is None else read_parts(table, column)[examples.rows]
-
-    unused = dict.fromkeys(np.flatnonzero(parts == "").tolist(), f"it has nothing in column {column!r}")
-    unused |= dict.fromkeys(np.flatnonzero(np.isnan(values).all(1)).tolist(), "it has no value to predict")
-    usable, left_out = np.delete(np.arange(len(values)), list(unused)), dict(examples.reasons)
-    if not kind.uses_unlabelled:
-        left_out |= {int(examples.rows[example]): reason for example, reason in unused.items()}
-    elif unused:
-        log.warning(f"{len(unused):,} {kind.name} have no label or no split. They pass messages, and aren't scored.")
-    left_out = dict(sorted(left_out.items()))
+    if column is None and not settings.split and "split" in table and "split" not in names:
+        log.warning("The split is drawn. To follow the file's column, add --split-column split.")
+    usable, left_out = _usable(kind, examples, values, parts)
 
     split = settings.split or ("random" if objective.task == "regression" else "stratified")
     splitter = Splitter(partial(kind.groups, examples, split), _strata(objective, values, split), settings.seed)
     try:
-        splits = (
-            splitter.draw(usable, settings.folds) if parts is None else splitter.follow(usable, parts, settings.folds)
-        )
+        splits = splitter.divide(usable, parts, settings.folds)
     except ValueError as error:
-        lost = next((f" ({len(left_out):,} left out; line {table.lines[r]}: {why})" for r, why in left_out.items()), "")
-        raise DataError(table.file, None, f"{error}{lost}") from None
-    if not len(splits[0]["test"]):
-        log.warning("No row is marked test, so there is no test score.")
+        first = [f" ({len(left_out):,} left out; line {table.lines[r]}: {left_out[r]})" for r in islice(left_out, 1)]
+        raise DataError(table.file, None, "".join([str(error), *first])) from None
+    _note_what_is_missing(objective, values, splits[0])
     how = split if column is None else f"column {column!r}"
     return Problem(kind, examples, objective, torch.from_numpy(values), how, splits, left_out)
+
+
+def _usable(
+    kind: Kind, examples: Examples, values: np.ndarray, parts: np.ndarray | None
+) -> tuple[np.ndarray, dict[int, str]]:
+    """The examples that can be in a split, and the reason for each row of the table that is left out."""
+    unused = dict.fromkeys(np.flatnonzero(parts == "").tolist(), "it has nothing in the split column")
+    unused |= dict.fromkeys(np.flatnonzero(np.isnan(values).all(1)).tolist(), "it has no value to predict")
+    left_out = dict(examples.reasons)
+    if not kind.uses_unlabelled:
+        left_out |= {int(examples.rows[example]): reason for example, reason in unused.items()}
+    elif unused:
+        log.warning(f"{len(unused):,} nodes have no label or no split. They pass messages, and aren't scored.")
+    return np.delete(np.arange(len(values)), list(unused)), dict(sorted(left_out.items()))
+
+
+def _note_what_is_missing(objective: Objective, values: np.ndarray, split: Split) -> None:
+    if not len(split["test"]):
+        log.warning("No row is marked test, so there is no test score.")
+    for target, column in zip(objective.targets, values[split["train"]].T, strict=True):
+        for index in np.setdiff1d(np.arange(len(target.classes)), column)[:10]:
+            log.warning(f"No training row has the class {excerpt(target.classes[index])} of {target.name!r}.")
 
 
 def _strata(objective: Objective, values: np.ndarray, split: str) -> np.ndarray:

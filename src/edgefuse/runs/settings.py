@@ -48,9 +48,13 @@ class Settings:
 
 
 def schedule_for(objective: Objective, schedule: Schedule) -> Schedule:
-    """Accuracy can't judge numbers, and says little of labels that are mostly off."""
-    watched = tuple(name for name in schedule.watched if name != "accuracy" or objective.task == "classification")
-    return replace(schedule, watched=watched or ("loss",))
+    """With validation scores that suit the task."""
+    if objective.task == "regression" and len(objective.targets) == 1:
+        return replace(schedule, watched=("mae",))  # in a squared error, one outlier would pick the epoch
+    if objective.task == "classification":
+        return schedule
+    # Accuracy can't judge numbers, and says little of labels that are mostly off.
+    return replace(schedule, watched=tuple(name for name in schedule.watched if name != "accuracy") or ("loss",))
 
 
 def usable_device(name: torch.device | str | None) -> torch.device:

@@ -41,6 +41,9 @@ class Splitter:
         numbers: dict[Hashable, int] = {}
         return np.array([numbers.setdefault(key, len(numbers)) for key in self.keys()], np.int64)
 
+    def divide(self, rows: np.ndarray, parts: np.ndarray | None, folds: int | None) -> list[Split]:
+        return self.draw(rows, folds) if parts is None else self.follow(rows, parts, folds)
+
     def draw(self, rows: np.ndarray, folds: int | None) -> list[Split]:
         """One split of `rows` or, with `folds`, as many, which between them test each row once."""
         if folds is None:

@@ -2,24 +2,25 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from edgefuse.data.files import DataError, excerpt
 from edgefuse.data.labelled import class_indices
-from edgefuse.data.tables import MISSING, Table
+from edgefuse.data.tables import Table
+from edgefuse.data.tables.numbers import is_gap, resembles_number
 from edgefuse.runs.notes import log
 from edgefuse.training import Target
 
 TASKS = ("classification", "multi-label", "regression")
 MAX_CLASSES = 10_000
+SAMPLE = 2_000  # cells that tell what a column holds
 
-_NUMBER = re.compile(r"[+−-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 _CODE = re.compile(r"0\d+")  # 007 is a name
 _WHOLE = re.compile(r"([+-]?\d+)[.,]0{1,2}")  # as a table with gaps saves 1; but 1.000 may be a thousand
 _SEPARATOR = re.compile(r"\s*[;|,]\s*")
-_YES_OR_NO = {"true", "false", "yes", "no"}
+_ABBREVIATION = re.compile(r"[A-Z]{2,5}")  # among EU and AS, NA is one more
 
 Column = tuple[Target, np.ndarray]  # with each row's number, or the index of its class; NaN for a gap
 
@@ -37,24 +38,26 @@ def read_targets(table: Table, names: Sequence[str], task: str | None, most_numb
 
 def holds_numbers(cells: Sequence[str]) -> bool:
     """Whether a column is meant to, so that a stray word in it is a mistake and not a class."""
-    counts = Counter(cell for cell in cells if cell.lower() not in MISSING)
-    numbers = {cell: count for cell, count in counts.items() if _NUMBER.fullmatch(cell) and not _CODE.fullmatch(cell)}
+    filled = [cell for cell in cells if cell]
+    counts = Counter(cell for cell in filled[:: len(filled) // SAMPLE + 1] if not is_gap(cell))
+    numbers = {cell: count for cell, count in counts.items() if resembles_number(cell)}
     mostly = len(numbers) > 10 and 2 * len(numbers) > len(counts)
     return not any(map(_CODE.fullmatch, counts)) and (mostly or sum(numbers.values()) >= 0.95 * counts.total())
 
 
 def _read(table: Table, name: str, task: str | None, most_numbered_classes: int) -> list[Column]:
     cells = table[name]
-    if all(cell.lower() in MISSING for cell in cells):
+    if all(map(is_gap, cells)):
         raise DataError(table.file, None, f"column {name!r} is empty")
     if task == "regression" or (task is None and holds_numbers(cells)):
         numbers = _numbers(table, name, task)
         if task or not _are_class_numbers(numbers[~np.isnan(numbers)], most_numbered_classes):
             return [(Target(name), numbers)]
-    cells = _without_gaps(cells, name)
+    cells = _without_gaps(cells)
     if _lists_labels(cells, task):
         return _labels(table, name, cells)
-    return [_classes(table, name, cells)]
+    spelling = _spellings(cells, name)
+    return [_classes(table, name, [spelling[cell] for cell in cells])]
 
 
 def _numbers(table: Table, name: str, task: str | None) -> np.ndarray:
@@ -72,17 +75,25 @@ def _are_class_numbers(numbers: np.ndarray, most: int) -> bool:
     return bool((distinct == distinct.round()).all() and (len(distinct) <= 2 or few))
 
 
-def _without_gaps(cells: list[str], name: str) -> list[str]:
-    """With "" for each gap. Among names, NA may be one more; among numbers or yes and no, it can't."""
-    distinct = set(cells) - {""}
-    doubtful = {cell for cell in distinct if cell.lower() in MISSING}
-    if all(_NUMBER.fullmatch(cell) or cell.lower() in _YES_OR_NO for cell in distinct - doubtful):
-        spelling = {cell: whole[1] for cell in distinct if (whole := _WHOLE.fullmatch(cell))}
-        spelling |= dict.fromkeys(doubtful, "")
-        return [spelling.get(cell, cell) for cell in cells]
-    for cell in sorted(doubtful):
-        log.warning(f"{cell!r} in column {name!r} counts as a class. For a gap, leave the cell empty.")
-    return cells
+def _without_gaps(cells: list[str]) -> list[str]:
+    """With "" for each gap."""
+    names = {cell for cell in set(cells) if not is_gap(cell)}
+    keeps_na = all(map(_ABBREVIATION.fullmatch, names)) and not names <= {"TRUE", "FALSE", "YES", "NO"}
+    return [cell if cell in names or (keeps_na and cell == "NA") else "" for cell in cells]
+
+
+def _spellings(labels: Iterable[str], name: str) -> dict[str, str]:
+    """The class that each label stands for: 1 for 1.0 and, for a word in several letter cases, its commonest."""
+    commonest: dict[str, str] = {}
+    spellings = {}
+    for label, _ in Counter(labels).most_common():
+        if whole := _WHOLE.fullmatch(label):
+            spellings[label] = whole[1]
+            continue
+        spellings[label] = commonest.setdefault(label.casefold() if len(label) > 1 else label, label)
+        if spellings[label] != label:
+            log.warning(f"In column {name!r}, {excerpt(label)} counts as {excerpt(spellings[label])}.")
+    return spellings
 
 
 def _lists_labels(cells: list[str], task: str | None) -> bool:
@@ -95,7 +106,8 @@ def _lists_labels(cells: list[str], task: str | None) -> bool:
 
 
 def _labels(table: Table, name: str, cells: list[str]) -> list[Column]:
-    lists = [set(_SEPARATOR.split(cell)) - {""} for cell in cells]
+    spelling = _spellings((label for cell in cells for label in _SEPARATOR.split(cell)), name)
+    lists = [{spelling[label] for label in _SEPARATOR.split(cell) if label} for cell in cells]
     labels = sorted(set().union(*lists))
     _check_count(table, name, labels)
     column_of, values = {label: column for column, label in enumerate(labels)}, np.zeros((len(labels), len(cells)))
@@ -112,8 +124,6 @@ def _classes(table: Table, name: str, cells: list[str]) -> Column:
     if len(classes) > 20 and 2 * len(classes) > len(indices):
         cause = f"column {name!r} has {len(classes):,} classes in {len(indices):,} rows; is it the right column?"
         raise DataError(table.file, None, cause)
-    if len({label.casefold() for label in classes}) < len(classes):
-        log.warning(f"Some classes in column {name!r} differ only in letter case, and count as different ones.")
     values = np.full(len(cells), np.nan)
     values[[bool(cell) for cell in cells]] = indices.numpy()
     return Target(name, classes), values

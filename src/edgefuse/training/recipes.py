@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 from torch import nn
 
@@ -27,8 +28,15 @@ class Recipe:
     least_batches: int = 1  # in an epoch: few rows make smaller batches, so as to take enough steps
     muon: float | None = None  # the learning rate with which Muon, instead of Adam, trains the weight matrices
 
-    def batch_size_for(self, rows: int) -> int | None:
-        return self.batch_size and min(self.batch_size, max(SMALLEST_BATCH, rows // self.least_batches))
+    def for_rows(self, rows: int) -> Self:
+        """With batches small enough for `least_batches`. The learning rates shrink with them, to no less than half."""
+        size = max(SMALLEST_BATCH, rows // self.least_batches)
+        if self.batch_size is None or self.least_batches == 1 or size >= self.batch_size:
+            return self
+        rate = max(0.5, size / self.batch_size)
+        return replace(
+            self, batch_size=size, learning_rate=self.learning_rate * rate, muon=self.muon and self.muon * rate
+        )
 
     def optimizer(self, model: nn.Module) -> Adam:
         by_decay = defaultdict(list)  # a step costs time for each group

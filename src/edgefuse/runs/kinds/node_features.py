@@ -31,7 +31,7 @@ class NodeFeaturiser:
     @classmethod
     def fit(cls, table: Table, names: Sequence[str], train: np.ndarray) -> NodeFeaturiser:
         """From the rows `train`. A column that is mostly zeros isn't centred, so that it stays sparse."""
-        numbers = [name for name in names if holds_numbers(table.cells[name])]
+        numbers = [name for name in names if holds_numbers(table[name])]
         values = table.matrix(numbers)[train].astype(np.float64)
         known = np.isfinite(values)
         values[~known] = 0
