@@ -57,6 +57,29 @@ def test_apply_agrees_with_dgl(g, dgl_g, ids):
     assert_close((dict(g.ndata), dict(g.edata)), (dict(dgl_g.ndata), dict(dgl_g.edata)))
 
 
+def test_functions_may_change_what_they_receive_as_in_dgl(g, dgl_g):
+    def message(edges):
+        edges.src["h"] = edges.src["h"] + 1
+        edges.data["kept"] = edges.data["w"] * 2
+        return {"m": edges.src["h"] * edges.data["kept"]}
+
+    def reduce(nodes):
+        nodes.data["total"] = nodes.mailbox.pop("m").sum(1)
+        return {"out": nodes.data["total"]}
+
+    for graph in (g, dgl_g):
+        graph.update_all(message, reduce, lambda nodes: {"new": nodes.data.pop("out") + len(nodes.data)})
+    assert_close((dict(g.ndata), dict(g.edata)), (dict(dgl_g.ndata), dict(dgl_g.edata)))
+
+
+def test_a_step_on_some_edges_sees_the_graphs_own_ids(g):
+    def reduce(nodes):
+        return {"seen": torch.cat([nodes.mailbox["ends"][:, 0], nodes.nodes()[:, None]], 1)}
+
+    g.send_and_recv([42, 40], lambda edges: {"ends": torch.stack(edges.edges(), 1)}, reduce)
+    assert g.ndata["seen"][3:6].tolist() == [[0, 0, 0, 0], [4, 4, 42, 4], [3, 5, 40, 5]]
+
+
 @pytest.mark.cases(200)
 def test_a_reducer_sees_each_nodes_messages_in_edge_order(seed, with_gradients):
     torch.manual_seed(seed)

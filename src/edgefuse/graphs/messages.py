@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -218,7 +217,7 @@ def _some_nodes(frame: Frame, nodes: Any) -> Tensor | None:
 def _nodes(frame: Frame, ntype: str, ids: Tensor | None, new: Fields | None = None) -> NodeBatch:
     """All nodes or those `ids`, with their fields and, beside or instead of them, the `new` ones."""
     fields = frame if ids is None else frame.read(ids)
-    rows = LazyFields("node", ChainMap(new, fields) if new else fields, lambda rows: rows)  # type: ignore[arg-type]
+    rows = LazyFields("node", {**fields, **new} if new else fields, lambda rows: rows, None if new else fields)
     return NodeBatch(torch.arange(frame.num_rows, device=frame.device) if ids is None else ids, rows, ntype=ntype)
 
 

@@ -33,7 +33,7 @@ class EdgeBatch:
     def __init__(self, edges: EdgeFields) -> None:
         self._topology, src, data, dst, self.canonical_etype, self._ids, self._target_ids = edges
         self.src = LazyFields("source node", src, partial(source, self._topology))
-        self.data = LazyFields("edge", data, partial(on_edges, self._topology))
+        self.data = LazyFields("edge", data, partial(on_edges, self._topology), store=data)
         self.dst = LazyFields("target node", dst, partial(target, self._topology))
 
     def edges(self) -> tuple[Tensor, Tensor, Tensor]:

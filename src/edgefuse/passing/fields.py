@@ -1,8 +1,8 @@
 """Named tensors with a row for each node or edge: finding one, checking one, converting them on demand."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -42,21 +42,40 @@ def checked_result(result: Fields, count: int, kind: str, role: str) -> Fields:
     return result
 
 
-class LazyFields(Mapping[str, U], Generic[T, U]):
-    """A read-only view of `fields` that converts each the first time it is read."""
+class LazyFields(MutableMapping[str, U], Generic[T, U]):
+    """A view of `fields` that converts each the first time it is read.
 
-    def __init__(self, kind: str, fields: Mapping[str, T], convert: Callable[[T], U]) -> None:
+    What is set or deleted here changes this view alone, unless it has a `store` for the changes too.
+    """
+
+    def __init__(self, kind: str, fields: Mapping[str, T], convert: Callable[[T], U], store: Any = None) -> None:
         self._kind = kind
         self._fields = fields
+        self._names: Mapping[str, object] = fields
         self._convert = convert
+        self._store: MutableMapping[str, U] | None = store
         self._converted: dict[str, U] = {}
         self._grad_enabled = torch.is_grad_enabled()
 
     def __getitem__(self, name: str) -> U:
         if name not in self._converted:
+            if name not in self._names:
+                lookup(self._names, name, self._kind)
             with self._original_mode():
-                self._converted[name] = self._convert(lookup(self._fields, name, self._kind))
+                self._converted[name] = self._convert(self._fields[name])
         return self._converted[name]
+
+    def __setitem__(self, name: str, value: U) -> None:
+        if self._store is not None:
+            self._store[name] = value
+        self._names, self._converted[name] = dict.fromkeys([*self._names, name]), value
+
+    def __delitem__(self, name: str) -> None:
+        self[name]  # a missing field is an error
+        self._names = dict.fromkeys(own for own in self._names if own != name)
+        del self._converted[name]
+        if self._store is not None:
+            del self._store[name]
 
     def _original_mode(self) -> AbstractContextManager[object]:
         """A first read under no_grad or inference_mode must not cut later reads off from their gradient."""
@@ -67,13 +86,13 @@ class LazyFields(Mapping[str, U], Generic[T, U]):
         return torch.set_grad_enabled(self._grad_enabled)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._fields
+        return name in self._names
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._fields)
+        return iter(self._names)
 
     def __len__(self) -> int:
-        return len(self._fields)
+        return len(self._names)
 
     def __repr__(self) -> str:
         return repr(dict(self))
