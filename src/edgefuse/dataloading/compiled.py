@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from numpy import ndarray
 
+_index = np.uint64  # spares the test for a negative index
 AHEAD = 32  # how many items before its use a random read is started
 _STEP, _SPREAD, _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 
@@ -67,23 +68,24 @@ def pick_uniformly(
 ) -> None:
     """Fill each row of `positions` from `degrees[row]` positions after `starts[row]`. `is_taken` is all False."""
     for row in range(len(starts)):
-        start, degree, first, count = starts[row], degrees[row], offsets[row], offsets[row + 1] - offsets[row]
+        start, degree, picks = starts[row], degrees[row], positions[offsets[row] : offsets[row + 1]]
         stream = _random_bits(key, names[row])
         if replace:
-            for draw in range(count):
-                positions[first + draw] = start + int(_random_fraction(stream, draw) * degree)
-        elif count == degree:
-            for draw in range(count):
-                positions[first + draw] = start + draw
+            for draw in range(len(picks)):
+                picks[draw] = start + int(_random_fraction(stream, draw) * degree)
+        elif len(picks) == degree:
+            for draw in range(len(picks)):
+                picks[draw] = start + draw
         else:  # Floyd's algorithm, whose cost doesn't depend on the degree
-            for draw in range(count):
-                last = degree - count + draw
+            for draw in range(len(picks)):
+                last = degree - len(picks) + draw
                 pick = int(_random_fraction(stream, draw) * (last + 1))
-                pick = last if is_taken[pick] else pick
-                is_taken[pick] = True
-                positions[first + draw] = start + pick
-            for draw in range(count):
-                is_taken[positions[first + draw] - start] = False
+                was_taken = is_taken[_index(pick)]
+                is_taken[_index(pick)] = True
+                is_taken[_index(last)] |= was_taken
+                picks[draw] = start + (last if was_taken else pick)
+            for position in picks:
+                is_taken[_index(position - start)] = False
 
 
 @_compiled
@@ -166,11 +168,11 @@ def number_nodes(ids: ndarray, keep_repeats: bool, hashed: bool, table: ndarray,
             while table[slot] != 0 and nodes[table[slot] - 1] != node:
                 slot = (slot + 1) & (len(table) - 1)
         # Whether a node is new can't be predicted, so this doesn't branch on it.
-        known = table[slot]
-        nodes[count] = node
+        known = table[_index(slot)]
+        nodes[_index(count)] = node
         count += (known == 0) | keep_repeats
         known += count * (known == 0)
-        table[slot] = known
+        table[_index(slot)] = known
         ids[i] = known - 1
     return count
 
@@ -185,7 +187,7 @@ def take(values: ndarray, positions: ndarray, taken: ndarray) -> None:
     """`values[positions]`, for positions all over a large array."""
     for i in range(len(positions)):
         _prefetch(values, positions[min(i + 2 * AHEAD, len(positions) - 1)])
-        taken[i] = values[positions[i]]
+        taken[i] = values[_index(positions[i])]
 
 
 @_compiled
@@ -193,7 +195,7 @@ def fill_owners(offsets: ndarray, owners: ndarray) -> None:
     """The row of each position."""
     for row in range(len(offsets) - 1):
         for position in range(offsets[row], offsets[row + 1]):
-            owners[position] = row
+            owners[_index(position)] = row
 
 
 @_compiled
