@@ -147,7 +147,7 @@ def test_fields_are_copied_only_when_read_and_keep_their_gradient(skewed):
     inputs.fill_(10**9)  # the user's to change
     with block.local_scope(), torch.no_grad():
         block.to("meta").local_var()
-        assert "huge" in block.srcdata
+        assert "'huge': (1099511627776,)" in repr(block)
         assert block.srcdata["x"] is block.local_var().srcdata["x"]
     block.srcdata["x"].sum().backward()
     assert_close(skewed.ndata["x"].grad[:, 0], expected)

@@ -21,8 +21,8 @@ K = TypeVar("K")
 class Once:
     """A tensor that is made when it is first asked for."""
 
-    def __init__(self, make: Callable[[], Tensor]) -> None:
-        self._make = make
+    def __init__(self, make: Callable[[], Tensor], row_shape: tuple[int, ...] = ()) -> None:
+        self._make, self.row_shape = make, row_shape
         self._tensor: Tensor | None = None
 
     def __call__(self) -> Tensor:
@@ -82,11 +82,15 @@ class TakenFrame(Frame):
 
         def moved(entry: Tensor | Once) -> Tensor | Once:
             if isinstance(entry, Once):
-                return Once(lambda: entry().to(device, **options))
+                return Once(lambda: entry().to(device, **options), entry.row_shape)
             return entry.to(device, **options)
 
         entries = {name: moved(entry) for name, entry in self._fields.entries.items()}
         return self.pending(self.kind, self.num_rows, device, entries)
+
+    def feature_shapes(self) -> dict[str, tuple[int, ...]]:
+        entries = self._fields.entries if isinstance(self._fields, Pending) else self._fields
+        return {name: x.row_shape if isinstance(x, Once) else tuple(x.shape[1:]) for name, x in entries.items()}
 
     def _like(self, *parts: Any) -> Frame:
         frame = super()._like(*parts)
@@ -97,7 +101,7 @@ class TakenFrame(Frame):
 def gather(rows: Tensor, index: Tensor) -> Tensor:
     """`rows[index]`. Fresh memory would cost more than the copy, so on the host it goes into a block that is reused."""
     if type(rows) is not Tensor or not rows.is_cpu or rows.requires_grad or rows.layout is not torch.strided:
-        return rows.index_select(0, index)
+        return rows.index_select(0, index.long())
     expect_reads(rows.data_ptr(), rows.stride(0) * rows.itemsize, index.numpy())
     return torch.index_select(rows, 0, index, out=empty((len(index), *rows.shape[1:]), rows.dtype))
 
@@ -106,10 +110,10 @@ def taken(frame: Frame, kind: str, count: int, ids: Callable[[], ndarray], idtyp
     """`count` rows of the fields that `frame` has now, and their ids as the field NID."""
     fields, index = frame.copy(), Once(lambda: send(torch.from_numpy(ids()), frame.device))
 
-    def rows_of(name: str) -> Once:
-        return Once(lambda: gather(fields[name], index()))
+    def rows_of(name: str, row_shape: tuple[int, ...]) -> Once:
+        return Once(lambda: gather(fields[name], index()), row_shape)
 
-    entries: dict[str, Tensor | Once] = {name: rows_of(name) for name in fields}
+    entries: dict[str, Tensor | Once] = {name: rows_of(name, shape) for name, shape in fields.feature_shapes().items()}
     entries[NID] = Once(lambda: index().to(idtype, copy=True))  # a copy, which the user may change
     return TakenFrame.pending(kind, count, frame.device, entries)
 

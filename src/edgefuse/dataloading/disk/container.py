@@ -44,7 +44,8 @@ class Writer:
             if own != (kind := kind or own):
                 raise ValueError(f"the rows of {name} begin as {kind}, but go on as {own}")
             if chunk.numel():
-                data = chunk.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data
+                flat = chunk.detach().cpu().contiguous().as_strided([chunk.numel()], [1])
+                data = flat.view(torch.uint8).numpy().data
                 self._file.write(data)
                 checksum = zlib.crc32(data, checksum)
             rows += len(chunk)

@@ -52,6 +52,8 @@ def write_disk_graph(
         edges = [(edges.topology.sources, edges.topology.targets)]
     if num_nodes is not None and operator.index(num_nodes) < 0:
         raise ValueError(f"num_nodes must be at least 0, got {num_nodes}")
+    if os.path.isdir(path):  # which would otherwise show only when all is written
+        raise IsADirectoryError(f"{path} is a folder; expected the name of a file")
     if edata and (undirected or simple):
         raise ValueError(f"undirected and simple change the edges, so they can't keep the edge fields {list(edata)}")
     chunks = _checked_chunks(edges, num_nodes)
@@ -95,6 +97,8 @@ def _chunks_of(field: Field, name: str) -> Iterator[Tensor]:
     for rows in [field] if isinstance(field, Tensor | ndarray) else field:
         if not isinstance(rows, Tensor | ndarray) or rows.ndim == 0 or getattr(rows.dtype, "kind", "f") not in "biufc":
             raise TypeError(f"field {name!r} must be an array of numbers, or chunks of its rows; got {rows!r:.60}")
+        if isinstance(rows, Tensor) and rows.layout is not torch.strided:
+            raise TypeError(f"field {name!r} must be dense, but it is {rows.layout}")
         step = CHUNK_BYTES // max(math.prod(rows.shape[1:]) * rows.itemsize, 1) + 1
         for start in range(0, max(len(rows), 1), step):
             yield _as_tensor(rows[start : start + step])
