@@ -47,7 +47,10 @@ def test_chunks_and_mapped_arrays(skewed, path, tmp_path):
     np.save(tmp_path / "x.npy", np.asfortranarray(skewed.ndata["x"].numpy().astype(">f8")))
     u, v = (ids.tensor_split([0, 7, 900]) for ids in skewed.edges())
     chunks = ((a.tolist(), b.numpy().astype(np.uint32)) for a, b in zip(u, v, strict=True))
-    ndata, edata = {"x": np.load(tmp_path / "x.npy", mmap_mode="r")}, {"w": iter(skewed.edata["w"].repeat_interleave(2)[::2].split(1499))}
+    ndata, edata = (
+        {"x": np.load(tmp_path / "x.npy", mmap_mode="r")},
+        {"w": iter(skewed.edata["w"].repeat_interleave(2)[::2].split(1499))},
+    )
     write_disk_graph(path, chunks, ndata=ndata, edata=edata)
     assert_close(contents(open_disk_graph(path)), contents(skewed), rtol=0, atol=0)
 
