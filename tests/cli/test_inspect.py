@@ -33,6 +33,11 @@ def test_an_edge_list(run):
     assert "letter case" in found["problems"][-1]["cause"]
 
 
+def test_values_that_stand_out(run):
+    assert "line 7: 'RED.' in column 'y' is nearly 'red'" in run("x,y\n" + "1,red\n" * 5 + "2,RED.\n")
+    assert "numbers but for 1, such as 'NaN'" in run("".join(f"{i},{i + 1}\n" for i in range(20)) + "NaN,1\n")
+
+
 def test_a_set_of_graphs(run):
     found = run("2\n3 b\n0 2 1 2\n0 1 0\n0 0\n1 a\n0 0\n", "--json")
     assert (found["classes"], found["nodes_per_graph"]["max"], found["edges"]) == ({"a": 1, "b": 1}, 3, 4)

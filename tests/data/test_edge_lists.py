@@ -78,6 +78,8 @@ def test_a_name_after_blocks_of_numbers(read, monkeypatch):
         ("head,relation,tail\na,likes,b\n", ("a", "b")),
         ("A list of five friends\n1 2\n2 3\n", ("1", "2")),
         ("Link,Link\nsource,target\na,b\n", ("a", "b")),
+        ("user_id,item_id\nu1,i1\n", ("u1", "i1")),
+        ("源,目标\n张三,李四\n", ("张三", "李四")),
         ("root 1\n1 2\n2 3\n", ("root", "1")),
         ("node1,node2\nnode3,node4\n", ("node1", "node2")),
         ("from to\nto be\nbe from\n", ("from", "to")),
@@ -91,11 +93,11 @@ def test_the_first_edge(read, text, first):
 
 
 def test_a_first_row_that_may_be_a_header(read):
-    text = "person,friend\n" + "".join(f"{a},{b}\n" for a in "abcd" for b in "abc")
-    with pytest.raises(DataError, match=r"line 1: 'person' and 'friend' .* may be a header"):
+    text = "wer,wen\n" + "".join(f"{a},{b}\n" for a in "abcd" for b in "abc")
+    with pytest.raises(DataError, match=r"line 1: 'wer' and 'wen' .* may be a title or a header"):
         read(text)
     assert [read(text, header=header).num_edges() for header in (True, False)] == [12, 13]
-    assert named_edges(read(text, source="Friend"))[1] == ("b", "a")
+    assert named_edges(read(text, source="Wen"))[1] == ("b", "a")
 
 
 @pytest.mark.parametrize(
@@ -164,13 +166,16 @@ def test_packed_and_binary_tables(read, tmp_path):
         ("", "the file is empty"),
         ("# only a comment\n", "the file is empty"),
         ("source,target\n", "line 1: there are no edges"),
+        ("My network\n\na b\nb c\n", "line 1: .* may be a title"),
+        ("Export 2024\n1 2\n2 3\n", "line 1: .* may be a title"),
         ("1\n2\n", "line 1: expected two node ids"),
         ("1,2\n# c\n3,\n4,5\n", "line 3: the node id in column '2' is missing"),
         ("1 2\n3\n4 5\n", "line 2: the row has 1 cell and the other rows 2"),
         ("a b\nb New York\nb c\nc d\n", "line 2: the row has 3 cells"),
         ("1 2 0.5\n2 3 1\n3 4 high\n", "line 3: expected a number .* 'high'"),
         ('a,b,"1,234"\n', "line 1: .* could mean thousands"),
-        ("1,2\n2,1.23457E+11\n", "line 2: a spreadsheet has rounded the node id"),
+        ("1,2\n2,1.23457E+11\n", "line 2: a spreadsheet has left '1.23457E"),
+        ("1,2\n#N/A,3\n", "line 2: a spreadsheet has left '#N/A' in place of a node id"),
         ("a b {}\nb c {'w': f(1)}\n", "line 2: expected two ids and a dict"),
         (f"a b\nb {'c' * 10_001}\n", "line 2: .* over 10,000 characters"),
         ("0,1,0,1\n1,0,1,0\n0,1,0,0\n1,0,0,0\n", "adjacency matrix"),

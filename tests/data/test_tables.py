@@ -124,6 +124,8 @@ def test_what_is_no_number(saved, cell):
     [
         ("\n,,\n", "t.csv", "the file is empty"),
         ('y\tb\n1\t"a\n2\tb"\n', "t.tsv", "line 2: a quotation mark joins the rows down to line 3"),
+        ("y," * 100_001, "t.csv", "line 1: there are 100,001 columns"),
+        ('"\n\u3000\t', "t.csv", "the file is empty"),
         ("id,y\n", "t.csv", "line 1: there are no rows"),
         ("1,2\n3,4\n", "t.csv", "no column 'y': the table has no header"),
         ("id,y\n1,2\né,3\n".encode("latin1"), "t.csv", "line 3: the text is not UTF-8"),

@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, takewhile
 
-from edgefuse.data.files import Block
+from edgefuse.data.edges.ids import SPREADSHEET_ERROR
+from edgefuse.data.files import Block, lines_of
 
-_COMMENT = re.compile(r"^[ \t]*[#%].*", re.MULTILINE)
+_COMMENT = re.compile(rf"^[ \t]*(?!{SPREADSHEET_ERROR})[#%].*", re.MULTILINE)
 _COMMENT_BESIDE_HASHTAGS = re.compile(r"^[ \t]*(%|#(?!\w)).*", re.MULTILINE)
 _HASHTAG_AS_TARGET = re.compile(r"^#?[^\s#%,;|]++[ \t,;|]++#[^\W\d][^\s,;|]*+(?! +[^\W\d])", re.MULTILINE)
 # After an edge, where the mark can't belong to a cell: the line is all numbers, or is split at spaces.
 _REMARK = re.compile(r"""^([\d \t.,;+-]++(?<=[ \t])|(?:[^\s,;|"#]++ ++){2,}+)#.*""", re.MULTILINE)
-_OPENING = re.compile(r"(?:[ \t]*+(?:[#%].*+)?\n)*+")
 
 
 def without_comments(blocks: Iterator[Block]) -> tuple[list[str], Iterator[Block]]:
@@ -24,5 +24,5 @@ def without_comments(blocks: Iterator[Block]) -> tuple[list[str], Iterator[Block
         text = comment.sub("", text) if "#" in text or "%" in text else text
         return _REMARK.sub(r"\1", text) if "#" in text and not has_hashtags else text
 
-    opening = [match[0].strip() for part in _OPENING.findall(top[1][: 2**16])[:1] for match in comment.finditer(part)]
+    opening = list(takewhile(comment.match, filter(None, map(str.strip, lines_of(top[1])))))
     return opening, ((number, blanked(text)) for number, text in chain([top], blocks))

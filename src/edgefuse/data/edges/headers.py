@@ -3,7 +3,16 @@
 import re
 from collections.abc import Sequence
 
-from edgefuse.data.tables.headers import FindStart, Row, Start, below_title, looks_like_header, row_naming, usual_width
+from edgefuse.data.tables.headers import (
+    TELLING_COLUMNS,
+    FindStart,
+    Row,
+    Start,
+    below_title,
+    looks_like_header,
+    row_naming,
+    usual_width,
+)
 from edgefuse.data.tables.names import column_key, is_position
 from edgefuse.data.tables.numbers import is_number
 
@@ -15,10 +24,15 @@ _PAIRS = [
     ("sender", "receiver|recipient"),
     ("citing", "cited"),
     ("follower", "followee|followed|following"),
+    ("源|起点|源节点", "目标|终点|目标节点"),
 ]
 _AROUND = "(?:node|vertex|id|name|index|idx|paper|user)*"  # as in FromNodeId
 _NAMES = [[re.compile(f"{_AROUND}(?:{words}){_AROUND}") for words in pair] for pair in _PAIRS]
-_TWINS = re.compile(r"(?P<stem>[a-z]+)(1 (?P=stem)2|0 (?P=stem)1|a (?P=stem)b)|u v|i j")  # as gene_a and gene_b
+_TWINS = re.compile(r"(?P<stem>[a-z]+)(1 (?P=stem)2|0 (?P=stem)1|a (?P=stem)b)")  # as gene_a and gene_b
+_ROLE = re.compile(
+    "(node|vertex|neighbou?r|parent|child|user|item|person|friend|author|paper|gene|protein|drug|disease|customer|product)"
+    "(id|name)?"
+)
 _ROW_NUMBERS = {"", "id", "index", "edge", "edgeid", "unnamed0"}
 
 
@@ -28,7 +42,7 @@ def _letters(name: str) -> str:
 
 def named_ends(names: Sequence[str]) -> tuple[int, int] | None:
     """The columns that are called source and target, or the like."""
-    keys = list(map(_letters, names))
+    keys = list(map(_letters, names[:TELLING_COLUMNS]))
     for patterns in _NAMES:
         sources, targets = ([i for i, key in enumerate(keys) if pattern.fullmatch(key)] for pattern in patterns)
         if sources and targets:
@@ -93,9 +107,9 @@ def _is_header(rows: list[Row]) -> bool:
     ids = rows[0].cells[:2]
     if len(rows) < 2 or (ids[0] and (any(map(is_number, ids)) or _recurs(rows))):
         return False
-    if not ids[0] or looks_like_header(rows):
+    if not ids[0] or looks_like_header(rows) or ids == ["u", "v"] or all(_ROLE.fullmatch(_letters(x)) for x in ids):
         return True
     if len(ids) < 2 or not (twins := are_twins(*ids)):
         return False
-    alike = re.compile((twins["stem"] or "") + r"(\d+|[a-z])")  # node1 and node2 may be ids, above node3
+    alike = re.compile(twins["stem"] + r"(\d+|[a-z])")  # node1 and node2 may be ids, above node3
     return not any(alike.fullmatch(_letters(cell)) for row in rows[1:] for cell in row.cells[:2])

@@ -1,6 +1,7 @@
 """Node ids, which are text, and the numbers from 0 that stand for them in a graph."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import count
@@ -10,13 +11,14 @@ import numpy as np
 from edgefuse.data.tables.table import tidied
 
 LONGEST_ID = 10_000  # characters
+SPREADSHEET_ERROR = r"#(?:N/A\b|DIV/0!|REF!|VALUE!|NAME\?|NUM!|NULL!)"
 
 _DIGITS = b"0123456789"
 # Also 7.0 as pandas writes it, 1e+05 as R does, and NumPy's long form. Not Excel's 1.23E+11, which has lost digits.
 _WHOLE = re.compile(
     r"(?P<digits>0|-?[1-9][0-9]{0,17})(\.0+)?|[0-9](\.[0-9]+)?[eE]\+(0[0-9]|10)|[0-9]\.[0-9]{15,18}e\+1[1-4]"
 )
-_ROUNDED = re.compile(r"[1-9]([.,][0-9]{1,5})?E\+1[1-9]")
+_SPOILED = re.compile(rf"[1-9]([.,][0-9]{{1,5}})?E\+1[1-9]|{SPREADSHEET_ERROR}")
 
 
 def as_ids(cells: Sequence[str]) -> np.ndarray:
@@ -48,13 +50,18 @@ def as_text(ids: np.ndarray) -> np.ndarray:
 
 
 def whole_number(text: str) -> int | None:
-    if not (match := _WHOLE.fullmatch(text)):
+    if not (match := _WHOLE.fullmatch(unicodedata.normalize("NFKC", text))):
         return None
-    return int(match["digits"]) if match["digits"] else int(float(text)) if float(text).is_integer() else None
+    if match["digits"]:
+        return int(match["digits"])
+    return int(number) if (number := float(match[0])).is_integer() else None
 
 
-def is_rounded(text: str) -> bool:
-    return _ROUNDED.fullmatch(text) is not None
+def first_spoiled(ids: np.ndarray) -> int | None:
+    """The first of these names that a spreadsheet has rounded, or replaced by an error."""
+    if "E+1" not in (text := "".join(ids.tolist())) and "#" not in text:
+        return None
+    return next((row for row, name in enumerate(ids) if _SPOILED.fullmatch(name)), None)
 
 
 def number_nodes(chunks: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

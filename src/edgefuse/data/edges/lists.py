@@ -9,7 +9,7 @@ import numpy as np
 from edgefuse.data.edges.comments import without_comments
 from edgefuse.data.edges.dicts import with_dicts_as_columns
 from edgefuse.data.edges.headers import edges_start, named_ends, pick_ends
-from edgefuse.data.edges.ids import LONGEST_ID, as_ids, as_text, is_rounded, whole_number
+from edgefuse.data.edges.ids import LONGEST_ID, as_ids, as_text, first_spoiled, whole_number
 from edgefuse.data.files import DataError, File, PathLike, as_file, excerpt, read_blocks
 from edgefuse.data.tables import Table
 from edgefuse.data.tables.delimited import TextSheet
@@ -58,9 +58,8 @@ def _ids_in(table: Table, name: str) -> np.ndarray:
         for row in np.flatnonzero((lengths == 0) | (lengths > LONGEST_ID))[:1]:
             fault = f"has over {LONGEST_ID:,} characters" if lengths[row] else "is missing"
             raise table.error(row, f"the node id in column {name!r} {fault}")
-        if "E+1" in "".join(ids):
-            for row in (row for row, node in enumerate(ids) if is_rounded(node)):
-                raise table.error(row, f"a spreadsheet has rounded the node id {ids[row]!r}; save the column as text")
+        if (spoiled := first_spoiled(ids)) is not None:
+            raise table.error(spoiled, f"a spreadsheet has left {ids[spoiled]!r} in place of a node id")
     return ids
 
 
@@ -79,6 +78,7 @@ class EdgeList:
         self, file: File, source: str | None = None, target: str | None = None, header: bool | None = None
     ) -> None:
         self.comments: list[str] = []
+        self.first_is_set_apart = False  # by a blank line, which is known once it has been read
         named = [name for name in (source, target) if name is not None]
         if is_text(file):
             self.sheet: Sheet = self._open_text(file, named, header)
@@ -89,8 +89,10 @@ class EdgeList:
     def __iter__(self) -> Iterator[Edges]:
         is_empty = True
         for table in filter(len, self.sheet.chunks()):
-            if is_empty and _is_matrix(table):
-                raise table.error(0, "this is an adjacency matrix; expected a row for each edge")
+            if is_empty:
+                if _is_matrix(table):
+                    raise table.error(0, "this is an adjacency matrix; expected a row for each edge")
+                self.first_is_set_apart = (np.diff(table.lines[:3]) > 1).tolist() == [True, False]
             is_empty = False
             yield Edges.of(table, self.source, self.target)
         if is_empty:

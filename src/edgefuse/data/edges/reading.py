@@ -98,13 +98,14 @@ def _edge_data(columns: list[Column]) -> Fields:
 
 
 def _check_first_row(edges: EdgeList, listing: Listing) -> None:
-    """A header of unknown words above names shows only in the whole file, as an edge that touches no other."""
-    sheet, ends = edges.sheet, listing.ends
-    if sheet.style.has_header or sheet.header[0] != "1" or listing.ids.dtype != object or len(ends) < 10:
+    """A title or header of unknown words shows only in the whole file, as an edge that stands out by touching none."""
+    sheet, ids, ends = edges.sheet, listing.ids, listing.ends
+    if sheet.style.has_header or sheet.header[0] != "1" or ids.dtype != object or len(ends) < 3:
         return
     is_alone = (np.bincount(ends.ravel()) == 1)[ends].all(1)
-    first = listing.ids[ends[0]]
-    if is_alone[0] and is_alone.sum() <= 1 + len(ends) // 1000 and not any(map(str.isdigit, first)):
-        cause = f"{' and '.join(map(excerpt, first))} are in no other edge, so this row may be a header"
-        fix = "if it is, call the columns source and target; if not, add a header that does (or pass `header`)"
-        raise DataError(sheet.file, sheet.style.first_line, f"{cause}; {fix}")
+    if not is_alone[0] or is_alone.sum() > 1 + len(ends) // 1000 or all(map(str.isdigit, ids[ends[0]])):
+        return
+    if len(ends) >= 10 or edges.first_is_set_apart or all(map(str.isdigit, ids[ends[1:]].flat)):
+        cause = f"{' and '.join(map(excerpt, ids[ends[0]]))} are in no other edge, so this may be a title or a header"
+        fix = "put # before it; if not, add a header that names source and target (in Python, pass `header`)"
+        raise DataError(sheet.file, sheet.style.first_line, f"{cause}; if so, {fix}")

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from edgefuse.data.converters import to_scipy
 from edgefuse.data.edges import NamedGraph
+from edgefuse.data.files import excerpt
 from edgefuse.data.inspection.findings import Description, commonest, counted, problem, spread
 from edgefuse.data.labelled import LabelledGraphs
 from edgefuse.graphs.structure import Graph
@@ -19,8 +20,7 @@ def describe_graph(graph: NamedGraph) -> Description:
     ndata = {name: values for name, values in graph.ndata.items() if name != "id"}
     structure = _describe_structure(graph)
     problems = structure.pop("problems")
-    if ids.dtype == object and (twins := len(ids) - len({name.casefold().lstrip("0") for name in ids})):
-        problems.append(problem(f"{counted(twins, 'id')} like another but for letter case or leading zeros"))
+    problems += _doubts_about(ids.tolist()) if ids.dtype == object else []
     return {
         **structure,
         "components": int(connected_components(to_scipy(graph), connection="weak")[0]),
@@ -29,6 +29,15 @@ def describe_graph(graph: NamedGraph) -> Description:
         "edge_data": _describe_fields(graph.edata, graph.edge_categories),
         "problems": problems,
     }
+
+
+def _doubts_about(ids: list[str]) -> list[Description]:
+    doubts = []
+    if twins := len(ids) - len({name.casefold().lstrip("0") for name in ids}):
+        doubts.append(f"{counted(twins, 'id')} like another but for letter case or leading zeros")
+    if 0 < 10 * len(words := [name for name in ids if not name.isdigit()]) < len(ids):
+        doubts.append(f"the ids are numbers but for {len(words):,}, such as {excerpt(words[0])}")
+    return list(map(problem, doubts))
 
 
 def describe_set(data: LabelledGraphs) -> Description:

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from edgefuse.data.files import DataError
+from edgefuse.data.files import DataError, excerpt
 from edgefuse.data.inspection.findings import Description, commonest, counted, problem, spread
-from edgefuse.data.tables import Table
+from edgefuse.data.tables import Table, column_key
 from edgefuse.data.tables.numbers import is_gap, resembles_number
 from edgefuse.data.tables.table import Style
 
@@ -51,5 +51,12 @@ def _describe_column(table: Table, name: str, problems: list[Description]) -> De
             missing = len(table) - sum(filled.values())
             return column | {"type": "number", "missing": missing, "distinct": len(filled), **spread(values)}
     missing = counts.pop("", 0)  # in text, NA may be a name
+    if 2 * len(counts) < len(table):  # so these are labels
+        spellings: dict[str, str] = {}
+        for cell, _ in counts.most_common():
+            if (usual := spellings.setdefault(column_key(cell.rstrip(".")), cell)) != cell:
+                cause = f"{excerpt(cell)} in column {name!r} is nearly {excerpt(usual)}"
+                problems.append(problem(cause, table.lines[table[name].index(cell)]))
+                break
     lengths = {"longest": max(map(len, counts), default=0)}
     return column | {"missing": missing, "distinct": len(counts), **lengths, "commonest": commonest(counts.items())}

@@ -41,6 +41,8 @@ class TextSheet(Sheet):
         if _has_only_decimal_commas(samples.get(" ", [])):
             samples.pop(",", None)
         readings = [_Reading(delimiter, rows, find_start(rows)) for delimiter, rows in samples.items() if rows]
+        if not readings:
+            raise DataError(file, None, "the file is empty")
         self.delimiter, sample, start = max(readings, key=_Reading.plausibility)
         line = sample[start.row].line
         *preamble, rest = top.split("\n", line - number)

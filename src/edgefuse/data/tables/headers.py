@@ -9,6 +9,7 @@ from edgefuse.data.tables.numbers import is_number, is_word
 
 SAMPLE = 100  # rows that are looked at
 HEADER_WITHIN = 50  # of them, which leaves room for a title
+TELLING_COLUMNS = 2_000  # that are compared to tell a header from a row
 
 
 class Row(NamedTuple):
@@ -87,14 +88,14 @@ def _is_title(rows: list[Row], width: int) -> bool:
 
 def looks_like_header(rows: list[Row]) -> bool | None:
     """True if the first row has words above numbers, False if its cells are like those below, and otherwise None."""
-    first, body = rows[0].cells, lower_half(rows[1:])[:20]
+    first, body = rows[0].cells[:TELLING_COLUMNS], lower_half(rows[1:])[:20]
     if not body:
         return False if any(map(is_number, first)) else None
     tops = [top for position, top in enumerate(first) if _holds_numbers(body, position)]
     numbers, words = list(filter(is_number, tops)), list(filter(is_word, tops))
     if numbers[:3] in (list("012"), list("123")) and any(map(is_word, first)):  # as pandas names a matrix's columns
         return True
-    others = [row.cells for row in rows[1:] if row.cells != first]
+    others = [row.cells for row in rows[1:] if row.cells != rows[0].cells]
     recurring = {i for cells in others for i, top in enumerate(first[: len(cells)]) if top and top == cells[i]}
     if words:  # or a row with a bad cell
         return sum(is_number(first[i]) for i in recurring) <= len(words)

@@ -12,12 +12,15 @@ from edgefuse.data.tables.names import distinct
 from edgefuse.data.tables.table import Style, Table
 
 CELLS_PER_CHUNK = 2**18
+MOST_COLUMNS = 100_000
 
 
 class Sheet(ABC):
     """An open table, whose rows can be read once."""
 
     def __init__(self, file: File, header: list[str], style: Style) -> None:
+        if len(header) > MOST_COLUMNS:
+            raise DataError(file, style.first_line, f"there are {len(header):,} columns; the limit is {MOST_COLUMNS:,}")
         self.file, self.style = file, style
         self.rename(header)
 
