@@ -73,7 +73,8 @@ def test_users_are_paired_with_items_and_a_split_column_is_followed():
         ([("a", "b", "train"), ("b", "a", "test")], {"split_column": "part"}, "marked both 'train' and 'test'"),
         ([("a", "b", "train")], {"split_column": "fold"}, "no column 'fold'"),
         ([("a", "b", "x"), ("b", "c", "x"), ("a", "c", "x")], {}, "and some without"),
-        ([("a", "b", "x"), ("b", "c", "x")], {}, "too few links"),
+        *[([("a", "b", "x"), ("b", "c", "x")], {"seed": seed}, "too few links") for seed in range(3)],
+        ([("a", "b", "train"), ("b", "c", "test")], {"split_column": "part"}, "too few links"),
     ],
 )
 def test_edges_that_cannot_be_tested_are_refused(rows, options, cause):

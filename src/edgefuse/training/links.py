@@ -102,6 +102,11 @@ class LinkPrediction(Supervised):
     feed: PairFeed
     baseline_name = "the number of neighbours that the two nodes share"
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not len(self.feed.network.links):
+            raise ValueError("there are too few links: none is left to train on")
+
     def __len__(self) -> int:
         return min(BATCHES, len(self.feed.network.links))
 
