@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import edgefuse as ef
-from edgefuse.graphs import points
+from edgefuse.graphs import adjacency, points
 from tests.support.small_graphs import assert_same, small_graphs
 from tests.support.twins import PLAIN, TYPED, assert_twins, twins
 
@@ -103,6 +103,17 @@ def test_readings_agree_with_dgl(dgl, g, dgl_g, read):
 def test_a_batch_gives_the_batch_of_what_its_graphs_give(derive):
     graphs = small_graphs()
     assert_same(derive(ef.batch(graphs)), ef.batch(map(derive, graphs)))
+
+
+def test_the_methods_for_many_ids_agree_with_dgl(g, dgl_g, monkeypatch):
+    monkeypatch.setattr(adjacency, "MANY", 1)
+    nodes, others = [5, 0, 4, 5, 11, 3], [5, 1, 4, 3, 11, 5]
+
+    def answers(g):
+        between = g.has_edges_between(nodes, others), g.edge_ids(nodes, others, return_uv=True)
+        return g.in_edges(nodes, "all"), g.out_edges(nodes, "all"), between
+
+    assert_close(answers(g), answers(dgl_g))
 
 
 def test_typed_paths_softmax_and_networkx_agree_with_dgl(dgl):

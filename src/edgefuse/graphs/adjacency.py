@@ -1,6 +1,6 @@
 """Finding edges in a topology by their endpoints, in time that follows the number found."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from edgefuse.topology import SOURCE, Place, Topology, is_tracing
 
-MANY_SEARCHES = 4096  # sorting this many first saves more cache misses than it costs
+MANY = 4096  # for this many nodes or pairs, a method that takes time to set up pays
 
 
 class Edges(NamedTuple):
@@ -54,10 +54,25 @@ def slots_of(topology: Topology, side: Place, nodes: Tensor) -> tuple[Tensor, Te
 
 def edges_at(topology: Topology, side: Place, nodes: Tensor) -> Edges:
     """The edges that have those nodes as that endpoint: node by node, and then by id."""
-    slots, degrees = slots_of(topology, side, nodes)
-    _, neighbours, ids = topology.rows(side)
-    own, others = repeat(nodes.to(neighbours.dtype), degrees), neighbours.gather(0, slots)
-    return Edges(*((own, others) if side is SOURCE else (others, own)), ids.gather(0, slots))
+    if len(nodes) >= MANY and _is_on_host(nodes):  # SciPy copies whole rows, and needs no index for each edge
+        rows = topology.derived(("matrix", side), lambda: _matrix(topology, side))[nodes.numpy()]
+        others, ids, degrees = map(torch.from_numpy, (rows.indices, rows.data, np.diff(rows.indptr)))
+    else:
+        (slots, degrees), (_, neighbours, edge_ids) = slots_of(topology, side, nodes), topology.rows(side)
+        others, ids = neighbours.gather(0, slots), edge_ids.gather(0, slots)
+    own = repeat(nodes.to(ids.dtype), degrees)
+    return Edges(own, others, ids) if side is SOURCE else Edges(others, own, ids)
+
+
+def _matrix(topology: Topology, side: Place) -> Any:
+    """`topology.rows(side)` as SciPy's matrix of edge ids, on the same memory."""
+    from scipy.sparse import csr_array  # slow to import
+
+    topology.check()
+    offsets, neighbours, ids = (array.numpy() for array in topology.rows(side))
+    return csr_array(
+        (ids, neighbours, offsets.astype(ids.dtype)), (topology.count(side), topology.count(side.opposite))
+    )
 
 
 def sort_stably(keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:
@@ -106,8 +121,9 @@ def all_between(topology: Topology, sources: Tensor, targets: Tensor) -> Edges:
 
 
 def _search(topology: Topology, keys: Tensor, wanted: Tensor) -> Tensor:
-    if len(wanted) < MANY_SEARCHES or not _is_on_host(keys):
+    if len(wanted) < MANY or not _is_on_host(keys):
         return torch.searchsorted(keys, wanted)
+    # In sorted order, each search finds the last one's keys in the cache.
     wanted, order = sort_stably(wanted, topology.num_sources * topology.num_targets + 1)
     return torch.empty_like(order).scatter_(0, order, torch.from_numpy(keys.numpy().searchsorted(wanted.numpy())))
 

@@ -40,7 +40,8 @@ def bipartite_from_scipy(
     if len(sp_mat.shape) != 2 or (utype == vtype and sp_mat.shape[0] != sp_mat.shape[1]):
         raise InvalidValueError(f"expected a square matrix for one type of node, got shape {sp_mat.shape}")
     matrix = sp_mat.tocoo()
-    g = heterograph({(utype, etype, vtype): matrix}, None, idtype or torch.int64, device)
+    counts = {utype: matrix.shape[0], vtype: matrix.shape[1]}
+    g = heterograph({(utype, etype, vtype): (matrix.row, matrix.col)}, counts, idtype or torch.int64, device)
     if eweight_name is not None:
         g.edata[eweight_name] = torch.tensor(matrix.data, device=g.device)
     return g

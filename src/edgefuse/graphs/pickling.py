@@ -53,5 +53,5 @@ def restored(version: int, *parts: Any) -> Graph:
         for etype, (u, v), stored in edges
     ]
     g = cls.__new__(cls)  # a subclass may take other arguments
-    Graph.__init__(g, relations, *sides, idtype=idtype)
+    Graph.__init__(g, relations, sides[0], sides[1] if len(sides) > 1 else None, idtype)
     return g
