@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.errors import InvalidValueError
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.graph_conv import DegreePower, scaled_sum
 from edgefuse.nn.inputs import check_option, edge_rows
@@ -42,7 +43,9 @@ class Adjacency:
     def __init__(self, graph: Graph, like: Tensor, edge_weight: Tensor | None = None, senders: Place = TARGET) -> None:
         g = self.topology = graph.topology
         if not graph.is_homogeneous:
-            raise ValueError("this layer needs a graph whose sources and targets are the same nodes, not a block")
+            raise InvalidValueError(
+                "this layer needs a graph whose sources and targets are the same nodes, not a block"
+            )
         self.edge_weight = edge_weight
         if edge_weight is None:
             factors = [DegreePower(side, -0.5, otherwise=1).rows(g, like) for side in (senders, TARGET)]
@@ -69,7 +72,7 @@ def column(values: Tensor, like: Tensor) -> Tensor:
 def _inverse_roots(g: Topology, e: Tensor, eps: float = 0.0) -> list[Tensor]:
     """out^-½ and in^-½."""
     if (e <= 0).any():
-        raise ValueError(f"edge weights must be positive to be normalised by square roots, got {float(e.min())}")
+        raise InvalidValueError(f"edge weights must be positive to be normalised by square roots, got {float(e.min())}")
     # No edge reads the root of an empty sum, but its infinity would turn zeros into NaN.
     totals = [aggregate(g.reversed() if side is SOURCE else g, e) + eps for side in (SOURCE, TARGET)]
     return [torch.where(total == 0, 1, total).rsqrt() for total in totals]

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.errors import InvalidValueError
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.dense import Linear, linear
 from edgefuse.nn.inputs import Sides, both_sides
@@ -48,7 +49,7 @@ def _normalised(bn: nn.BatchNorm1d, g: Topology, sent: Tensor, own: Tensor) -> t
     mean, variance = bn.running_mean, bn.running_var
     if bn.training or mean is None or variance is None:
         if g.num_edges < 2:
-            raise ValueError(f"batch_norm needs at least 2 edges in training, got {g.num_edges}")
+            raise InvalidValueError(f"batch_norm needs at least 2 edges in training, got {g.num_edges}")
         shares = [(g.degrees(side).double() / g.num_edges).to(sent.dtype) for side in (SOURCE, TARGET)]
         mean = shares[0] @ sent + shares[1] @ own
         variance = (_squared_sums(g, sent, own - mean) / g.num_edges).sum(0)

@@ -7,6 +7,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from edgefuse.errors import MissingKeyError
 from edgefuse.graphs.structure import EdgeType, Graph
 from edgefuse.nn.dense import Linear
 from edgefuse.nn.inputs import expand_as_pair
@@ -62,7 +63,7 @@ class HeteroGraphConv(nn.Module):
         for key in (str(etype), etype[1]):
             if key in self.mods:
                 return self.mods[key]
-        raise KeyError(f"there is no module for the relation {etype}; mods has {list(self.mods)}")
+        raise MissingKeyError(f"there is no module for the relation {etype}; mods has {list(self.mods)}")
 
     def _merged(self, results: list[Tensor], ntype: str) -> Tensor:
         return MERGES[self.aggregate](results) if isinstance(self.aggregate, str) else self.aggregate(results, ntype)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.errors import InvalidValueError
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.dense import Dropout, Linear, linear
 from edgefuse.nn.inputs import Sides, both_sides, check_option, edge_rows
@@ -44,7 +45,7 @@ class PNAConv(nn.Module):
     ) -> None:
         super().__init__()
         if in_size % num_towers or out_size % num_towers:
-            raise ValueError(f"num_towers={num_towers} must divide in_size={in_size} and out_size={out_size}")
+            raise InvalidValueError(f"num_towers={num_towers} must divide in_size={in_size} and out_size={out_size}")
         self.in_size, self.out_size, self.edge_feat_size = in_size, out_size, edge_feat_size
         self.residual = residual and in_size == out_size
         widths = in_size // num_towers, out_size // num_towers
@@ -58,8 +59,8 @@ class PNAConv(nn.Module):
         """`node_feat` is h, or a pair (sources, targets); `edge_feat` is e, [E, edge_feat_size]."""
         h_src, h_dst = both_sides(graph, node_feat)
         e = edge_rows(graph, edge_feat, self.edge_feat_size) if self.edge_feat_size else None
-        graphs = graph.dstdata.partition
-        size_norm = graphs.device_counts().to(h_dst.dtype).rsqrt()[graphs.owners()].unsqueeze(1)
+        sizes, owners = graph.srcdata.partition.device_counts(), graph.dstdata.partition.owners()
+        size_norm = sizes.clamp(min=1).to(h_dst.dtype).rsqrt()[owners].unsqueeze(1)
         slices = zip(self.towers, h_src.chunk(len(self.towers), 1), h_dst.chunk(len(self.towers), 1), strict=True)
         parts = [tower(graph.topology, sent, own, e, size_norm) for tower, sent, own in slices]
         out = self.mixing_layer(torch.cat(parts, 1) if len(parts) > 1 else parts[0])

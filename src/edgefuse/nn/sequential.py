@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import nn
 
+from edgefuse.errors import InvalidValueError
 from edgefuse.graphs.structure import Graph
 
 
@@ -15,7 +16,7 @@ class Sequential(nn.Sequential):
         """`graph` is one for all modules, or a list with one for each, such as the blocks of a sample."""
         graphs = [graph] * len(self) if isinstance(graph, Graph) else graph
         if len(graphs) != len(self):
-            raise ValueError(f"expected a graph for each of the {len(self)} modules, got {len(graphs)}")
+            raise InvalidValueError(f"expected a graph for each of the {len(self)} modules, got {len(graphs)}")
         for module, g in zip(self, graphs, strict=True):
             feats = module(g, *(feats if isinstance(feats, tuple) else [feats]))
         return feats

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
+from edgefuse.errors import InvalidValueError
 from edgefuse.graphs.partition import Partition
 from edgefuse.nn.inputs import check_option
 from edgefuse.passing.core import aggregate, on_edges, source
@@ -33,11 +34,11 @@ class TypedLinear(nn.Module):
         if regularizer is not None:
             check_option(("basis", "bdd"), regularizer, "regularizer")
             if num_bases is None:
-                raise ValueError(f"the regularizer {regularizer!r} needs num_bases")
+                raise InvalidValueError(f"the regularizer {regularizer!r} needs num_bases")
             if regularizer == "basis":
                 shape, self.coeff = (num_bases, in_size, out_size), nn.Parameter(torch.empty(num_types, num_bases))
             elif in_size % num_bases or out_size % num_bases:
-                raise ValueError(f"num_bases={num_bases} must divide in_size={in_size} and out_size={out_size}")
+                raise InvalidValueError(f"num_bases={num_bases} must divide in_size={in_size} and out_size={out_size}")
             else:
                 shape = (num_types, in_size * out_size // num_bases)
         self.W = nn.Parameter(torch.empty(shape))
@@ -93,7 +94,7 @@ class TypedRows:
     def __init__(self, types: Ids, count: int, like: Tensor) -> None:
         types = checked_ids(types, count, "type", like.device)
         if len(types) != len(like):
-            raise ValueError(f"expected a type for each of the {len(like)} rows, got {len(types)}")
+            raise InvalidValueError(f"expected a type for each of the {len(like)} rows, got {len(types)}")
         self.runs = runs_of(types, count)
         self._order = types.argsort(stable=True) if (types.diff() < 0).any() else None
 
@@ -112,7 +113,7 @@ def run_products(x: Tensor, blocks: Tensor, runs: Partition) -> Tensor:
     """Each run of the rows of x [N, B * k] times its own block-diagonal matrix, [runs, B, k, m], to [N, B * m]."""
     _, count, height, width = blocks.shape
     if x.shape[1:] != (count * height,):
-        raise ValueError(f"expected features of shape [rows, {count * height}], got {tuple(x.shape)}")
+        raise InvalidValueError(f"expected features of shape [rows, {count * height}], got {tuple(x.shape)}")
     if height * width <= SMALL_BLOCK or x.numel() * width <= SMALL_RUN * len(runs):
         return _row_products(runs.membership().reversed(), x.unflatten(1, (count, height)), blocks).flatten(1)
     pairs = zip(x.split(runs.counts.tolist()), blocks, strict=True)
