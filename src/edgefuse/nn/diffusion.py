@@ -3,13 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from edgefuse.deferred import fused
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.errors import InvalidValueError
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.graph_conv import DegreePower, scaled_sum
 from edgefuse.nn.inputs import check_option, edge_rows
-from edgefuse.passing.core import aggregate, source, target
+from edgefuse.passing.core import aggregate
 from edgefuse.topology import SOURCE, TARGET, Place, Topology
 
 
@@ -78,7 +77,7 @@ def _inverse_roots(g: Topology, e: Tensor, eps: float = 0.0) -> list[Tensor]:
     return [torch.where(total == 0, 1, total).rsqrt() for total in totals]
 
 
-@fused
 def _scaled(g: Topology, e: Tensor, senders: Tensor | None, receivers: Tensor) -> Tensor:
-    scaled = target(g, receivers) * e
-    return scaled if senders is None else source(g, senders) * scaled
+    """One number for each edge costs less to compute than to defer."""
+    scaled = receivers.index_select(0, g.ids(TARGET)) * e
+    return scaled if senders is None else senders.index_select(0, g.ids(SOURCE)) * scaled
