@@ -24,6 +24,7 @@ LAYERS = {
     "DotGatConv": lambda: (ef.nn.DotGatConv(4, 2, 2),),
     "EdgeConv": lambda: (ef.nn.EdgeConv(4, 4),),
     "GMMConv": lambda: (ef.nn.GMMConv(4, 4, 4, 2, residual=True), "e"),
+    "GatedGraphConv": lambda: (ef.nn.GatedGraphConv(4, 4, 1, 3), "type"),
     "RelGraphConv": lambda: (ef.nn.RelGraphConv(4, 4, 3), "type"),
     **{f"SAGEConv {how}": lambda how=how: (ef.nn.SAGEConv(4, 4, how),) for how in ("mean", "gcn", "pool", "lstm")},
 }
@@ -63,6 +64,13 @@ def test_inference_by_layer_is_exact(graph, name):
     step, x = Step(*(LAYERS | BY_OUT_DEGREE)[name]()), graph.ndata["x"]
     with ef.eager():
         assert_close(infer_by_layer(graph, [step, step], x, batch_edges=9), step(graph, step(graph, x)))
+
+
+def test_inference_by_layer_is_exact_or_an_error_for_layers_that_look_past_a_target(graph):
+    step, x = Step(ef.nn.PNAConv(4, 4, ["mean"], ["identity"], 2.0)).eval(), graph.ndata["x"]
+    assert_close(infer_by_layer(graph, [step], x, batch_edges=9), step(graph, x))
+    with pytest.raises(ValueError, match="normalise the whole graph's weights"):
+        infer_by_layer(graph, [lambda block, h: ef.nn.EdgeWeightNorm()(block, block.edata["e"][:, 0].exp())], x)
 
 
 def test_dgls_norm_gives_dgls_numbers_on_a_sampled_block(dgl, graph):

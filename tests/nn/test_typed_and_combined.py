@@ -135,10 +135,11 @@ def test_edge_types_that_change_in_place_are_noticed(g):
 
 
 def test_bad_input_is_refused(g, endpoints):
-    h = torch.ones(12, 4)
+    h, cached = torch.ones(12, 4), ef.nn.SGConv(4, 4, cached=True)
+    cached(g, h)
     for call, message in [
         (lambda: ef.nn.EdgeWeightNorm()(g, torch.zeros(43)), "must be positive"),
-        (lambda: ef.nn.SGConv(4, 4)(ef.create_block(endpoints, 12, 11), h), "not a block"),
+        (lambda: cached(ef.create_block(endpoints, 12, 11), h), "not a block"),
         (lambda: ef.nn.RelGraphConv(4, 4, 2)(g, h, torch.full((43,), 2)), "edge type id 2 is out of range"),
         (lambda: ef.nn.TypedLinear(4, 4, 2)(h, [0]), "a type for each of the 12 rows"),
         (lambda: ef.nn.TypedLinear(4, 4, 2, "bdd", 3), "num_bases=3 must divide"),

@@ -29,6 +29,10 @@ class EdgeWeightNorm(nn.Module):
             return e
         if self.norm == "right":
             return _scaled(g, e, None, (aggregate(g, e) + self.eps).reciprocal())
+        if g.stands_for:
+            raise InvalidValueError(
+                "a block lacks some of its sources' edges; normalise the whole graph's weights first"
+            )
         return _scaled(g, e, *_inverse_roots(g, e, self.eps))
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from edgefuse.deferred.compiling import outside_compiler
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.dense import Linear
-from edgefuse.nn.inputs import zero_padded
+from edgefuse.nn.inputs import both_sides, zero_padded
 from edgefuse.nn.isolated import AllowsZeroInDegree
 from edgefuse.nn.labels import LabelledEdges, checked_labels
 from edgefuse.nn.messages import reduce_sources
@@ -46,10 +46,12 @@ class GatedGraphConv(AllowsZeroInDegree):
     @outside_compiler
     def forward(self, graph: Graph, feat: Tensor, etypes: Tensor | None = None) -> Tensor:
         """`etypes` is t, [E]; it may be left out if there is one type."""
+        if graph.is_block and self.n_steps > 1:
+            raise ValueError(f"this layer passes messages {self.n_steps} times, so it needs a whole graph, not a block")
         h = zero_padded(feat, self.out_feats)
         receive = self._receiver(graph.topology, etypes)
         for _ in range(self.n_steps):
-            h = self.gru(receive(h), h)
+            h = self.gru(receive(h), both_sides(graph, h)[1])
         return h
 
     def _maps(self) -> list[tuple[Tensor, Tensor]]:

@@ -65,7 +65,7 @@ class SGConv(AllowsZeroInDegree):
             nn.init.zeros_(self.fc.bias)
 
     def forward(self, graph: Graph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        if self._cached_h is not None:
+        if self._cached_h is not None and not graph.is_block:  # a block is refused below
             return self.fc(self._cached_h)
         # W commutes with Â, so the narrower side crosses the edges.
         narrows = self.fc.out_features < self.fc.in_features and self.norm is None and not self.cached
