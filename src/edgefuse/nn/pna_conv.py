@@ -59,15 +59,10 @@ class PNAConv(nn.Module):
         """`node_feat` is h, or a pair (sources, targets); `edge_feat` is e, [E, edge_feat_size]."""
         h_src, h_dst = both_sides(graph, node_feat)
         e = edge_rows(graph, edge_feat, self.edge_feat_size) if self.edge_feat_size else None
-<<<<<<< ours
         sizes, owners = graph.srcdata.partition.device_counts(), graph.dstdata.partition.owners()
         size_norm = sizes.clamp(min=1).to(h_dst.dtype).rsqrt()[owners].unsqueeze(1)
-=======
-        graphs = graph.dstdata.partition
-        size_norm = graphs.device_counts().to(h_dst.dtype).rsqrt()[graphs.owners()].unsqueeze(1)
         if whole := graph.topology.stands_for:
             size_norm = torch.full_like(size_norm, max(whole.num_targets, 1) ** -0.5)
->>>>>>> theirs
         slices = zip(self.towers, h_src.chunk(len(self.towers), 1), h_dst.chunk(len(self.towers), 1), strict=True)
         parts = [tower(graph.topology, sent, own, e, size_norm) for tower, sent, own in slices]
         out = self.mixing_layer(torch.cat(parts, 1) if len(parts) > 1 else parts[0])
