@@ -97,10 +97,10 @@ GRAPH: dict[str, Reader] = {"ours": lambda file: _counts(read_graph(file))}
 LISTS = GRAPH | {"pandas, ids factorised": _by_pandas, "pandas and NetworkX": _by_networkx}
 TABLES: dict[str, Reader] = {"ours": _matrix_by_us, "pandas": _matrix_by_pandas}
 CASES: dict[str, tuple[str, Callable[[Path, int], None], int, dict[str, Reader]]] = {
-    "numbers": ("Edges, sparse numbers", write_numbers, 300_000, LISTS),
-    "names": ("Edges, names and weights", write_names, 300_000, LISTS),
-    "mtx": ("Matrix Market", write_matrix, 300_000, GRAPH | {"SciPy": _by_scipy}),
-    "graphml": ("GraphML", write_graphml, 30_000, GRAPH | {"NetworkX": lambda file: _counts(nx.read_graphml(file))}),
+    "numbers": ("Edges, sparse numbers", write_numbers, 200_000, LISTS),
+    "names": ("Edges, names and weights", write_names, 200_000, LISTS),
+    "mtx": ("Matrix Market", write_matrix, 200_000, GRAPH | {"SciPy": _by_scipy}),
+    "graphml": ("GraphML", write_graphml, 20_000, GRAPH | {"NetworkX": lambda file: _counts(nx.read_graphml(file))}),
     "wide": ("Table, 1,433 columns of 0 or 1", write_words, 2_700, TABLES),
     "long": ("Table, 8 columns of floats", write_floats, 100_000, TABLES),
 }

@@ -147,6 +147,7 @@ def test_given_nodes_come_first(read):
 
 def test_ids_are_not_left_to_mislead(read):
     graph = read("a b\nb c\n")
+    assert graph.clone().ids.tolist() == graph.int().ids.tolist() == ["a", "b", "c"]
     graph.remove_nodes([0])
     with pytest.raises(ValueError, match="no longer fit"):
         _ = graph.ids

@@ -181,6 +181,14 @@ def test_parquet_keeps_its_types(tmp_path):
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), frame)
 
 
+@pytest.mark.parametrize(
+    ("index", "columns"), [([5, 2, 9], [["1", "2", "3"]]), (list("abc"), [list("123"), list("abc")])]
+)
+def test_parquets_unnamed_index_stays_if_it_is_text(tmp_path, index, columns):
+    pd.DataFrame({"x": [1, 2, 3]}, index).to_parquet(tmp_path / "t.parquet")
+    assert list(read_table(tmp_path / "t.parquet").cells.values()) == columns
+
+
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
     formulas, others = ["=1+1", "@SUM(A1)", " +A1", "-2+3", "\t=1"], ["-0.5", "-1,5", "+1", "-", "C=O", "007", "#N/A"]
     for name in ("o.csv", "o.xlsx"):

@@ -2,9 +2,8 @@
 
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import count
+from itertools import chain
 
 import numpy as np
 
@@ -69,25 +68,24 @@ def number_nodes(chunks: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 
     Whole numbers are sorted, so that ids from 0 to n - 1 stand for themselves. Names keep their first order.
     """
-    positions: dict[str, int] = defaultdict(count().__next__)
-    seen: list[np.ndarray] = [np.empty(0, np.int64)]  # ids until the first name, and from then on their positions
+    numbers, rest = [np.empty(0, np.int64)], (chunk.ravel() for chunk in chunks if chunk.size)
+    for chunk in rest:
+        if chunk.dtype == object:
+            return _distinct_names(chain(numbers, [chunk], rest))
+        numbers.append(chunk)
+    numbers = [np.concatenate(numbers)]  # which frees the chunks
+    return _sorted_distinct(numbers[0])
 
-    def look_up(ids: np.ndarray) -> np.ndarray:
-        return np.fromiter(map(positions.__getitem__, as_text(ids).tolist()), np.int64, len(ids))
 
-    for chunk in chunks:
-        if chunk.dtype == object and chunk.size and not positions:
-            seen = [*map(look_up, seen), look_up(chunk.ravel())]
-        elif chunk.size:
-            seen.append(look_up(chunk.ravel()) if positions else chunk.ravel())
-    flat = np.concatenate(seen)
-    seen.clear()
-    if not positions:
-        return _sorted_distinct(flat)
-    if all(whole_number(name) is not None for name in positions):
-        ids, merged = _sorted_distinct(np.array(list(map(whole_number, positions))))
-        return ids, merged[flat]
-    return np.array(list(positions), object), flat
+def _distinct_names(chunks: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    import pandas  # slow to import; but a dict of a million names takes several times as long
+
+    positions, names = pandas.concat([pandas.Series(as_text(chunk), dtype="string") for chunk in chunks]).factorize()
+    names = names.to_numpy(object)
+    if any(whole_number(name) is None for name in names):
+        return names, positions
+    ids, merged = _sorted_distinct(np.array(list(map(whole_number, names))))
+    return ids, merged[positions]
 
 
 def _sorted_distinct(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

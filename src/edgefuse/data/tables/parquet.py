@@ -20,10 +20,10 @@ class ParquetSheet(Sheet):
     def __init__(self, file: File) -> None:
         with _opened(file) as parquet:
             schema = parquet.schema_arrow
-        fields = [field for field in schema if not field.name.startswith("__index_level_")] or list(schema)
+        fields = [field for field in schema if not _counts_rows(field)]
         if not fields:
             raise DataError(file, None, "the file has no columns")
-        self._positions = [position for position, field in enumerate(schema) if field in fields]
+        self._positions = [position for position, field in enumerate(schema) if not _counts_rows(field)]
         super().__init__(file, [field.name for field in fields], Style(types={x.name: x.type for x in fields}))
 
     def chunks(self) -> Iterator[Table]:
@@ -33,6 +33,11 @@ class ParquetSheet(Sheet):
                 columns = [_as_text(batch.column(position)) for position in self._positions]
                 yield self.from_columns(done + 1 + np.arange(len(batch)), columns)
                 done += len(batch)
+
+
+def _counts_rows(field: Any) -> bool:
+    """An unnamed index that pandas stored. One of text holds ids, and stays."""
+    return field.name.startswith("__index_level_") and require("pyarrow", "tables").types.is_integer(field.type)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from edgefuse.data.tables.excel import excel_writer
 from edgefuse.data.tables.names import distinct
 from edgefuse.data.tables.numbers import is_number
 from edgefuse.data.tables.parquet import parquet_writer
+from edgefuse.data.tables.reading import PARQUET, is_text
 from edgefuse.data.tables.table import Table
 
 Column = np.ndarray | list[str]
@@ -32,7 +33,7 @@ class TableWriter:
 
     def write(self, columns: Mapping[str, np.ndarray | Sequence[Any]], beside: Table | None = None) -> None:
         """Add rows: those of `beside`, if given, with `columns` to their right. NaN and None are left empty."""
-        given = beside.cells if beside else {}
+        given, types = ({}, {}) if beside is None else (beside.cells, beside.style.types)
         names = distinct([*given, *columns])
         values = [*given.values(), *map(_as_column, columns.values())]
         if self.names not in (None, names):
@@ -40,15 +41,15 @@ class TableWriter:
         if len(lengths := {len(column) for column in values}) > 1:
             raise ValueError(f"expected columns of one length, got lengths {sorted(lengths)}")
         self.names = names
-        self._write(dict(zip(names, values, strict=True)), beside.style.types if beside else {})
+        self._write(dict(zip(names, values, strict=True)), types)
 
 
 @contextmanager
 def write_table(path: PathLike) -> Iterator[TableWriter]:
     """Write .parquet, .xlsx, .tsv or, for any other suffix, CSV. Text is gzipped if the name ends in .gz."""
     file = Path(path).expanduser()
-    opener = {".parquet": parquet_writer, ".pq": parquet_writer, ".xlsx": excel_writer}.get(suffix_of(file))
-    if suffix_of(file) in (".xls", ".ods") or (opener and file.suffix.lower() == ".gz"):
+    opener = (dict.fromkeys(PARQUET, parquet_writer) | {".xlsx": excel_writer}).get(file.suffix.lower())
+    if opener is None and not is_text(file):
         raise DataError(file, None, "can't write this format; name a .csv, .tsv, .csv.gz, .parquet or .xlsx file")
     if file.is_dir() or not file.parent.is_dir():
         raise DataError(file, None, "this is a folder" if file.is_dir() else f"there is no folder {file.parent}")
