@@ -25,7 +25,7 @@ def as_links(rows, link="1"):
 def test_links_are_learned_and_predicted_as_in_the_test():
     run = runs.train(runs.Links(write_edges([*FRIENDS, ("p1", "p1")])), out="run", epochs=3)
     assert run.result["test"]["auc"] > 0.95
-    assert run.result["left_out"] == [{"line": len(FRIENDS) + 1, "reason": "it links a node to itself"}]
+    assert run.result["left_out"] == [{"edge": len(FRIENDS) + 1, "reason": "it links a node to itself"}]
     tested = read_csv("run/test_predictions.csv")
     assert not as_links(tested, "0") & set(map(frozenset, FRIENDS))
 
