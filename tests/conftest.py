@@ -89,6 +89,11 @@ def seeded_torch():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def no_policy_left_by_standing_in(monkeypatch):
+    monkeypatch.setattr("edgefuse.deferred.storing.is_wanted", False)
+
+
 @pytest.fixture(scope="session")
 def dgl():
     """Real DGL, as an oracle."""

@@ -11,6 +11,7 @@ from typing import Any
 from edgefuse.compat.namespaces import NAMESPACES, SHADOWED, lacking
 from edgefuse.compat.pickles import accept_pickled_layers
 from edgefuse.compat.spellings import OLDER_NAMES, add_older_attributes
+from edgefuse.deferred import storing
 
 VERSION = "2.1.0"  # the release of DGL that the tests compare with
 WORKERS_PATH = str(Path(__file__).with_name("path"))
@@ -44,6 +45,7 @@ def install_as_dgl() -> None:
     sys.path.insert(0, WORKERS_PATH)
     add_older_attributes()
     accept_pickled_layers()
+    storing.is_wanted = True
 
 
 class StandIn(ModuleType):

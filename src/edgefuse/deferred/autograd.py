@@ -15,12 +15,12 @@ import torch
 from torch import Tensor
 
 from edgefuse.backends import reference
-from edgefuse.compiler import ir
+from edgefuse.compiler.derivatives import differentiate
 from edgefuse.compiler.ir import Node
 from edgefuse.compiler.program import Program
 from edgefuse.deferred import distinct, loans, macros, report
 from edgefuse.deferred.compiling import never_compiled
-from edgefuse.deferred.execution import Formula, run
+from edgefuse.deferred.execution import PROGRAMS, Formula, run
 from edgefuse.deferred.modes import why_eager, why_no_kernel_reads
 from edgefuse.deferred.watching import Ancestors, Watch, gradients_as_expressions
 from edgefuse.topology import Topology
@@ -151,9 +151,8 @@ class _Step:
         program, leaves = self._compiled(variables)
         given = tuple([cotangent is not None for cotangent in cotangents])
         plan_for = functools.partial(program.backward, given, self.program is not None)
-        buffers = dict(zip(program.leaves, map(bindings.get, leaves), strict=True))
+        buffers = _buffers(program, leaves, bindings, cotangents)
         buffers.update(zip(program.residuals, residuals, strict=False))
-        buffers.update(zip(program.cotangents, cotangents, strict=True))
         gradients = run("backward", program, plan_for, buffers, self.topology)
         return {leaves[position]: gradient for position, gradient in zip(program.served(given), gradients, strict=True)}
 
@@ -164,26 +163,46 @@ class _Step:
         variables: Sequence[Node],
         why_not_in_kernels: str | None,
     ) -> dict[Node, Tensor]:
-        def values_of(nodes: Sequence[Node], bindings: Bindings) -> Sequence[Tensor]:
-            if not why_not_in_kernels:
-                return evaluate(nodes, bindings, self.topology, {})
-            report.note("eager", f"backward runs in PyTorch: {why_not_in_kernels}")
-            with torch.autocast(self.topology.device.type, enabled=False):  # the expression has its own casts
-                return reference.evaluate(nodes, bindings, self.topology)
-
         stand_ins = {watch.node: watch.stand_in for watch in self.watches if watch.stand_in is not None}
-        if stand_ins:  # rewriting would lose the watched nodes
-            expanded = macros.expand(self.roots, marked=stand_ins)
-            roots = [expanded[root] for root in self.roots]
-        else:
-            program, leaves = self._compiled(variables)
-            expanded, roots = {}, ir.transform(program.rewritten, known=dict(zip(program.leaves, leaves, strict=True)))
         if torch.is_grad_enabled():
             for watch in self.watches:
                 watch.passed_over |= watch.stand_in is None
+        values_of = functools.partial(self._values_of, why_not_in_kernels)
+        if not stand_ins:
+            program, leaves = self._compiled(variables)
+            served, macro = _gradient_macro(program, tuple([cotangent is not None for cotangent in cotangents]))
+            values = _buffers(program, leaves, bindings, cotangents)
+            return dict(zip(map(leaves.__getitem__, served), values_of(macro, values) if macro else (), strict=True))
+        expanded = macros.expand(self.roots, marked=stand_ins)  # rewriting would lose the watched nodes
+        roots = [expanded[root] for root in self.roots]
         watched = {expanded[node]: stand_in for node, stand_in in stand_ins.items() if node in expanded}
         found = gradients_as_expressions(roots, cotangents, variables, watched, bindings, values_of)
         return found | {node: found[expanded[node]] for node in stand_ins if expanded.get(node) in found}
+
+    def _values_of(self, why_not_in_kernels: str | None, nodes: Sequence[Node], bindings: Bindings) -> Sequence[Tensor]:
+        if not why_not_in_kernels:
+            return evaluate(nodes, bindings, self.topology, {})
+        report.note("eager", f"backward runs in PyTorch: {why_not_in_kernels}")
+        expanded = macros.expand(nodes)
+        with torch.autocast(self.topology.device.type, enabled=False):  # the expression has its own casts
+            return reference.evaluate([expanded[node] for node in nodes], bindings, self.topology)
+
+
+def _buffers(
+    program: Program, leaves: Sequence[Node], bindings: Bindings, cotangents: Sequence[Tensor | None]
+) -> dict[Node, Any]:
+    """A step's values, under the program's own nodes."""
+    return dict(zip((*program.leaves, *program.cotangents), (*map(bindings.get, leaves), *cotangents), strict=True))
+
+
+@functools.lru_cache(PROGRAMS)
+def _gradient_macro(program: Program, given: tuple[bool, ...]) -> tuple[list[int], list[Node]]:
+    """The positions of the leaves that get gradients, and those gradients in a form that can be differentiated."""
+    cotangents = [node if is_given else None for node, is_given in zip(program.cotangents, given, strict=True)]
+    gradients = zip(program.variables, differentiate(program.rewritten, cotangents, program.variables), strict=True)
+    found = {program.leaves.index(variable): gradient for variable, gradient in gradients if gradient}
+    formula = Formula(list(found.values()))
+    return list(found), macros.macro(macros.builder_of(formula), tuple(formula.leaves), formula.roots)
 
 
 def _why_no_kernel_takes(gradient: Tensor) -> str | None:

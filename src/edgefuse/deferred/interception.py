@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from edgefuse.compiler.ir import Node
-from edgefuse.deferred import loans, views
+from edgefuse.deferred import loans, storing, views
 from edgefuse.deferred.arguments import Arguments, Keywords, first_of, replaced
 from edgefuse.deferred.calls import record
 from edgefuse.deferred.compiling import never_compiled
@@ -121,6 +121,8 @@ def recorded(function: Any, args: Arguments, kwargs: Keywords) -> Any:
         raise Unsupported("it is not in the table of operations")
     if reason := why_eager(first.topology):
         raise Unsupported(reason)
+    if function is torch.nn.functional.linear and args and storing.is_cheap_product(*args):
+        raise Unsupported("code for DGL runs faster with a product of this size stored")
     if function in SCATTERS:
         return scatter(function, *args, **kwargs)
     return record(Scope(first.topology, builds_value=True), function, args, kwargs, first.deferring)
