@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -45,6 +44,8 @@ class Graph:
     apart from its sources. As `DGLGraph`, it can also be called with nothing, or with edges alone.
     """
 
+    _positions: dict[Etype, list[int]] | None = None  # made on first use; torch.compile can't trace cached_property
+
     def __init__(
         self,
         relations: Any = None,
@@ -71,6 +72,12 @@ class Graph:
 
     def etype_ids(self, etype: Etype) -> Sequence[int]:
         """The positions in `canonical_etypes` of the relations of that name or triple."""
+        if self._positions is None:
+            positions: dict[Etype, list[int]] = {}
+            for position, relation in enumerate(self.relations):
+                for key in (relation.etype, relation.etype[1], None):
+                    positions.setdefault(key, []).append(position)
+            self._positions = positions
         return self._positions.get(etype, ())
 
     def get_etype_id(self, etype: Etype) -> int:
@@ -78,14 +85,6 @@ class Graph:
         if len(positions) != 1:
             raise InvalidValueError(f"etype must name one of {self.canonical_etypes}, got {etype!r}")
         return positions[0]
-
-    @cached_property
-    def _positions(self) -> dict[Etype, list[int]]:
-        positions: dict[Etype, list[int]] = {}
-        for position, relation in enumerate(self.relations):
-            for key in (relation.etype, relation.etype[1], None):
-                positions.setdefault(key, []).append(position)
-        return positions
 
     def node_frame(self, ntype: str | None = None) -> Frame:
         """The features of that type of node. The only type needs no name. In a block, a name means the sources."""
