@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8
+BENCHMARKS ?= epochs bandwidth nn operations projects sampling files command soak
 
 .PHONY: demo test test-gpu test-full lint bench reproduce
 
@@ -26,6 +27,7 @@ lint: .venv/.test
 
 bench: .venv/.peers
 	$(BIN)/python -m benchmarks
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
 
 reproduce: .venv/.reproduce
 	$(BIN)/python -m reproduce
@@ -38,7 +40,7 @@ $(BIN)/python:
 	@touch $@
 
 .venv/.peers: .venv/.runtime
-	$(INSTALL) --editable '.[peers]'
+	$(INSTALL) --editable '.[chem,peers]'
 	$(INSTALL) --no-deps dgl dgllife alignn jarvis-tools pydantic-settings python-dotenv spglib toolz xmltodict
 	@touch $@
 

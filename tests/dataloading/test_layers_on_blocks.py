@@ -9,6 +9,17 @@ import edgefuse as ef
 from edgefuse.dataloading import DataLoader, MultiLayerFullNeighborSampler, NeighborSampler, infer_by_layer
 from edgefuse.models import GraphSAGE
 
+
+class WithOwnStart(ef.nn.GCN2Conv):
+    def forward(self, graph, h):
+        return super().forward(graph, h, h)
+
+
+class Narrow(nn.Linear):
+    def forward(self, graph, h):
+        return super().forward(h)
+
+
 # A layer from 4 features to 4, and the edge fields that it takes after them.
 LAYERS = {
     "GraphConv in": lambda: (ef.nn.GraphConv(4, 4, "in"),),
@@ -25,6 +36,11 @@ LAYERS = {
     "EdgeConv": lambda: (ef.nn.EdgeConv(4, 4),),
     "GMMConv": lambda: (ef.nn.GMMConv(4, 4, 4, 2, residual=True), "e"),
     "GatedGraphConv": lambda: (ef.nn.GatedGraphConv(4, 4, 1, 3), "type"),
+    "APPNPConv": lambda: (ef.nn.APPNPConv(1, 0.2),),
+    "ChebConv": lambda: (ef.nn.Sequential(ef.nn.ChebConv(4, 6, 2), Narrow(6, 4)),),
+    "GCN2Conv": lambda: (WithOwnStart(4, 1, project_initial_features=False),),
+    "SGConv": lambda: (ef.nn.SGConv(4, 4),),
+    "TAGConv": lambda: (ef.nn.TAGConv(4, 4, 1),),
     "RelGraphConv": lambda: (ef.nn.RelGraphConv(4, 4, 3), "type"),
     **{f"SAGEConv {how}": lambda how=how: (ef.nn.SAGEConv(4, 4, how),) for how in ("mean", "gcn", "pool", "lstm")},
 }
@@ -71,6 +87,13 @@ def test_inference_by_layer_is_exact_or_an_error_for_layers_that_look_past_a_tar
     assert_close(infer_by_layer(graph, [step], x, batch_edges=9), step(graph, x))
     with pytest.raises(ValueError, match="normalise the whole graph's weights"):
         infer_by_layer(graph, [lambda block, h: ef.nn.EdgeWeightNorm()(block, block.edata["e"][:, 0].exp())], x)
+
+
+@pytest.mark.parametrize("layer", [ef.nn.SGConv(4, 4, 2), ef.nn.SGConv(4, 4, cached=True), ef.nn.APPNPConv(3, 0.1)])
+def test_a_block_is_refused_for_more_than_one_hop_or_a_cache(graph, layer):
+    [block] = MultiLayerFullNeighborSampler(1).sample(graph, [5, 7])[2]
+    with pytest.raises(ValueError, match="block"):
+        layer(block, block.srcdata["x"].float())
 
 
 def test_dgls_norm_gives_dgls_numbers_on_a_sampled_block(dgl, graph):

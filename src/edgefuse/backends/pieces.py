@@ -86,9 +86,11 @@ def bands(topology: Topology, count: int) -> list[Piece]:
     """For a pass over either side, the edges whose other endpoints lie in one range after another."""
     whole = weakref.proxy(topology)  # which holds these pieces
     of_side = functools.cache(lambda side: _bands(whole, side, count))
-    return topology.derived(
-        ("bands", count), lambda: [Piece(0, lambda side, i=i: of_side(side)[i]) for i in range(count)]
-    )
+
+    def piece(band: int) -> Piece:
+        return Piece(0, lambda side: of_side(side)[band])  # it has no buffers for its edges
+
+    return topology.derived(("bands", count), lambda: list(map(piece, range(count))))
 
 
 def _bands(topology: Topology, side: Place, count: int) -> list[PartialRows]:
@@ -97,7 +99,7 @@ def _bands(topology: Topology, side: Place, count: int) -> list[PartialRows]:
     edge_ids = with_slack(edge_ids.index_select(0, order))
     keys = (topology.sources if side is SOURCE else topology.targets).index_select(0, edge_ids)
     parts = zip(*(ids.tensor_split(cuts[1:-1].tolist()) for ids in (keys, neighbours, edge_ids)), strict=True)
-    return [_grouped(*part, part[-1]) for part in parts]
+    return [_grouped(owners, others, edges, edges) for owners, others, edges in parts]
 
 
 def edges_in_tile(tile_bytes: int, row_bytes: int) -> int:

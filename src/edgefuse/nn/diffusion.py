@@ -39,19 +39,24 @@ class EdgeWeightNorm(nn.Module):
 class Adjacency:
     """Â for features shaped `like`. D counts each node's incoming edges, and is 1 for a node without any.
 
-    With `senders=SOURCE` a sender counts its outgoing edges. With `edge_weight`, Â holds `EdgeWeightNorm` of it.
+    With `senders=SOURCE` a sender counts its outgoing edges. With `edge_weight`, Â holds `EdgeWeightNorm` of it. A
+    sampled block serves for one of the `hops`, without weights, and D is then the whole graph's.
     """
 
     @outside_compiler
-    def __init__(self, graph: Graph, like: Tensor, edge_weight: Tensor | None = None, senders: Place = TARGET) -> None:
+    def __init__(
+        self, graph: Graph, like: Tensor, hops: int | None, edge_weight: Tensor | None = None, senders: Place = TARGET
+    ) -> None:
         g = self.topology = graph.topology
-        if not graph.is_homogeneous:
+        if not graph.is_homogeneous and (hops != 1 or edge_weight is not None or g.whole_degrees is None):
             raise InvalidValueError(
-                "this layer needs a graph whose sources and targets are the same nodes, not a block"
+                "this layer needs a graph whose sources and targets are the same nodes; "
+                "it takes a block only from a sampler, for one hop and without edge weights"
             )
         self.edge_weight = edge_weight
         if edge_weight is None:
-            factors = [DegreePower(side, -0.5, otherwise=1).rows(g, like) for side in (senders, TARGET)]
+            powers = [DegreePower(side, -0.5, of_whole=True, otherwise=1) for side in (senders, TARGET)]
+            factors = [power.rows(g, like, place) for power, place in zip(powers, (SOURCE, TARGET), strict=True)]
         else:
             factors = [column(roots, like) for roots in _inverse_roots(g, edge_rows(graph, edge_weight))]
         self.senders, self.receivers = factors
@@ -64,7 +69,11 @@ class Adjacency:
         if keep is not None:
             e = keep if e is None else e * keep
         receivers = self.receivers if scale is None else scale * self.receivers
+        plus = None if plus is None else self.of_targets(plus)
         return scaled_sum(self.topology, h, e, self.senders, receivers, plus)
+
+    def of_targets(self, rows: Tensor) -> Tensor:
+        return rows if len(rows) == self.topology.num_targets else rows[: self.topology.num_targets]
 
 
 def column(values: Tensor, like: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ class TAGConv(nn.Module):
 
     def forward(self, graph: Graph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """`edge_weight` [E] replaces the ones in A."""
-        adjacency = Adjacency(graph, feat, edge_weight)
+        adjacency = Adjacency(graph, feat, self.k, edge_weight)
         if self.lin.out_features <= feat.shape[-1]:
             *terms, out = _weighted_terms(self.lin, feat, self.k + 1)
             for term in reversed(terms):
@@ -46,7 +46,7 @@ class TAGConv(nn.Module):
             powers = [feat]
             for _ in range(self.k):
                 powers.append(adjacency(powers[-1]))
-            out = self.lin(torch.cat(powers, -1))
+            out = self.lin(torch.cat([adjacency.of_targets(power) for power in powers], -1))
         return out if self._activation is None else self._activation(out)
 
 
@@ -70,7 +70,8 @@ class ChebConv(nn.Module):
 
     def forward(self, graph: Graph, feat: Tensor, lambda_max: Tensor | Sequence[float] | None = None) -> Tensor:
         """`lambda_max` has the largest eigenvalue of I − Â for each graph of the batch; by default 2."""
-        step = _laplacian(graph, feat, lambda_max)
+        adjacency = Adjacency(graph, feat, self.k - 1 if lambda_max is None else None)
+        step = _laplacian(graph, adjacency, feat, lambda_max)
         if self.linear.out_features <= feat.shape[-1]:
             terms = _weighted_terms(self.linear, feat, self.k)
             for n in reversed(range(self.k - 1)):
@@ -80,15 +81,14 @@ class ChebConv(nn.Module):
             terms = [feat]
             for n in range(self.k - 1):
                 terms.append(step(terms[n], 2, -terms[n - 1]) if n else step(feat, 1, None))
-            out = self.linear(torch.cat(terms, -1))
+            out = self.linear(torch.cat([adjacency.of_targets(term) for term in terms], -1))
         return out if self.activation is None else self.activation(out)
 
 
 def _laplacian(
-    graph: Graph, like: Tensor, lambda_max: Tensor | Sequence[float] | None
+    graph: Graph, adjacency: Adjacency, like: Tensor, lambda_max: Tensor | Sequence[float] | None
 ) -> Callable[[Tensor, int, Tensor | None], Tensor]:
     """The function from (h, factor, plus) to factor · L h + plus."""
-    adjacency = Adjacency(graph, like)
     if lambda_max is None:
         return lambda h, factor, plus: adjacency(h, -factor, plus)
     ratio = column(broadcast(graph, 2 / torch.as_tensor(lambda_max).to(like).flatten()), like)

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from edgefuse.errors import InvalidValueError
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.dense import Dropout, Linear, linear
 from edgefuse.nn.diffusion import Adjacency
@@ -29,7 +30,7 @@ class APPNPConv(nn.Module):
         self.k, self.alpha, self.edge_drop = k, alpha, Dropout(edge_drop)
 
     def forward(self, graph: Graph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        adjacency, restart = Adjacency(graph, feat, edge_weight, senders=SOURCE), self.alpha * feat
+        adjacency, restart = Adjacency(graph, feat, self.k, edge_weight, senders=SOURCE), self.alpha * feat
         drops = self.edge_drop.training and self.edge_drop.p
         for _ in range(self.k):
             keep = self.edge_drop(feat.new_ones(graph.num_edges())) if drops else None
@@ -65,11 +66,13 @@ class SGConv(AllowsZeroInDegree):
             nn.init.zeros_(self.fc.bias)
 
     def forward(self, graph: Graph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        if self._cached_h is not None and not graph.is_block:  # a block is refused below
+        if self.cached and graph.is_block:
+            raise InvalidValueError("a cached layer keeps the rows of one whole graph, so it can't take a block")
+        if self._cached_h is not None:
             return self.fc(self._cached_h)
         # W commutes with Â, so the narrower side crosses the edges.
         narrows = self.fc.out_features < self.fc.in_features and self.norm is None and not self.cached
-        adjacency, h = Adjacency(graph, feat, edge_weight), linear(feat, self.fc.weight) if narrows else feat
+        adjacency, h = Adjacency(graph, feat, self.k, edge_weight), linear(feat, self.fc.weight) if narrows else feat
         for _ in range(self.k):
             h = adjacency(h)
         if narrows:
@@ -115,7 +118,8 @@ class GCN2Conv(AllowsZeroInDegree):
 
     def forward(self, graph: Graph, feat: Tensor, feat_0: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """`feat` is h and `feat_0` is h⁰."""
-        adjacency, restart = Adjacency(graph, feat, edge_weight), self.alpha * feat_0[: len(feat)]
+        adjacency = Adjacency(graph, feat, 1, edge_weight)
+        restart = self.alpha * adjacency.of_targets(feat_0)
         if self.weight2 is None:
             out = linear(adjacency(feat, 1 - self.alpha, restart), self._near_identity(self.weight1), self.bias)
         else:
@@ -155,7 +159,7 @@ class LabelPropagation(nn.Module):
         known = slice(None) if mask is None else mask
         y = torch.zeros_like(labels)
         y[known] = labels[known]
-        adjacency, restart = Adjacency(g, y, senders=SOURCE), (1 - self.alpha) * y
+        adjacency, restart = Adjacency(g, y, None, senders=SOURCE), (1 - self.alpha) * y
         if self.norm_type == "row":
             adjacency.senders, adjacency.receivers = torch.ones_like(adjacency.senders), adjacency.receivers.square()
         for _ in range(self.k):
