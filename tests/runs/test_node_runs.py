@@ -81,3 +81,13 @@ def test_a_doubtful_table_is_refused(teams, rows, message):
     write_csv("nodes.csv", HEADER, rows)
     with pytest.raises(DataError, match=message):
         train(teams)
+
+
+def test_numbers_as_ids_match_however_they_are_saved():
+    write_csv("edges.csv", ["source", "target"], [(n, (n + 2) % 20) for n in range(20)])
+    write_csv(
+        "nodes.csv", ["id", "town", "team"], [(f"{n}.0", ["Rome", "Oslo"][n % 2], "ab"[n % 2]) for n in range(20)]
+    )
+    run = train(runs.Nodes("edges.csv", "nodes.csv", "team"))
+    assert run.result["notes"] == []
+    assert predicted(run, ["id", "town"], [("4", "ROME")]) == predicted(run, ["id"], [["4.0"]])

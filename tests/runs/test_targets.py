@@ -21,7 +21,7 @@ def read(cells, task=None):
         (["1.0", "0.0", "NA", "1"], None, ["0", "1"], [1, 0, nan, 1]),
         (["-1", "1", "1"], None, ["-1", "1"], [0, 1, 1]),
         (["EU", "NA", "", "AS"], None, ["AS", "EU", "NA"], [1, 2, nan, 0]),
-        (["Pos", "NA", "pos", "pos", "neg"], None, ["neg", "pos"], [1, nan, 1, 1, 0]),
+        (["Pos", "NA", "pos", "pos", "neg", "ｐｏｓ."], None, ["neg", "pos"], [1, nan, 1, 1, 0, 1]),
         (["TRUE", "NA", "FALSE"], None, ["FALSE", "TRUE"], [1, nan, 0]),
         (["a", "A"], None, ["A", "a"], [1, 0]),
         (["yes", "NA", "no"], None, ["no", "yes"], [1, nan, 0]),

@@ -1,6 +1,7 @@
 """Telling from a column's cells what is to be predicted."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -45,6 +46,11 @@ def holds_numbers(cells: Sequence[str]) -> bool:
     return not any(map(_CODE.fullmatch, counts)) and (mostly or sum(numbers.values()) >= 0.95 * counts.total())
 
 
+def label_key(label: str) -> str:
+    """The same for a word in any letter case or width, with or without a full stop. Single letters stay apart."""
+    return label if len(label) < 2 else (unicodedata.normalize("NFKC", label).rstrip(".").casefold() or label)
+
+
 def _read(table: Table, name: str, task: str | None, most_numbered_classes: int) -> list[Column]:
     cells = table[name]
     if all(map(is_gap, cells)):
@@ -83,14 +89,14 @@ def _without_gaps(cells: list[str]) -> list[str]:
 
 
 def _spellings(labels: Iterable[str], name: str) -> dict[str, str]:
-    """The class that each label stands for: 1 for 1.0 and, for a word in several letter cases, its commonest."""
+    """The class that each label stands for: 1 for 1.0 and, for a word in several spellings, its commonest."""
     commonest: dict[str, str] = {}
     spellings = {}
     for label, _ in Counter(labels).most_common():
         if whole := _WHOLE.fullmatch(label):
             spellings[label] = whole[1]
             continue
-        spellings[label] = commonest.setdefault(label.casefold() if len(label) > 1 else label, label)
+        spellings[label] = commonest.setdefault(label_key(label), label)
         if spellings[label] != label:
             log.warning(f"In column {name!r}, {excerpt(label)} counts as {excerpt(spellings[label])}.")
     return spellings

@@ -11,7 +11,7 @@ import numpy as np
 
 from edgefuse.data.tables import Table
 from edgefuse.runs.notes import log
-from edgefuse.runs.targets import holds_numbers
+from edgefuse.runs.targets import holds_numbers, label_key
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -54,7 +54,7 @@ class NodeFeaturiser:
         scaled = (table.matrix(self.numbers) - np.array(self.mean, np.float32)) / np.array(self.scale, np.float32)
         blocks = [sparse.csr_array(np.nan_to_num(scaled))]
         for name, categories in self.categories.items():
-            blocks.append(rows_by_key(sparse.eye_array(len(categories), format="csr"), categories, table[name]))
+            blocks.append(rows_by_key(sparse.eye_array(len(categories), format="csr"), categories, _keys(table, name)))
         return sparse.hstack(blocks, "csr", np.float32)
 
 
@@ -67,8 +67,12 @@ def rows_by_key(matrix: csr_array, keys: Sequence[str], wanted: Sequence[str]) -
     return padded[np.array([row_of.get(key, len(keys)) for key in wanted], np.int64)]
 
 
+def _keys(table: Table, name: str) -> list[str]:
+    return list(map(label_key, table[name]))
+
+
 def _categories(table: Table, name: str, train: np.ndarray) -> list[str]:
-    cells = table[name]
+    cells = _keys(table, name)
     counts = Counter(filter(None, map(cells.__getitem__, train)))
     recurring = [category for category, count in counts.most_common(MAX_CATEGORIES) if count > 1]
     if not recurring or (len(counts) > 20 and 2 * len(counts) > counts.total()):

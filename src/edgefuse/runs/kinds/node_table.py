@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from edgefuse.data import DataError
+from edgefuse.data.edges.ids import whole_number
 from edgefuse.data.files import PathLike, excerpt
 from edgefuse.data.tables import Table
 from edgefuse.runs.kind import as_list
@@ -26,10 +27,18 @@ def id_and_features(
     return id_column, [name for name in names if name not in (id_column, *taken)]
 
 
+def node_ids(table: Table, column: str) -> list[str]:
+    """Spelled as an edge list's are read: if all are whole numbers, 7.0 is 7."""
+    names = table[column]
+    if all(name.isascii() and name.isdigit() for name in names) or any(whole_number(x) is None for x in names if x):
+        return names
+    return [name and str(whole_number(name)) for name in names]
+
+
 def reasons_against_ids(table: Table, column: str) -> dict[int, str]:
     reasons: dict[int, str] = {}
     first_rows: dict[str, int] = {}
-    for row, name in enumerate(table[column]):
+    for row, name in enumerate(node_ids(table, column)):
         if not name:
             reasons[row] = "it has no id"
         elif (first := first_rows.setdefault(name, row)) != row:

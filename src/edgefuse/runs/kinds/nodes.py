@@ -11,7 +11,7 @@ from edgefuse.data.tables import read_table
 from edgefuse.runs.kind import Examples, Fitted, Kind, Maker, as_list
 from edgefuse.runs.kinds.named_graph import NamedGraph, kept_features
 from edgefuse.runs.kinds.node_features import NodeFeaturiser, rows_by_key
-from edgefuse.runs.kinds.node_table import check_overlap, id_and_features, id_column_of, reasons_against_ids
+from edgefuse.runs.kinds.node_table import check_overlap, id_and_features, id_column_of, node_ids, reasons_against_ids
 from edgefuse.runs.kinds.recipes import NODE_RECIPES
 from edgefuse.runs.notes import log
 from edgefuse.training import NodeFeed
@@ -53,13 +53,13 @@ class Nodes(Kind[NodeRows]):
         table = read_table(self.nodes, [*as_list(self.id or ()), *as_list(self.features or ()), *columns])
         id_column, features = id_and_features(table, self.id, self.features, columns)
         reasons = reasons_against_ids(table, id_column)
-        ids = [name for row, name in enumerate(table[id_column]) if row not in reasons]
+        ids = [name for row, name in enumerate(node_ids(table, id_column)) if row not in reasons]
         return Examples(table, NodeRows(ids, self._read_edges(ids, id_column).including(ids), features), reasons)
 
     def stream(self, path: PathLike, fitted: Fitted) -> Iterator[Examples[NodeRows]]:
         table = read_table(path, as_list(self.id or ()))  # whole, since any row may be any node's neighbour
         id_column = id_column_of(table, self.id, fitted["id"])
-        names = table[id_column]
+        names = node_ids(table, id_column)
         graph = self._read_edges(names, id_column) if self.edges else NamedGraph.kept_in(fitted)
         features = NodeFeaturiser(**fitted["featuriser"]).columns
         described = any(name in table and table.name_of(name) != id_column for name in features)
