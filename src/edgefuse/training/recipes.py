@@ -29,11 +29,11 @@ class Recipe:
     muon: float | None = None  # the learning rate with which Muon, instead of Adam, trains the weight matrices
 
     def for_rows(self, rows: int) -> Self:
-        """With batches small enough for `least_batches`. The learning rates shrink with them, to no less than half."""
+        """With batches small enough for `least_batches`. With Muon the rates shrink too, to no less than half."""
         size = max(SMALLEST_BATCH, rows // self.least_batches)
         if self.batch_size is None or self.least_batches == 1 or size >= self.batch_size:
             return self
-        rate = max(0.5, size / self.batch_size)
+        rate = max(0.5, size / self.batch_size) if self.muon else 1
         return replace(
             self, batch_size=size, learning_rate=self.learning_rate * rate, muon=self.muon and self.muon * rate
         )
