@@ -31,6 +31,9 @@ def pytest_configure(config):
     kernel_cache = tempfile.TemporaryDirectory(prefix="edgefuse-kernels-")
     config.add_cleanup(kernel_cache.cleanup)
     os.environ["EDGEFUSE_CACHE"] = kernel_cache.name
+    # DGL's GraphBolt binaries exist only for old releases of PyTorch. xdist's controller imports DGL for its warnings.
+    os.environ["DGLBACKEND"] = "pytorch"
+    sys.modules.setdefault("dgl.graphbolt", types.ModuleType("dgl.graphbolt"))
     if config.getoption("backend") == "gpu" and torch.cuda.is_available():
         torch.set_default_device("cuda")
     elif config.getoption("backend") == "gpu":
@@ -97,9 +100,6 @@ def no_policy_left_by_standing_in(monkeypatch):
 @pytest.fixture(scope="session")
 def dgl():
     """Real DGL, as an oracle."""
-    os.environ["DGLBACKEND"] = "pytorch"
-    # Its GraphBolt binaries exist only for old releases of PyTorch.
-    sys.modules.setdefault("dgl.graphbolt", types.ModuleType("dgl.graphbolt"))
     return pytest.importorskip("dgl")
 
 
