@@ -52,8 +52,9 @@ def seconds_per_new_kernel() -> float:
 
 
 def import_time() -> Verdict:
-    code = "import time, torch; start = time.perf_counter(); import edgefuse; print(time.perf_counter() - start)"
-    return _in_time("importing edgefuse after torch", sorted(_printed_by(code) for _ in range(3))[1])
+    importing = "from edgefuse import aggregate, graph"  # the package alone imports nothing
+    code = f"import time, torch; start = time.perf_counter(); {importing}; print(time.perf_counter() - start)"
+    return _in_time("importing the core and the Graph after torch", sorted(_printed_by(code) for _ in range(3))[1])
 
 
 def _printed_by(code: str, **environment: str) -> float:

@@ -1,30 +1,89 @@
 """The documentation's examples run, and its generated tables are current."""
 
+import importlib.util
 import re
 import runpy
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from edgefuse.cli import main
+from edgefuse.data import read_table, write_table
+from tests.support.tables import CHAINS, write_csv
+
 ROOT = Path(__file__).parents[1]
 
 
-def script_of(page):
-    """The page's Python blocks, on their own line numbers."""
-    parts = re.split(r"(?ms)(?<=^```python\n)(.*?)(?=^```)", page.read_text(encoding="utf-8"))
+def script_of(page, language="python"):
+    """The page's blocks in that language, on their own line numbers."""
+    parts = re.split(rf"(?ms)(?<=^```{language}\n)(.*?)(?=^```)", page.read_text(encoding="utf-8"))
     return "".join(part if position % 2 else "\n" * part.count("\n") for position, part in enumerate(parts))
 
 
-PAGES = [page for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))] if script_of(page).strip()]
+def commands_of(page):
+    """The arguments of each `edgefuse` in the page's shell blocks."""
+    lines = (script_of(page, "sh") + script_of(page, "console")).replace("\\\n", "")
+    return [shlex.split(line, comments=True) for line in re.findall(r"(?m)(?:^|^\$ |-m )edgefuse (.*)", lines)]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def for_pages(has_examples):
+    return pytest.mark.parametrize("page", filter(has_examples, PAGES), ids=lambda page: page.name)
+
+
+@for_pages(lambda page: script_of(page).strip())
 def test_examples_run_as_one_script(page, tmp_path, monkeypatch):
     script = script_of(page)
     if "torch_geometric" in script:
         pytest.importorskip("torch_geometric")
     monkeypatch.chdir(tmp_path)
     exec(compile(script, str(page), "exec"), {"__name__": "example"})
+
+
+@for_pages(lambda page: script_of(page, "py").strip())
+def test_examples_that_need_a_process_of_their_own(page):
+    if not importlib.util.find_spec("dgllife"):
+        pytest.skip("needs dgllife")
+    subprocess.run([sys.executable, "-c", script_of(page, "py")], check=True)
+
+
+@pytest.fixture
+def users_files(tmp_path, monkeypatch):
+    """Small files under the names that the pages use."""
+    pytest.importorskip("rdkit")
+    monkeypatch.chdir(tmp_path)
+    for name in ("solubility.csv", "esol.csv", "new.csv"):
+        write_csv(name, ["smiles", "logS"], [(smiles, -0.3 * len(smiles)) for smiles in CHAINS])
+    with write_table("molecules.xlsx") as workbook:
+        workbook.write({}, beside=read_table("new.csv"))
+    parts = ["train"] * 3 + ["val", "test"]
+    edges = [(node, (node + step) % 40, parts[node % 5]) for node in range(40) for step in (2, 6)]
+    for name in ("edges.csv", "friends.csv", "cites.txt", "pairs.csv"):
+        write_csv(name, ["source", "target", "split"], edges)
+    for name in ("nodes.csv", "papers.csv"):
+        write_csv(name, ["id", "size", "topic"], [(node, node / 7, "ab"[node % 2]) for node in range(40)])
+
+
+@for_pages(commands_of)
+def test_commands_succeed(page, users_files):
+    for arguments in commands_of(page):
+        assert main([*arguments, *["--epochs", "1"] * (arguments[0] == "train")]) == 0, arguments
+
+
+def test_links_between_pages_lead_somewhere():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", page.read_text(encoding="utf-8"))
+        return {"", *(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)}
+
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / file if file else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, file, anchor)
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda example: example.stem)
@@ -38,3 +97,8 @@ def test_the_list_of_what_fuses_is_current():
     generator = runpy.run_path(str(ROOT / "scripts" / "list_operations.py"))
     page = generator["PAGE"].read_text(encoding="utf-8")
     assert generator["updated"](page) == page, "run python scripts/list_operations.py"
+
+
+def test_the_api_reference_is_current():
+    generator = runpy.run_path(str(ROOT / "scripts" / "write_reference.py"))
+    assert generator["reference"]() == generator["PAGE"].read_text("utf-8"), "run python scripts/write_reference.py"

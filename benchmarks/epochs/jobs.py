@@ -166,12 +166,12 @@ _NODE_MODELS = {
 
 JOBS = {
     **{
-        f"{model}/{name}": Job(partial(_nodes, *parts, name), 50)
+        f"{model}/{name}": Job(partial(_nodes, *parts, name), 200 if model == "gcn" else 50)
         for model, parts in _NODE_MODELS.items()
         for name in ("cora", "pubmed", "tolokers")
     },
     "gin/nci1": Job(_gin, 5),
-    "gilmer/qm9": Job(_gilmer, 3),
+    "gilmer/qm9": Job(_gilmer, 5),
     "texting/mr": Job(partial(_texts, models.TextING, peer_models.texting, "mr", "textgcn"), 3),
     "mpad/subjectivity": Job(
         partial(_texts, models.MPAD, peer_models.mpad, "subjectivity", "mpad", window=2, directed=True), 3

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.project_models import CASES
 from benchmarks.projects import disagreement
 
-QUICK = ("AttentiveFP", "ALIGNN-FF")
+QUICK = ("AttentiveFP", "ALIGNN")
 
 if not all(map(importlib.util.find_spec, ["dgllife", "alignn"])):
     pytest.skip("needs dgllife and alignn", allow_module_level=True)

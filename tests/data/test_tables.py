@@ -132,7 +132,11 @@ def test_what_is_no_number(saved, cell):
         ("id,y\n1,2\n\0\0", "t.csv", "line 3: this is not text"),
         (CLEAN.encode("utf-16")[:-1], "t.csv", "cut short"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "t.csv.gz", "cut short"),
-        (gzip.compress(b"y\n" + b"1" * 2**25, 1, mtime=0), "t.csv.gz", "line 2: the line has over 16,777,216 characters"),
+        (
+            gzip.compress(b"y\n" + b"1" * 2**25, 1, mtime=0),
+            "t.csv.gz",
+            "line 2: the line has over 16,777,216 characters",
+        ),
         (CLEAN, "t.xlsx", "not an Excel workbook"),
         (CLEAN, "t.parquet", "not a Parquet file"),
         (CLEAN, "t.xls", "save the sheet as .xlsx"),

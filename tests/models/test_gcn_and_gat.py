@@ -58,6 +58,7 @@ def test_exports_with_dynamic_sizes(model_class):
 def test_message_dropout_acts_on_what_is_sent_and_not_on_the_scores():
     g, x = ef.graph(([0, 1, 2, 0], [0, 1, 2, 1])), torch.randn(3, 5)
     layer = GAT(5, 3, dropout=0, message_dropout=0.5).hidden
+    layer.activation = None
     (dropped, attention), (whole, expected) = (layer.train(mode)(g, x, get_attention=True) for mode in (True, False))
     assert_close(attention, expected)
     kept = dropped[2] != 0  # node 2 hears only itself

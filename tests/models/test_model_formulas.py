@@ -37,7 +37,7 @@ def dmpnn(model, adjacency, x, e):
 
 def texting(model, adjacency, x, e):
     scale = (adjacency * e).sum(1).rsqrt().nan_to_num(posinf=0)
-    h = model.encoder[0](x).tanh()
+    h = model.encoder[1](x).tanh()
     for _ in range(2):
         h = gru(model.updates[0], h, model.messages[0].w_a(scale[:, None] * adjacency * e * scale @ h))
     gated = model.readout.gate(h).sigmoid() * model.readout.value(h).tanh()

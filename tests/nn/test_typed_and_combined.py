@@ -139,7 +139,8 @@ def test_bad_input_is_refused(g, endpoints):
     cached(g, h)
     for call, message in [
         (lambda: ef.nn.EdgeWeightNorm()(g, torch.zeros(43)), "must be positive"),
-        (lambda: cached(ef.create_block(endpoints, 12, 11), h), "not a block"),
+        (lambda: cached(ef.create_block(endpoints, 12, 11), h), "can't take a block"),
+        (lambda: ef.nn.SGConv(4, 4)(ef.create_block(endpoints, 12, 11), h), "a block only from a sampler"),
         (lambda: ef.nn.RelGraphConv(4, 4, 2)(g, h, torch.full((43,), 2)), "edge type id 2 is out of range"),
         (lambda: ef.nn.TypedLinear(4, 4, 2)(h, [0]), "a type for each of the 12 rows"),
         (lambda: ef.nn.TypedLinear(4, 4, 2, "bdd", 3), "num_bases=3 must divide"),

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 import edgefuse as ef
 
 pyg = pytest.importorskip("torch_geometric")
+UTILITIES = set(ef.utils.__all__) - {"expand_as_pair"}  # which is DGL's
 
 
 class Rebased:
@@ -22,7 +23,7 @@ class Rebased:
         module = importlib.util.module_from_spec(spec)
         with (
             mock.patch.object(pyg.nn.conv, "MessagePassing", ef.MessagePassing),
-            mock.patch.multiple(pyg.utils, **{name: getattr(ef.utils, name) for name in ef.utils.__all__}),
+            mock.patch.multiple(pyg.utils, **{name: getattr(ef.utils, name) for name in UTILITIES}),
         ):
             spec.loader.exec_module(module)
         return getattr(module, name)

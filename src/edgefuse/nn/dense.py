@@ -10,7 +10,7 @@ from edgefuse.backends.cpu import products
 from edgefuse.deferred.compiling import constant_when_compiled
 from edgefuse.passing.node_pass import node_pass
 
-LEAST_PRODUCT = 8 << 20  # multiplications; a smaller product gains less than a launch costs
+LEAST_PRODUCT = 12 << 20  # multiplications; a smaller product gains less than a launch costs
 LEAST_NETWORK = 1 << 16  # elements in its widest layer
 _ACTIVATIONS = {nn.ReLU: torch.relu, nn.Tanh: torch.tanh, nn.Sigmoid: torch.sigmoid, nn.SiLU: F.silu}
 

@@ -16,7 +16,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 LEAST_ELEMENTS = 4096  # PyTorch is done with fewer before a kernel has started
 WIDEST_ROW = 4096
-_NO_IDS = torch.empty(0, dtype=torch.int32, device="cpu")
 
 
 def node_pass(function: Function) -> Function:
@@ -52,4 +51,5 @@ def _repay_a_kernel(rows: tuple[Tensor, ...]) -> bool:
 
 @functools.lru_cache(16)
 def _edgeless(count: int) -> Topology:
-    return Topology.trusted(_NO_IDS, _NO_IDS, 0, count)
+    none = torch.empty(0, dtype=torch.int32, device="cpu")
+    return Topology.trusted(none, none, 0, count)
