@@ -20,11 +20,11 @@ def main() -> None:
     names = [f"{MODELS.get(model, model.upper())} on {DATA.get(data, data.title())}" for model, data, _ in rows]
     figure = Figure((7, 3.8), layout="constrained")
     axes = figure.subplots()
-    axes.bar_label(axes.barh(names, [float(ratio) for *_, ratio in rows], color="#2f6db3"), fmt="%.1fx", padding=3)
+    axes.bar_label(axes.barh(names, [float(ratio) for *_, ratio in rows], color="#2f6db3"), fmt="%.3gx", padding=3)
     axes.axvline(1, color="#555555", linestyle="--", linewidth=1)
-    axes.set_xlabel("A training epoch: times as fast as the fastest of DGL, PyG and compiled PyG")
+    axes.set_xlabel("Speed-up of a training epoch over the fastest of DGL and PyG")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.margins(x=0.08, y=0.01)
+    axes.margins(x=0.12, y=0.01)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "edgefuse"}):
         figure.savefig(DOCS / "speed.svg", metadata={"Date": None})
 

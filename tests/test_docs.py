@@ -33,7 +33,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def for_pages(has_examples):
-    return pytest.mark.parametrize("page", filter(has_examples, PAGES), ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=lambda page: page.name)
 
 
 @for_pages(lambda page: script_of(page).strip())
