@@ -15,6 +15,7 @@ from torch import Tensor
 import edgefuse as ef
 from benchmarks import report
 from edgefuse.backends.cpu import launcher
+from edgefuse.backends.cpu import memory as buffers
 from edgefuse.cache import cache_folder
 from edgefuse.nn.dense import Dropout
 
@@ -56,12 +57,16 @@ def main() -> int:
         for done in range(1, options.steps + 1):
             step(done % 4, widths[done // options.new_width_every % len(widths)])
             if done % (options.steps // 10) == 0:
-                memory.append(psutil.Process().memory_info().rss)
+                heap, resident = psutil.heap_info(), psutil.Process().memory_info().rss
+                memory.append(resident)
+                kept = sum(size * len(blocks) for size, blocks in buffers._kept.items())
+                megabytes = resident / 1e6, kept / 1e6, (heap.heap_used + heap.mmap_used - kept) / 1e6
                 files = [path.stat().st_size for path in cache_folder().rglob("*") if path.is_file()]
-                counts = done, memory[-1] / 1e6, len(launcher._by_structure), len(files), sum(files) / 1e6
+                counts = done, *megabytes, len(launcher._by_structure), len(files), sum(files) / 1e6
                 rows.append([f"{count:,.0f}" for count in (*counts, time.perf_counter() - start)])
                 print(*rows[-1], sep="; ", file=sys.stderr)
-    print(report.table(["steps", "memory, MB", "kernels loaded", "on disk", "their MB", "seconds"], rows))
+    header = ["resident MB", "MB kept for reuse", "other MB in use", "kernels loaded", "on disk", "their MB"]
+    print(report.table(["steps", *header, "seconds"], rows))
     return int(memory[-1] > MOST_GROWTH * memory[len(memory) // 2])
 
 

@@ -1,7 +1,9 @@
 """What is compiled, when, and what the cache on disk survives."""
 
+import gc
 import multiprocessing
 import os
+import weakref
 
 import pytest
 import torch
@@ -124,3 +126,13 @@ def test_the_cache_on_disk_is_bounded_and_keeps_what_is_used(folder, compiled, m
         ef.aggregate(graph := random_graph("sparse"), ef.source(graph, torch.ones(graph.num_src_nodes(), width)))
         assert len(entries(folder)) <= 4 * len(used)
     assert len(compiled) == len(used) + 15 > 4 * len(used)
+
+
+def test_a_kernel_outlives_the_turn_of_its_linker(monkeypatch):
+    monkeypatch.setattr(jit, "KERNELS_OF_A_LINKER", 1)
+    run_as_a_new_process()
+    first = weakref.ref(jit._linker(-1))
+    check(*workload("gate", random_graph("sparse"), (6,)))
+    gc.collect()
+    assert first() is None
+    check(*workload("gate", random_graph("sparse"), (5,)))

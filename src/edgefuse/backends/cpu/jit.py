@@ -23,8 +23,9 @@ from edgefuse.compiler.plan import Kernel
 from edgefuse.topology import SLACK
 
 CACHED_KERNELS = 4096  # a few kB each
+KERNELS_OF_A_LINKER = 128
 _DIGEST_BYTES = hashlib.sha256().digest_size
-_library_names = itertools.count()
+_library_numbers = itertools.count()
 _lock = threading.RLock()
 if sys.platform != "win32":
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -37,7 +38,8 @@ class NativeCode:
         with _lock:
             library = llvm.JITLibraryBuilder().add_object_img(_cached_machine_code(kernel, id_dtype))
             library.add_current_process().export_symbol(ENTRY)
-            self._library = library.link(_linker(), f"kernel{next(_library_names)}")
+            number = next(_library_numbers)
+            self._library = library.link(_linker(number // KERNELS_OF_A_LINKER), f"kernel{number}")
         self.entry = Entry(self._library[ENTRY])
 
 
@@ -93,6 +95,7 @@ def _generator_version() -> str:
     return llvmlite.__version__ + hashlib.sha256(sources).hexdigest()
 
 
-@functools.cache
-def _linker() -> llvm.LLJIT:
+@functools.lru_cache(1)
+def _linker(generation: int) -> llvm.LLJIT:
+    """A linker keeps 10 kB of every kernel it ever loaded. So they take turns, and each goes with its last kernel."""
     return llvm.create_lljit_compiler(host().machine(), use_jit_link=sys.platform != "win32")
