@@ -9,6 +9,13 @@ import edgefuse as ef
 import edgefuse.function as fn
 from edgefuse.utils import add_self_loops, softmax
 
+reducers_need_a_later_torch = pytest.mark.xfail(
+    torch.__version__ < "2.12",
+    reason="its compiler can't take a graph for a constant",
+    raises=RuntimeError,
+    strict=True,
+)
+
 
 @pytest.fixture(autouse=True)
 def fresh_compiler():
@@ -101,8 +108,10 @@ def test_compiled_step_runs_the_same_kernels(outcome, make):
 
 
 @pytest.mark.parametrize("make", STEPS.values(), ids=STEPS)
-def test_fullgraph_traces_plain_pytorch(outcome, make):
+def test_fullgraph_traces_plain_pytorch(outcome, make, request):
     step = make()
+    if step is with_a_mailbox:
+        request.applymarker(reducers_need_a_later_torch)
     result, report = outcome(torch.compile(step, backend="aot_eager", fullgraph=True))
     torch.testing.assert_close(result, outcome(step)[0])
     assert report.kernels() == 0
@@ -124,6 +133,7 @@ def test_fullgraph_of_attention_on_sparse_features(g):
     torch.testing.assert_close(torch.compile(model, backend="aot_eager", fullgraph=True)(g, words), model(g, words))
 
 
+@reducers_need_a_later_torch
 def test_fullgraph_of_a_reducer_follows_the_degrees_of_each_graph(g, endpoints):
     def on_both(first, second, x):
         return with_a_mailbox(first, x) + 2 * with_a_mailbox(second, x)

@@ -15,13 +15,16 @@ def _spellings(names: str) -> frozenset[Any]:
     return frozenset(getattr(space, name) for name in names.split() for space in namespaces if hasattr(space, name))
 
 
+# The oldest PyTorch that we support leaves it in half precision.
+_RMS_NORM = "rms_norm" if torch._C._dispatch_has_kernel_for_dispatch_key("aten::rms_norm", "AutocastCUDA") else ""
+
 # By device type: the operators on PyTorch's list, and the functions that are made of them.
 IN_FLOAT32 = {
     "cpu": _spellings("prod"),
     "cuda": _spellings(
         "acos arccos asin arcsin cosh sinh tan exp expm1 log log10 log2 log1p reciprocal __rtruediv__ rsqrt "
         "pow __pow__ __rpow__ square softplus sum prod softmax log_softmax logsumexp "
-        "layer_norm rms_norm norm vector_norm normalize cosine_similarity pairwise_distance"
+        f"layer_norm {_RMS_NORM} norm vector_norm normalize cosine_similarity pairwise_distance"
     ),
 }
 # Where all of an einsum runs in half precision, and not just the matrix product that it may hold.
