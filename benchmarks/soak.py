@@ -1,4 +1,4 @@
-"""Train on ever-new graphs, widths and numbers, and watch the memory and the caches."""
+"""Train on ever-new graphs, widths and numbers, and watch the memory and the caches. Exits with 1 if memory grows."""
 
 import argparse
 import os
@@ -46,7 +46,7 @@ def step(style: int, width: int) -> None:
     out.sum().backward()
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
     parser.add_argument("--steps", type=int, default=10_000)
     parser.add_argument("--new-width-every", type=int, default=20, metavar="STEPS")
@@ -67,11 +67,12 @@ def main() -> None:
                 print(*rows[-1], sep="; ", file=sys.stderr)
     header = ["resident MB", "MB kept for reuse", "other MB in use", "kernels loaded", "on disk", "their MB"]
     print(report.table(["steps", *header, "seconds"], rows))
-    for kind, last in memory[-1].items():
-        growth = last / memory[len(memory) // 2][kind] - 1
+    growths = {kind: last / memory[len(memory) // 2][kind] - 1 for kind, last in memory[-1].items()}
+    for kind, growth in growths.items():
         verdict = "yes" if growth < MOST_GROWTH else "NO"
         print(f"{kind}: {growth:+.1%} from the sixth row; under {MOST_GROWTH:.0%}: {verdict}")
+    return int(max(growths.values()) >= MOST_GROWTH)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
