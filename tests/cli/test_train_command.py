@@ -25,7 +25,7 @@ def test_with_no_arguments_a_gcn_learns_cora(capsys):
     assert main(["train"]) == 0
     output = capsys.readouterr()
     assert float(re.search(r"GCN on Cora: test accuracy ([\d.]+)%", output.out)[1]) > 78
-    assert "100%" in output.err
+    assert re.fullmatch(r"GCN on Cora: (\d+) of \1 epochs in \S+, validation loss \S+\n", output.err)
     assert "Neural_Networks" in Path("edgefuse-runs/cora-gcn-1/report.html").read_text(encoding="utf-8")
 
 

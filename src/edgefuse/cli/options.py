@@ -24,6 +24,8 @@ class Shared:
     missing: Annotated[list[str] | None, _data(metavar="TEXT...", help="Also means a gap, such as unknown.")] = None
     split: Annotated[str | None, _data(help="random, stratified or scaffold.", show_default="by the task")] = None
     split_column: Annotated[str | None, _data(metavar="COLUMN", help="Holds train, val or test.")] = None
+    split_date: Annotated[str | None, _data(metavar="COLUMN", help="Test on the rows with the latest dates.")] = None
+    split_group: Annotated[str | None, _data(metavar="COLUMN", help="Keep rows with the same value together.")] = None
     folds: Annotated[int | None, _data(min=2, metavar="N", help="Cross-validate in N folds.")] = None
     model: Annotated[str | None, _training(help="The model's name.", show_default="the best for the data")] = None
     epochs: Annotated[int | None, _training(min=1, metavar="N", help="The most to train for.")] = None

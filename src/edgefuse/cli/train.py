@@ -18,6 +18,10 @@ app = typer.Typer(cls=OptionsAnywhere, subcommand_metavar="[KIND] [ARGS]...")
 Labels = Annotated[list[str], typer.Option(metavar="COLUMN...", help="What to predict: classes or numbers.")]
 Edges = Annotated[Path, typer.Option(metavar="FILE", help="An edge list, or a file such as GraphML.")]
 Ids = Annotated[str | None, typer.Option(metavar="COLUMN", help="The nodes' ids.", show_default="id, or the first")]
+RowIds = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="Shown in place of line numbers.", show_default="one named like id or name"),
+]
 Features = Annotated[list[str] | None, typer.Option(metavar="COLUMN...", show_default="all the others")]
 Categorical = Annotated[list[str] | None, typer.Option(metavar="COLUMN...", help="Features whose numbers are names.")]
 
@@ -114,9 +118,10 @@ def molecules(
     keep_salts: Annotated[
         bool, typer.Option("--keep-salts", help="Read salts as drawn, not as their neutral parents.")
     ] = False,
+    id: RowIds = None,
 ) -> "Kind":
     """Molecules. Models: attentive, dmpnn, gilmer, gin."""
-    return ef.runs.Molecules(file, target, smiles, keep_salts)
+    return ef.runs.Molecules(file, target, smiles, keep_salts, id=id)
 
 
 @app.command(cls=SeveralValues)
@@ -132,6 +137,7 @@ def texts(
             show_default="an encoder if edgefuse's text extra is installed",
         ),
     ] = None,
+    id: RowIds = None,
 ) -> "Kind":
     """Texts, as graphs of words. Models: texting, mpad."""
-    return ef.runs.Texts(file, text, label, words)
+    return ef.runs.Texts(file, text, label, words, id=id)

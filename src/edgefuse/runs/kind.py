@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from edgefuse.formats.files import PathLike
 from edgefuse.formats.tables import Table
 from edgefuse.runs.report import Attention
+from edgefuse.runs.row_names import row_names
 from edgefuse.runs.splits import Split
 from edgefuse.training import Feed, Objective, Recipe, Supervised
 
@@ -102,9 +103,17 @@ class Kind(ABC, Generic[Data]):
         """A key for each example. A drawn split keeps equal ones together, so that no duplicate flatters the score."""
         return range(len(examples.rows))
 
+    def input_keys(self, examples: Examples[Data]) -> Sequence[Hashable] | None:
+        """A key for each example, equal for those that no model can tell apart. None if there can't be such copies."""
+        return None
+
+    def id_column(self, table: Table) -> str | None:
+        """The column whose cells are shown in place of the rows' lines."""
+        return None
+
     def ids(self, examples: Examples[Data], chosen: Sequence[int]) -> list[str]:
         """The names of the `chosen` examples in the report."""
-        return [f"{self.row_name} {line}" for line in examples.table.lines[examples.rows[list(chosen)]]]
+        return row_names(examples.table, self.id_column(examples.table), examples.rows[list(chosen)], self.row_name)
 
     def shown(self, examples: Examples[Data], chosen: Sequence[int]) -> list[str]:
         """The `chosen` examples as the report shows them, such as SMILES; none if they have no such form."""

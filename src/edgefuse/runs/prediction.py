@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from edgefuse.formats.files import DataError, PathLike
 from edgefuse.formats.tables import write_table
 from edgefuse.runs.columns import Columns, prediction_columns, spread_out
 from edgefuse.runs.kind import Examples, Kind
+from edgefuse.runs.progress import progress_bar
 from edgefuse.runs.settings import usable_device
 from edgefuse.runs.storage import TESTED
 from edgefuse.runs.trained import Run, load
@@ -53,7 +53,7 @@ def predict(
         for model in run.models:
             model.to(device)
         _check_by_test_rows(run, device)
-        with tqdm(desc="Predicting", unit=" rows", disable=not progress) as bar:
+        with progress_bar("Predicting" if progress else None, None, "rows") as bar:
             for examples in kind.stream(path, run.folds[0].fitted):
                 columns = _columns(replace(run, kind=kind), examples, embeddings, device)
                 table.write(columns, beside=examples.table)

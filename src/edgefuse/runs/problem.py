@@ -1,5 +1,6 @@
 """From a kind's rows to what is learned: the targets, the usable examples and their splits."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -10,9 +11,11 @@ from torch import Tensor
 
 from edgefuse.formats.files import DataError, excerpt
 from edgefuse.formats.tables import Table
+from edgefuse.runs.copies import seen_test_rows, without_copies
 from edgefuse.runs.kind import Examples, Kind, as_list
 from edgefuse.runs.notes import log
 from edgefuse.runs.settings import Settings
+from edgefuse.runs.split_by import parts_by_time, read_groups, read_times
 from edgefuse.runs.split_columns import MarkedSplit, marked_splits, named_split, own_split
 from edgefuse.runs.splits import Split, Splitter
 from edgefuse.runs.targets import read_targets
@@ -31,45 +34,60 @@ class Problem:
     splits: list[Split]  # of the examples, for each fold
     left_out: dict[int, str]  # reasons, by row of the table
     has_moved_groups: bool  # to give a part a class, which the first release didn't do
+    inputs: Sequence[Hashable] | None  # a key for each example, as `Kind.input_keys` gives them
 
 
 def read_problem(kind: Kind, settings: Settings) -> Problem:
     if settings.split == "scaffold" and not kind.has_scaffolds:
         raise ValueError("only molecules have scaffolds to split by")
-    column = settings.split_column or (None if settings.split else kind.published_split())
-    examples = kind.read([*kind.target_columns(), *as_list(column or ())])
+    column = settings.split_column or (None if settings.makes_split else kind.published_split())
+    by = settings.split_date or settings.split_group
+    examples = kind.read([*kind.target_columns(), *as_list(column or by or ())])
     table, names = examples.table, kind.target_columns()
+    kind.id_column(table)  # so that a wrong name is refused before training
     found = read_targets(table, names, settings.task, kind.most_numbered_classes, kind.missing)
     targets, columns = zip(*found, strict=True)
     objective, values = Objective(targets), np.column_stack(columns)[examples.rows]
     marked = _split_to_follow(kind, table, column, settings)
     marks = None if marked is None else marked.marks[examples.rows]
-    usable, left_out = _usable(kind, examples, values, marks)
+    read_places = read_times if settings.split_date else read_groups
+    places = read_places(table, by, kind.missing)[examples.rows] if by else None  # each example's date or group
+    usable, left_out = _usable(kind, examples, values, marks == "" if places is None else np.isnan(places))
+    inputs = kind.input_keys(examples)
 
     method = settings.split or ("random" if objective.task == "regression" else "stratified")
     classes = _classes(objective, values)
     strata = _strata(objective, values) if method == "stratified" else np.zeros(len(values), np.int64)
-    splitter = Splitter(partial(kind.groups, examples, method), strata, settings.seed, classes)
+    keys = places.tolist if settings.split_group and places is not None else partial(kind.groups, examples, method)
+    splitter = Splitter(keys, strata, settings.seed, classes)
     try:
-        if marked is None or marks is None:
+        if settings.split_date and places is not None:
+            splits = splitter.follow(usable, parts_by_time(places, usable), settings.folds)
+        elif marked is None or marks is None:
             splits = splitter.draw(usable, settings.folds)
         elif marked.folds:
             splits = splitter.cross_validate(usable, _marked_folds(marked, usable, marks[usable], settings.folds))
         else:
             splits = splitter.follow(usable, marks, settings.folds)
+        if inputs is not None and by:
+            left_out = dict(sorted((left_out | _reasons_against_copies(examples, splits, inputs)).items()))
+            splits = [without_copies(split, inputs) for split in splits]
     except ValueError as error:
         first = [f" ({len(left_out):,} left out; line {table.lines[r]}: {left_out[r]})" for r in islice(left_out, 1)]
         raise DataError(table.file, None, "".join([str(error), *first])) from None
     _note_absent_classes(objective, classes, splits)
+    if inputs is not None and marked is not None:
+        _note_copies(splits, inputs)
     return Problem(
         kind,
         examples,
         objective,
         torch.from_numpy(values),
-        split=str(marked or method),
+        split=f"by the {'dates' if settings.split_date else 'groups'} in {by!r}" if by else str(marked or method),
         splits=splits,
         left_out=left_out,
         has_moved_groups=splitter.has_moved_groups,
+        inputs=inputs,
     )
 
 
@@ -77,7 +95,7 @@ def _split_to_follow(kind: Kind, table: Table, column: str | None, settings: Set
     if column:
         return named_split(table, column, settings.folds, kind.missing)
     found = marked_splits(table, kind.target_columns(), kind.missing)
-    if not settings.split:
+    if not settings.makes_split:
         return own_split(table, found)
     for marked in found:
         if marked.is_certain:
@@ -94,10 +112,10 @@ def _marked_folds(marked: MarkedSplit, rows: np.ndarray, marks: np.ndarray, coun
 
 
 def _usable(
-    kind: Kind, examples: Examples, values: np.ndarray, marks: np.ndarray | None
+    kind: Kind, examples: Examples, values: np.ndarray, is_unmarked: np.ndarray | bool
 ) -> tuple[np.ndarray, dict[int, str]]:
     """The examples that can be in a split, and the reason for each row of the table that is left out."""
-    unused = dict.fromkeys(np.flatnonzero(marks == "").tolist(), "it has nothing in the split column")
+    unused = dict.fromkeys(np.flatnonzero(is_unmarked).tolist(), "it has nothing in the split column")
     unused |= dict.fromkeys(np.flatnonzero(np.isnan(values).all(1)).tolist(), "it has no value to predict")
     left_out = dict(examples.reasons)
     if not kind.uses_unlabelled:
@@ -105,6 +123,16 @@ def _usable(
     elif unused:
         log.warning(f"{len(unused):,} nodes have no label or no split. They pass messages, and aren't scored.")
     return np.delete(np.arange(len(values)), list(unused)), dict(sorted(left_out.items()))
+
+
+def _reasons_against_copies(examples: Examples, splits: list[Split], inputs: Sequence[Hashable]) -> dict[int, str]:
+    seen = np.concatenate([seen_test_rows(split, inputs) for split in splits])
+    return dict.fromkeys(examples.rows[seen].tolist(), "it would be a test row, but a training row has the same input")
+
+
+def _note_copies(splits: list[Split], inputs: Sequence[Hashable]) -> None:
+    if count := len(np.unique(np.concatenate([seen_test_rows(split, inputs) for split in splits]))):
+        log.warning(f"Test rows with the same input as a training row: {count:,}. They may flatter the scores.")
 
 
 def _classes(objective: Objective, values: np.ndarray) -> np.ndarray:

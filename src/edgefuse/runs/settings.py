@@ -1,7 +1,7 @@
 """The options that every kind of data shares."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -27,6 +27,8 @@ class Settings:
     task: str | None = None
     split: str | None = None
     split_column: str | None = None
+    split_date: str | None = field(default=None, kw_only=True)  # a column: the latest rows are the test
+    split_group: str | None = field(default=None, kw_only=True)  # a column: rows with one value stay together
     folds: int | None = None
     ensemble: int = 1
     missing: str | Sequence[str] | None = None  # further spellings of a gap, such as "unknown"
@@ -38,8 +40,22 @@ class Settings:
         for name, choices in (("task", TASKS), ("split", SPLITS)):
             if (value := getattr(self, name)) is not None:
                 choose(dict.fromkeys(choices), value, name)
+        self._check_one_split()
         if isinstance(self.model, torch.nn.Module):
             raise TypeError("model must make a model from its widths, as a class does; to train an instance, call fit")
+
+    @property
+    def makes_split(self) -> bool:
+        """Whether a new split is asked for, whatever the table marks."""
+        return bool(self.split or self.split_date or self.split_group)
+
+    def _check_one_split(self) -> None:
+        given = [name for name in ("split_column", "split_date", "split_group") if getattr(self, name)]
+        if self.split and (self.split_date or (self.split_group and self.split == "scaffold")):
+            given.append(f"split {self.split}")
+        if len(given) > 1:
+            first, second = (f"--{name.replace('_', '-')}" for name in given[:2])
+            raise ValueError(f"{first} and {second} are two ways to split the rows; choose one")
 
     def recipe(self, kind: Kind) -> tuple[str, Recipe]:
         """The model's name and its recipe. A user's own model trains as the default one does."""

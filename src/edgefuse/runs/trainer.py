@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import nn
-from tqdm import tqdm
 
 from edgefuse.runs.attention import weighing_readouts
 from edgefuse.runs.folder import checkpoint_file
 from edgefuse.runs.notes import log
 from edgefuse.runs.problem import Problem
+from edgefuse.runs.progress import progress_bar
 from edgefuse.runs.rare_classes import rare_classes
 from edgefuse.runs.results import FoldResult
 from edgefuse.runs.settings import Settings
@@ -56,8 +56,8 @@ class Trainer:
 
     def _fit(self, model: nn.Module, task: Supervised, recipe: Recipe, number: int) -> History:
         schedule, total = recipe.schedule, len(self.problem.splits) * self.settings.ensemble
-        title = self.title if total == 1 else f"{self.title}, {number + 1} of {total}"
-        with tqdm(desc=title, total=schedule.epochs, unit="epoch", disable=self.title is None) as bar:
+        title = self.title if total == 1 or self.title is None else f"{self.title}, {number + 1} of {total}"
+        with progress_bar(title, schedule.epochs, "epochs") as bar:
 
             def show(history: History) -> None:
                 metric = schedule.watched[-1]

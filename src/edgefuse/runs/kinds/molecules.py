@@ -1,7 +1,7 @@
 """Molecules, from a table of SMILES, a .smi or an SDF file."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 
 from edgefuse.data import BadMolecule, MoleculeFeaturiser
 from edgefuse.data.chem.identity import canonical_smiles, scaffold_smiles
-from edgefuse.data.chem.parsing import Molecule, parse, quiet
+from edgefuse.data.chem.parsing import Molecule, chem, parse, quiet
 from edgefuse.data.chem.salts import parent_of
 from edgefuse.data.chem.standard import standardised, without_hydrogens
 from edgefuse.data.chem.stereo import smiles_and_atoms
@@ -21,6 +21,7 @@ from edgefuse.runs.kind import Examples, Fitted, Kind, Maker, as_list, takes_edg
 from edgefuse.runs.kinds.recipes import MOLECULE_RECIPES
 from edgefuse.runs.notes import log
 from edgefuse.runs.report import Attention
+from edgefuse.runs.row_names import id_column
 from edgefuse.training import GraphFeed
 
 ROWS_AT_ONCE = 1024
@@ -38,14 +39,16 @@ class Molecules(Kind[_Molecules]):
     """Molecules to train on: the file `path`, a table with the column `smiles`, a .smi file or an SDF file.
 
     `target` names the columns, or the SDF file's properties, to predict. A salt or hydrate is read as its neutral
-    parent, in training and in predicting, unless `keep_salts`. A model is made as
-    `model(in_feats, edge_feats, out_feats)` and called as `model(batch, x, e)`, or without e.
+    parent, in training and in predicting, unless `keep_salts`. `id` names the column whose cells are shown in place of
+    line numbers. A model is made as `model(in_feats, edge_feats, out_feats)` and called as
+    `model(batch, x, e)`, or without e.
     """
 
     path: PathLike
     target: str | Sequence[str]
     smiles: str = "smiles"
     keep_salts: bool = False
+    id: str | None = field(default=None, kw_only=True)
 
     name = "molecules"
     recipes = MOLECULE_RECIPES
@@ -82,6 +85,13 @@ class Molecules(Kind[_Molecules]):
         key = scaffold_smiles if split == "scaffold" else canonical_smiles
         with quiet():
             return [key(self._molecule(source)[0]) for source in examples.data.sources]
+
+    def input_keys(self, examples: Examples[_Molecules]) -> Sequence[Hashable]:
+        with quiet():
+            return [chem().MolToSmiles(self._molecule(source)[0]) for source in examples.data.sources]
+
+    def id_column(self, table: Table) -> str | None:
+        return id_column(table, self.id, taken=self.target_columns())
 
     def shown(self, examples: Examples[_Molecules], chosen: Sequence[int]) -> list[str]:
         sources = map(examples.data.sources.__getitem__, chosen)

@@ -1,7 +1,7 @@
 """Texts, from a table."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +28,7 @@ from edgefuse.runs.kinds.words import (
 )
 from edgefuse.runs.notes import log
 from edgefuse.runs.report import Attention
+from edgefuse.runs.row_names import id_column
 from edgefuse.training import GraphFeed, ranks
 
 ROWS_AT_ONCE, CHARACTERS_AT_ONCE = 8192, 500_000
@@ -50,13 +51,14 @@ class Texts(Kind[_Texts]):
 
     `words` gives the words their features: "learned", a file of word vectors, or an encoder's name or folder. By
     default it is an encoder, if the `text` extra is installed. A model is made as `model(in_feats, out_feats)`, and
-    called as `model(batch, word features, edge weights)`.
+    called as `model(batch, word features, edge weights)`. `id` names the column that is shown in place of line numbers.
     """
 
     path: PathLike
     text: str = "text"
     label: str | Sequence[str] = "label"
     words: str | None = None
+    id: str | None = field(default=None, kw_only=True)
 
     name = "texts"
     recipes = TEXT_RECIPES
@@ -120,6 +122,12 @@ class Texts(Kind[_Texts]):
 
     def groups(self, examples: Examples[_Texts], split: str) -> Sequence[Hashable]:
         return [" ".join(split_words(text)) for text in examples.data.texts]
+
+    def input_keys(self, examples: Examples[_Texts]) -> Sequence[Hashable]:
+        return [" ".join(text.casefold().split()) for text in examples.data.texts]
+
+    def id_column(self, table: Table) -> str | None:
+        return id_column(table, self.id, taken=[self.text, *self.target_columns()])
 
     def shown(self, examples: Examples[_Texts], chosen: Sequence[int]) -> list[str]:
         return [examples.data.texts[example] for example in chosen]
