@@ -2,12 +2,14 @@ import copy
 import io
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
 import edgefuse as ef
 from tests.support.small_graphs import assert_same, assert_sorted_forms_are_true, small_graphs
+from tests.support.twins import assert_twins
 
 
 @pytest.mark.cases(50, sample=3)
@@ -155,3 +157,19 @@ def test_one_matrix_is_one_graph():
 def test_bad_matrices_are_refused(shape, options, message):
     with pytest.raises(ValueError, match=message):
         ef.from_dense(torch.ones(shape), **options)
+
+
+@pytest.mark.parametrize("holder", [list, np.array, torch.tensor, lambda ids: torch.tensor(ids, dtype=torch.int32)])
+@pytest.mark.parametrize("num_nodes", [None, 6])
+def test_small_graphs_are_made_and_batched_like_any_others(holder, num_nodes):
+    ends = holder([0, 3, 1]), holder([2, 2, 4])
+    quick = ef.graph(ends, num_nodes=num_nodes)
+    general = ef.graph(ends, num_nodes=num_nodes, device="cpu")
+    ends[0][0] = 1
+    for g in quick, general:
+        g.ndata["x"] = torch.arange(g.num_nodes())
+    assert_twins(quick, general)
+    assert_twins(ef.batch([quick, quick]), ef.batch([general, general], ndata=["x"]))
+    for bad in [0, -1, 1], [0, 6, 1]:
+        with pytest.raises(ValueError, match="edge 1 has target id"):
+            ef.graph((ends[0], holder(bad)), num_nodes=6)

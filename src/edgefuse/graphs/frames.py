@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,22 @@ class Frame(MutableMapping[str, Tensor]):
         frame = cls(kind, partition.num_rows, partition.device, partition)
         frame._fields = fields
         return frame
+
+    @classmethod
+    def of_alike(cls, frames: Sequence[Frame]) -> Frame | None:
+        """The rows of lone graphs as those of a batch. None unless all have the same fields, with rows of one kind."""
+        first, by_graph = frames[0], [frame._fields for frame in frames]
+        if not cls.are_single(frames) or len(set(map(len, by_graph))) > 1:
+            return None
+        try:
+            parts = {name: [fields[name] for fields in by_graph] for name in first._fields}
+            if any(len({rows.dtype for rows in own}) > 1 for own in parts.values()):  # `cat` would promote them
+                return None
+            joined = {name: torch.cat(own) for name, own in parts.items()}
+        except (KeyError, RuntimeError):
+            return None
+        partition = Partition(np.array([frame.num_rows for frame in frames], np.int64), first.device)
+        return cls.of(first.kind, partition, joined)
 
     def __getitem__(self, name: str) -> Tensor:
         return lookup(self._fields, name, self.kind)

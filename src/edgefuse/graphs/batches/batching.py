@@ -38,6 +38,8 @@ def batch(
     ((tensor([0, 2, 3]), tensor([1, 3, 4])), tensor([2, 3]))
     """
     graphs = list(graphs)
+    if ndata == edata == ALL and (joined := _batch_of_alike(graphs)) is not None:
+        return joined
     by_graph = _node_frames(graphs)
     node_frames = {ntype: [own[ntype] for own in by_graph] for ntype in by_graph[0]}
     frames = {ntype: _join_frames(parts, ndata) for ntype, parts in node_frames.items()}
@@ -106,6 +108,30 @@ def slice_batch(g: BareGraph[G], gid: int, store_ids: bool = False) -> G:
 
     frames = {ntype: part(frame)[0] for ntype, frame in g.node_frames().items()}
     return g.with_parts([relation(whole) for whole in g.relations], frames)
+
+
+def _batch_of_alike(graphs: Sequence[BareGraph[G]]) -> G | None:
+    """The batch of lone graphs with one type of node, one relation and the same fields; None for any others.
+
+    Training loops batch those. Going over them takes longer than joining them, so this does it only once.
+    """
+    if not graphs or not isinstance(first := graphs[0], BareGraph):
+        return None
+    etype, device, idtype = first.relations[0].etype, first.device, first.idtype
+    ntype, topologies, node_frames, edge_frames = etype[0], [], [], []
+    for g in graphs:
+        if type(g) is not type(first) or len(g.relations) != 1 or g.idtype is not idtype:
+            return None
+        (own, topology, edata), frames = g.relations[0], g.node_frames()
+        if own != etype or len(frames) != 1 or not topology.checked or topology.device != device:
+            return None
+        topologies.append(topology)
+        node_frames.append(frames[ntype])
+        edge_frames.append(edata)
+    if (nodes := Frame.of_alike(node_frames)) is None or (edges := Frame.of_alike(edge_frames)) is None:
+        return None
+    topology = _join_topologies(topologies, nodes.partition, edges.partition, nodes.partition)
+    return first.with_parts([Relation(etype, topology, edges)], {ntype: nodes})
 
 
 def _node_frames(graphs: Sequence[BareGraph]) -> list[Mapping[str, Frame]]:

@@ -3,13 +3,24 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
+from torch.overrides import has_torch_function
 
 from edgefuse.common.errors import InvalidTypeError
+from edgefuse.engine.topology import INT32_LIMIT, Topology
 from edgefuse.engine.torch_compile import outside_compiler
+from edgefuse.engine.torch_internals import is_tracing
 from edgefuse.graphs.endpoints import Counts, Device, parts_of
+from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.relations import UNTYPED, EdgeType, Relation
 from edgefuse.graphs.structure import Graph
+
+SMALL_EDGES = 4096
+_ID_HOLDERS = (Tensor, np.ndarray, list)
+_IDTYPES = {np.dtype(np.int32): torch.int32, np.dtype(np.int64): torch.int64}
+_UNSIGNED = {torch.int32: np.uint32, torch.int64: np.uint64}
 
 
 def graph(
@@ -33,6 +44,8 @@ def graph(
     """
     if isinstance(data, list) and len(data) == 2:  # [(0, 1), (2, 3)] could mean two edges, or sources and targets
         raise InvalidTypeError("expected the edges as a tuple (sources, targets), got list")
+    if idtype is None and device is None and (g := _small_graph(data, num_nodes)) is not None:
+        return g
     return heterograph({UNTYPED: data}, None if num_nodes is None else {UNTYPED[0]: num_nodes}, idtype, device)
 
 
@@ -83,6 +96,33 @@ def block_to_graph(block: Graph) -> Graph:
         for (source, name, target), topology, edata in block.relations
     ]
     return block.with_parts(relations, frames)
+
+
+def _small_graph(data: Any, num_nodes: int | None) -> Graph | None:
+    """A molecule's graph in a few of NumPy's calls, which cost a fraction of PyTorch's.
+
+    None for all that is unusual or wrong: `heterograph` takes that, and says what is wrong.
+    """
+    if is_tracing() or type(data) is not tuple or has_torch_function(data) or torch.is_inference_mode_enabled():
+        return None
+    try:
+        sources, targets = data
+        if type(sources) is not type(targets) or len(sources) > SMALL_EDGES or type(sources) not in _ID_HOLDERS:
+            return None
+        ends = np.array((sources.numpy(), targets.numpy()) if type(sources) is Tensor else data)
+        idtype = _IDTYPES[ends.dtype]
+        if ends.ndim != 2 or (type(sources) is not list and sources.dtype != targets.dtype):
+            return None
+        ids = ends.ravel().view(_UNSIGNED[idtype])  # so a negative id is out of range too
+        fewest = ids.item(ids.argmax()) + 1
+    except (TypeError, ValueError, KeyError, RuntimeError):
+        return None
+    count = fewest if num_nodes is None else num_nodes
+    if type(count) is not int or not fewest <= count < INT32_LIMIT:
+        return None
+    ends = ends.astype(np.int32)
+    topology = Topology.trusted(torch.from_numpy(ends[0]), torch.from_numpy(ends[1]), count, count)
+    return Graph([Relation.of(UNTYPED, topology)], {UNTYPED[0]: Frame("node", count, topology.device)}, None, idtype)
 
 
 def _by_type(count: int | Counts | None, ntypes: set[str]) -> Counts:
