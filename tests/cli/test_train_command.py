@@ -67,6 +67,10 @@ def test_options_may_stand_anywhere(monkeypatch, line):
         ("predict run chains.csv --out a.csv --out b.csv", 2, "--out takes one value"),
         ("inspect chains.csv --as table --as edges", 2, "--as takes one value"),
         ("predict absent chains.csv --out out.xls", 1, "out.xls: unknown suffix"),
+        ("train chains.csv --target weight", 2, "Perhaps:\n  edgefuse train molecules chains.csv --target weight"),
+        ("train --label y --text t chains.csv", 2, "Perhaps:\n  edgefuse train texts --label y"),
+        ("train chains.csv", 2, "which kind of data"),
+        ("train molecule chains.csv --target weight", 2, "'molecule'"),
         ("train --model mlp", 1, "model must be .*'gcn'.*'mlp'"),
         ("train --device cuda:99", 1, "device cuda:99"),
         ("train --dataset nothing", 1, "'esol'.*'nothing'"),
@@ -84,6 +88,14 @@ def test_bad_input_is_named_and_leaves_nothing(capsys, line, status, message):
     assert re.search(message, re.sub(r"\x1b\[[\d;]*m", "", output.err))
     assert not output.out
     assert [file.name for file in Path().iterdir()] == ["chains.csv"]
+
+
+@pytest.mark.parametrize("command", ["", "train", "train molecules", "train nodes", "predict", "inspect"])
+def test_help_has_an_example_and_a_switch_has_no_value(capsys, command):
+    assert main([*command.split(), "--help"]) == 0
+    text = capsys.readouterr().out
+    assert re.search(rf"Examples?:\n +edgefuse {command}", text)
+    assert re.search(r"--(json|version)  +Print", text)
 
 
 def test_help_imports_nothing_slow():

@@ -237,6 +237,7 @@ def numbered_rows(row):
         ("Unnamed: 0,p,q\n", "{i},{a},{b}\n"),
         ("caller,callee,start,end\n", "{a},{b},{i},{big}\n"),
         ("payer,payee,from,to\n", "{a},{b},2024-01-01,2024-02-01\n"),
+        ("source_type,target_type,source,target\n", "x,y,{a},{b}\n"),
         ("entity1,relation,entity2\n", "{a},3,{b}\n"),
         ("", "{a} likes {b}\n"),
         ("", "{a} -> {b}\n"),
@@ -257,6 +258,8 @@ def test_ends_that_have_one_reading(read, top, row):
         ("ref,von,nach\n", "{big},{a},{b}\n", "von", "nach"),
         ("channel,from_account,to_account\n", "web,{a},{b}\n", "from_account", "to_account"),
         ("wer,wen,start,end\n", "{a},{b},{i},{big}\n", "wer", "wen"),
+        ("user,friend,source,target\n", "{a},{b},web,app\n", "user", "friend"),
+        ("gene1,gene2,from,to\n", "{a},{b},{i},{big}\n", "gene1", "gene2"),
     ],
 )
 def test_ends_that_have_several_readings(read, top, row, source, target):

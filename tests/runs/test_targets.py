@@ -53,6 +53,19 @@ def test_the_cells_tell_the_task(cells, task, classes, values):
     np.testing.assert_equal(found, values)
 
 
+@pytest.mark.parametrize("cells", [["0", "1", "-999"], ["0.5", "7.25", "-9999.0"], ["1", "5", "99"]])
+def test_a_far_number_of_nines_may_be_a_gap(cells):
+    code = cells[2].removesuffix(".0")
+    with pytest.raises(DataError, match=f"line 4: {code} .*--missing={code}.*--task"):
+        read(cells * 3)
+    assert np.isnan(read(cells, missing=[code])[0][1][2])
+    assert read(cells, "regression")[0][1][2] == int(code)
+
+
+def test_a_near_number_of_nines_is_a_number():
+    assert read(["12", "60", "99", "-9"])[0][1].tolist() == [12, 60, 99, -9]
+
+
 def test_lists_of_labels_give_a_target_for_each():
     (a, in_a), (b, in_b) = read(["a; b", "a", "", "b"])
     assert (a.name, b.name) == ("y_a", "y_b")

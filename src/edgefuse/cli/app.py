@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from edgefuse.cli import train
+from edgefuse.cli.help import examples
 from edgefuse.cli.inspect import inspect
 from edgefuse.cli.parsing import SeveralValues
 from edgefuse.cli.predict import predict
@@ -21,11 +22,17 @@ app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    epilog=examples(
+        train.EXAMPLES["molecules"],
+        "predict run new.csv --out predictions.csv",
+        "train --help",
+    ),
 )
 app.add_typer(train.app, name="train")
-app.command(cls=SeveralValues)(predict)
-app.command(cls=SeveralValues)(inspect)
+app.command(cls=SeveralValues, epilog=examples("predict run new.csv --out predictions.csv"))(predict)
+app.command(cls=SeveralValues, epilog=examples("inspect solubility.csv"))(inspect)
 
 
 def _print_version(wanted: bool) -> None:
@@ -40,7 +47,7 @@ def _print_version(wanted: bool) -> None:
 def _edgefuse(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Graph neural networks on fused kernels."""
+    """Train models on molecules, texts and graphs, score them, and predict with them."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:

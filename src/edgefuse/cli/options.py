@@ -11,8 +11,10 @@ import typer
 
 from edgefuse.cli.display import print_json, print_result
 
-Device = Annotated[str | None, typer.Option(help="Such as cpu or cuda:1.", show_default="a GPU if there is one")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and no progress bar.")]
+Device = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Such as cpu or cuda:1.", show_default="a GPU if there is one")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and no progress.")]
 
 _data = partial(typer.Option, rich_help_panel="Task and split")
 _training = partial(typer.Option, rich_help_panel="Training")
@@ -20,20 +22,26 @@ _training = partial(typer.Option, rich_help_panel="Training")
 
 @dataclass(frozen=True)
 class Shared:
-    task: Annotated[str | None, _data(help="classification, multi-label or regression.")] = None
+    task: Annotated[str | None, _data(metavar="NAME", help="classification, multi-label or regression.")] = None
     missing: Annotated[list[str] | None, _data(metavar="TEXT...", help="Also means a gap, such as unknown.")] = None
-    split: Annotated[str | None, _data(help="random, stratified or scaffold.", show_default="by the task")] = None
+    split: Annotated[
+        str | None, _data(metavar="NAME", help="random, stratified or scaffold.", show_default="by the task")
+    ] = None
     split_column: Annotated[str | None, _data(metavar="COLUMN", help="Holds train, val or test.")] = None
     split_date: Annotated[str | None, _data(metavar="COLUMN", help="Test on the rows with the latest dates.")] = None
     split_group: Annotated[str | None, _data(metavar="COLUMN", help="Keep rows with the same value together.")] = None
     folds: Annotated[int | None, _data(min=2, metavar="N", help="Cross-validate in N folds.")] = None
-    model: Annotated[str | None, _training(help="The model's name.", show_default="the best for the data")] = None
+    model: Annotated[
+        str | None, _training(metavar="NAME", help="The model's name.", show_default="the best for the data")
+    ] = None
     epochs: Annotated[int | None, _training(min=1, metavar="N", help="The most to train for.")] = None
     ensemble: Annotated[int, _training(min=1, metavar="N", help="Train N models, and give their spread too.")] = 1
     seed: Annotated[int, _training(min=0, metavar="N", help="For the split, the weights and dropout.")] = 0
     resume: Annotated[bool, _training("--resume", help="Go on with a run that broke off.")] = False
     device: Device = None
-    out: Annotated[Path | None, typer.Option(help="The run's folder.", show_default="one in edgefuse-runs")] = None
+    out: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="The run's folder.", show_default="one in edgefuse-runs")
+    ] = None
     json: Json = False
 
 

@@ -1,11 +1,25 @@
 """Reading command lines as people type them."""
 
+import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
+
+from edgefuse.cli.help import write_options
+
+_KINDS_BY_OPTIONS = [  # the first that fits is suggested
+    (["--edges", "--label"], "nodes"),
+    (["--edges"], "links"),
+    (["--smiles"], "molecules"),
+    (["--text"], "texts"),
+    (["--target"], "molecules"),
+    (["--label"], "texts"),
+]
 
 
 class OptionsAnywhere(TyperGroup):
@@ -18,8 +32,25 @@ class OptionsAnywhere(TyperGroup):
             if word in self.commands and not (position and args[position - 1] in take_values):
                 args = [word, *args[:position], *args[position + 1 :]]
                 break
+        else:
+            self._refuse_a_missing_kind(ctx, args, take_values)
         _refuse_repeats(self, ctx, args)
         return super().parse_args(ctx, args)
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        self.format_commands(ctx, formatter)
+        write_options(self, ctx, formatter)
+
+    def _refuse_a_missing_kind(self, ctx: Any, args: list[str], take_values: set[str]) -> None:
+        """A file, or an option that only the kinds of data have, shows that one was meant."""
+        own, of_kinds = _option_names([self]), _option_names(self.commands.values())
+        options = {word.partition("=")[0] for word in args} & (of_kinds - own)
+        words = [word for before, word in pairwise(["", *args]) if before not in take_values and word[:1] != "-"]
+        is_mistyped_kind = words and not Path(words[0]).exists() and get_close_matches(words[0], self.commands)
+        if (options or words) and not is_mistyped_kind and not set(args) & set(ctx.help_option_names):
+            kind = next((kind for telling, kind in _KINDS_BY_OPTIONS if options.issuperset(telling)), None)
+            example = f" Perhaps:\n  edgefuse train {kind} {shlex.join(args)}" if kind else ""
+            ctx.fail(f"Say which kind of data this is, after 'train': {', '.join(self.commands)}.{example}")
 
 
 class SeveralValues(TyperCommand):
@@ -33,6 +64,13 @@ class SeveralValues(TyperCommand):
         args = list(_with_an_option_for_each_value(args, lists))
         _refuse_repeats(self, ctx, args)
         return super().parse_args(ctx, args)
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        write_options(self, ctx, formatter)
+
+
+def _option_names(commands: Iterable[Any]) -> set[str]:
+    return {name for command in commands for option in command.params for name in option.opts if name[0] == "-"}
 
 
 def _refuse_repeats(command: TyperCommand | TyperGroup, ctx: Any, args: list[str]) -> None:

@@ -7,13 +7,26 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import edgefuse as ef
+from edgefuse.cli.help import examples
 from edgefuse.cli.options import trains
 from edgefuse.cli.parsing import OptionsAnywhere, SeveralValues
 
 if TYPE_CHECKING:
     from edgefuse.runs import Kind
 
-app = typer.Typer(cls=OptionsAnywhere, subcommand_metavar="[KIND] [ARGS]...")
+EXAMPLES = {
+    "molecules": "train molecules solubility.csv --smiles smiles --target logS --out run",
+    "texts": "train texts reviews.csv --text review --label stars --out run",
+    "nodes": "train nodes --edges citations.csv --nodes papers.csv --label topic --out run",
+    "links": "train links --edges friends.csv --out run",
+    "graphs": "train graphs MUTAG.zip --out run",
+}
+
+app = typer.Typer(
+    cls=OptionsAnywhere,
+    subcommand_metavar="[KIND] [ARGS]...",
+    epilog=examples(*EXAMPLES.values(), "train --dataset esol"),
+)
 
 Labels = Annotated[list[str], typer.Option(metavar="COLUMN...", help="What to predict: classes or numbers.")]
 Edges = Annotated[Path, typer.Option(metavar="FILE", help="An edge list, or a file such as GraphML.")]
@@ -44,14 +57,17 @@ def _dataset(
         str, typer.Option(metavar="NAME", help="A public data set, such as pubmed, MUTAG, esol or mr.")
     ] = "cora",
     data: Annotated[
-        Path | None, typer.Option(envvar="EDGEFUSE_DATA", help="A folder with the data set, instead of a download.")
+        Path | None,
+        typer.Option(
+            envvar="EDGEFUSE_DATA", metavar="FOLDER", help="A folder with the data set, instead of a download."
+        ),
     ] = None,
 ) -> "Kind | None":
-    """Train a model on your own files or on a public data set, score it, and keep it in a folder."""
+    """Train and score a model, on your own files or on a public data set."""
     return None if context.invoked_subcommand else ef.runs.dataset(dataset, data)
 
 
-@app.command(cls=SeveralValues)
+@app.command(cls=SeveralValues, epilog=examples(EXAMPLES["nodes"]))
 @trains
 def nodes(
     edges: Edges,
@@ -83,7 +99,7 @@ def nodes(
     return ef.runs.SampledNodes(edges, nodes, label, directed=directed, fanout=counts, **options)
 
 
-@app.command(cls=SeveralValues)
+@app.command(cls=SeveralValues, epilog=examples(EXAMPLES["links"]))
 @trains
 def links(
     edges: Edges,
@@ -102,14 +118,14 @@ def links(
     return ef.runs.Links(edges, nodes, id, features, categorical=categorical, id_of=id_of, **options)
 
 
-@app.command(cls=SeveralValues)
+@app.command(cls=SeveralValues, epilog=examples(EXAMPLES["graphs"]))
 @trains
 def graphs(path: Annotated[Path, typer.Argument(help="A TU folder or zip, or a file in GIN's format.")]) -> "Kind":
     """Whole graphs. Models: gin, dmpnn."""
     return ef.runs.Graphs(path)
 
 
-@app.command(cls=SeveralValues)
+@app.command(cls=SeveralValues, epilog=examples(EXAMPLES["molecules"]))
 @trains
 def molecules(
     file: Annotated[Path, typer.Argument(help="A table, a .smi or an SDF file.")],
@@ -124,7 +140,7 @@ def molecules(
     return ef.runs.Molecules(file, target, smiles, keep_salts, id=id)
 
 
-@app.command(cls=SeveralValues)
+@app.command(cls=SeveralValues, epilog=examples(EXAMPLES["texts"]))
 @trains
 def texts(
     file: Annotated[Path, typer.Argument(help="A table.")],
@@ -133,6 +149,7 @@ def texts(
     words: Annotated[
         str | None,
         typer.Option(
+            metavar="SOURCE",
             help="Word features: learned, a file of vectors, or an encoder's name or folder.",
             show_default="an encoder if edgefuse's text extra is installed",
         ),

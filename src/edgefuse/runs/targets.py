@@ -9,6 +9,7 @@ from edgefuse.data.labelled import class_indices
 from edgefuse.formats.files import DataError, excerpt
 from edgefuse.formats.tables import Table, column_key
 from edgefuse.formats.tables.contents import Contents, check_for_vectors, contents_of, read_quantities
+from edgefuse.formats.tables.gap_codes import check_for_gap_codes
 from edgefuse.formats.tables.labels import as_whole, count_labels, labels_in, read_labels, usual_spellings
 from edgefuse.runs.notes import log
 from edgefuse.training import Target
@@ -54,6 +55,7 @@ def _suggested_task(table: Table, name: str, most_numbered_classes: int, missing
             raise DataError(table.file, None, f"column {name!r} holds dates; turn them into numbers, such as days")
         if contents is Contents.NUMBERS:
             numbers = read_quantities(table, name, missing)
+            check_for_gap_codes(table, name, numbers)
             return "classification" if _are_class_numbers(numbers, most_numbered_classes) else "regression"
     except DataError as error:
         advice = "; or, to say what the column holds, set the task with --task"

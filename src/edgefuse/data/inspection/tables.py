@@ -10,6 +10,7 @@ from edgefuse.formats.files import DataError, excerpt
 from edgefuse.formats.tables import Table, column_key, row_index_columns
 from edgefuse.formats.tables.contents import Contents, contents_of, read_quantities
 from edgefuse.formats.tables.dates import read_days
+from edgefuse.formats.tables.gap_codes import check_for_gap_codes
 from edgefuse.formats.tables.labels import count_labels, labels_in, read_labels, usual_spellings, without_gaps
 from edgefuse.formats.tables.table import Style
 
@@ -46,6 +47,7 @@ def _describe_column(table: Table, name: str, missing: Collection[str], problems
         contents = contents_of(table, name, missing)
         if contents is Contents.NUMBERS:
             values = read_quantities(table, name, missing)
+            problems += _gap_codes(table, name, values)
             return {"name": name, "type": contents.value, **_counts(values), **spread(values)}
         if contents is Contents.DATES:
             days = read_days(table, name, missing)[0]
@@ -55,6 +57,14 @@ def _describe_column(table: Table, name: str, missing: Collection[str], problems
     except DataError as error:
         problems.append(problem(error.cause, error.line))
     return {"name": name, "type": contents.value} | _describe_cells(table, name, contents, missing, problems)
+
+
+def _gap_codes(table: Table, name: str, values: np.ndarray) -> list[Description]:
+    try:
+        check_for_gap_codes(table, name, values)
+    except DataError as error:
+        return [problem(error.cause, error.line)]
+    return []
 
 
 def _counts(values: np.ndarray) -> Description:

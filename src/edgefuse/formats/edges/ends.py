@@ -9,6 +9,7 @@ from edgefuse.formats.edges.ids import node_id
 from edgefuse.formats.edges.listing import ROWS_AND_COLUMNS, Kinds
 from edgefuse.formats.edges.names import (
     are_two_kinds,
+    describe_ends,
     is_target_then_source,
     kind_named,
     letters_of,
@@ -133,9 +134,10 @@ def _only_reading(table: Table) -> Pair:
     leading, is_pair = (first.position, second.position), name_ends(first.name, second.name)
     if named:
         may_be_period = letters_of(names[named[0]]) == "start" and not names[named[0]].endswith("_start")
-        if set(named) == set(leading) or not (may_be_period or (is_pair and named[0] > named[1] == leading[1])):
+        describes_ends = is_pair and describe_ends([names[end] for end in named], [first.name, second.name])
+        if set(named) == set(leading) or not (may_be_period or is_pair) or describes_ends:
             return named
-        if not (is_pair and may_be_period):  # in drug,target,source the last may name a database
+        if not (is_pair and may_be_period):  # after user,friend or drug,target, a source may be a database
             raise _ambiguous(table, [leading, named])
     rivals = _rivals_by_name(candidates, is_pair)
     if row_id and _NEIGHBOUR.fullmatch(letters_of(first.name)):

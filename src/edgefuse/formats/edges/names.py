@@ -88,6 +88,14 @@ def name_ends(first: str, second: str) -> bool:
     return bool(are_nodes or is_target or are_opposites(first, second) or is_target_then_source(first, second))
 
 
+def describe_ends(ends: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether the `others` only tell more about the `ends`, as source_type and target_type do of source and target."""
+    return any(
+        all(set(words_of(end)) < set(words_of(other)) for end, other in zip(ends, order, strict=True))
+        for order in (others, others[::-1])
+    )
+
+
 def kind_named(name: str) -> str:
     """What a column with this name holds the ids of: "movie" for movieId."""
     if (end := _NEO4J_END.fullmatch(name[:100])) and end["space"]:
