@@ -15,6 +15,8 @@ from edgefuse.training.feeds import method_of
 ENGLISH = "intfloat/e5-small-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LEARNED_WIDTH = 64
+# Some are not stop words, since texts may come without those.
+COMMON_ENGLISH = {"the", "of", "and", "to", "is", "it", "this", "with", "said", "would", "one", "new", "year", "good"}
 
 Pretrained = TextEncoder | WordVectors
 
@@ -100,5 +102,5 @@ def _is_english(texts: Sequence[str]) -> bool:
     """Nearly all letters are English's, and its commonest words are not rare."""
     sample = " ".join(text[:500] for text in texts[:: len(texts) // 1000 + 1]).lower()
     letters, words = [character for character in sample if character.isalpha()], sample.split()
-    common = sum(word in {"the", "of", "and", "to", "is", "it", "this", "with"} for word in words)
+    common = sum(word in COMMON_ENGLISH for word in words)
     return sum(map(str.isascii, letters)) >= 0.99 * len(letters) and common >= 0.02 * len(words)
