@@ -196,8 +196,8 @@ def test_a_damaged_or_later_run_is_named(chains):
     (folder / "model-1.safetensors").write_bytes(b"cut")
     with pytest.raises(DataError, match=r"model-1\.safetensors: the file is damaged"):
         runs.load(folder)
-    (folder / "run.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(DataError, match="format 2, and this edgefuse reads 1"):
+    (folder / "run.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(DataError, match="format 3, and this edgefuse reads up to 2"):
         runs.load(folder)
 
 

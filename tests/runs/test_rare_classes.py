@@ -39,4 +39,4 @@ def test_with_a_rare_class_accuracy_neither_leads_nor_picks_the_epoch(common, he
     assert result["headline"] == next(iter(result["test"])) == next(iter(reports[0].scores["test"])) == headline
     assert result["targets"]["y"]["rare_class"] == {"class": "yes", "rows": 2, "found": 0}
     assert "found 0 of 2" in reports[0].notes[-1]
-    assert watched == {("loss",)}
+    assert watched == {("loss",), ()}  # the last epochs train on the validation rows too, and watch nothing

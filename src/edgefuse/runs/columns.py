@@ -5,14 +5,20 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor
 
-from edgefuse.training import Objective
+from edgefuse.runs.forecasts import Forecast
+from edgefuse.training import Objective, Target
 
 Columns = dict[str, np.ndarray | list[str]]
 
 
-def prediction_columns(objective: Objective, predicted: Tensor) -> Columns:
-    """The mean prediction, class probabilities and spread of each target, from [models, rows, width]."""
-    return dict(_columns(objective, predicted))
+def prediction_columns(objective: Objective, forecast: Forecast) -> Columns:
+    """Each target's prediction, with its probabilities or its interval, and then the nearest training compound."""
+    columns = dict(_columns(objective, forecast))
+    if nearest := forecast.nearest:
+        columns |= {"nearest_smiles": nearest.smiles, "nearest_id": nearest.ids}
+        columns["nearest_similarity"] = nearest.similarity.round(3)
+        columns["unfamiliar"] = ["yes" if is_unfamiliar else "no" for is_unfamiliar in nearest.is_unfamiliar]
+    return columns
 
 
 def spread_out(columns: Columns, rows: np.ndarray, count: int) -> Columns:
@@ -25,22 +31,26 @@ def spread_out(columns: Columns, rows: np.ndarray, count: int) -> Columns:
     return spread
 
 
-def _columns(objective: Objective, predicted: Tensor) -> Iterator[tuple[str, np.ndarray | list[str]]]:
-    for target, part in objective.by_target(predicted):
-        by_model = part.numpy()
-        mean = by_model.mean(0)
+def _columns(objective: Objective, forecast: Forecast) -> Iterator[tuple[str, np.ndarray | list[str]]]:
+    by_target = zip(objective.by_target(forecast.mean), objective.by_target(forecast.networks), strict=True)
+    for index, ((target, mean), (_, networks)) in enumerate(by_target):
         chosen = mean.argmax(1)
         if target.classes:
             yield f"predicted_{target.name}", [target.classes[index] for index in chosen.tolist()]
-            for label, probabilities in zip(target.classes, mean.T.astype(np.float32), strict=True):
+            for label, probabilities in zip(target.classes, mean.T.float().numpy(), strict=True):
                 yield f"probability_{target.name}_{label}", probabilities
         else:
-            yield f"predicted_{target.name}", mean[:, 0].round(_decimals(target.scale))
-        if len(by_model) > 1:
-            deviations = by_model[:, np.arange(len(chosen)), chosen].std(0, ddof=1)
-            yield f"spread_{target.name}", deviations.astype(np.float32)
+            yield f"predicted_{target.name}", _in_own_units(target, mean[:, 0])
+            if forecast.lower is not None and forecast.upper is not None:
+                yield f"lower_{target.name}", _in_own_units(target, forecast.lower[:, index])
+                yield f"upper_{target.name}", _in_own_units(target, forecast.upper[:, index])
+        if len(networks) > 1:
+            by_model = target.in_own_units(networks).numpy()[:, np.arange(len(chosen)), chosen.numpy()]
+            yield f"spread_{target.name}", by_model.std(0, ddof=1).astype(np.float32)
 
 
-def _decimals(scale: float) -> int:
-    """How many decimals are significant when a float32 output is multiplied by `scale`."""
-    return 6 - int(np.floor(np.log10(scale)))
+def _in_own_units(target: Target, numbers: Tensor) -> np.ndarray:
+    """With the digits that are significant when a float32 output is multiplied by the target's scale."""
+    if target.log:
+        return target.in_own_units(numbers).float().numpy()
+    return numbers.numpy().round(6 - int(np.floor(np.log10(target.scale))))

@@ -69,8 +69,14 @@ def claimed(folder: Path, plan: Plan, resume: bool) -> Iterator[None]:
         _tidy(folder, made)
 
 
-def checkpoint_file(folder: Path, model: int) -> Path:
-    return folder / UNFINISHED / f"checkpoint-{model + 1}.safetensors"
+def checkpoint_file(folder: Path, model: int, stage: str = "") -> Path:
+    return folder / UNFINISHED / f"checkpoint-{model + 1}{stage}.safetensors"
+
+
+def released_model(folder: Path) -> str | None:
+    """The model of a run that version 0.1.0 began in `folder`. Its default was one network alone."""
+    stored = _plan_in(folder)
+    return stored["model"] if stored and "recipe" not in stored else None
 
 
 def _reserve(folder: Path) -> bool:

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from edgefuse.formats.files import PathLike
 from edgefuse.formats.tables import Table
+from edgefuse.runs.members.description import Description
 from edgefuse.runs.report import Attention
 from edgefuse.runs.row_names import row_names
 from edgefuse.runs.splits import Split
@@ -51,6 +52,7 @@ class Kind(ABC, Generic[Data]):
 
     name: ClassVar[str]
     recipes: ClassVar[Mapping[str, Recipe]]  # by the model's name. The first is the default
+    members: ClassVar[tuple[str, ...]] = ()  # the cheap models that by default join that one; they need `describe`
     paths: ClassVar[tuple[str, ...]] = ("path",)  # the fields that name files
     predict_options: ClassVar[tuple[str, ...]] = ()  # the fields that may differ in predicting
     file_options: ClassVar[tuple[str, ...]] = ()  # those that describe the training files, and so not later ones
@@ -80,6 +82,28 @@ class Kind(ABC, Generic[Data]):
     @abstractmethod
     def feed(self, examples: Examples[Data], fitted: Fitted, device: torch.device) -> Feed:
         """The examples as a model's inputs, one row each. Work may run on `device`; the caller moves them there."""
+
+    def fit_like(self, examples: Examples[Data], train: np.ndarray, earlier: Fitted) -> Fitted:
+        """In place of `fit`, what an `earlier` run's network needs to go on training on these examples."""
+        raise NotImplementedError
+
+    def describe(self, examples: Examples[Data], fitted: Fitted) -> Description:
+        """The examples as the cheap `members` take them."""
+        raise NotImplementedError
+
+    def compounds(self, examples: Examples[Data]) -> list[str] | None:
+        """Each example's SMILES, if predictions should name the nearest training row."""
+        return None
+
+    def variants(
+        self, examples: Examples[Data], example: int, inputs: Sequence[Any], fitted: Fitted, position: int = 0
+    ) -> Examples[Data]:
+        """A copy of an example for each of `inputs`, which takes the place of its text or its molecule `position`."""
+        raise NotImplementedError
+
+    def without_network(self) -> Self:
+        """This kind for a run that fits only a cheap member, and so needs nothing that is made for a network."""
+        return self
 
     def at(self, folder: Path) -> Self:
         """This kind, told the run's `folder`, in which it may keep files of its own."""

@@ -64,24 +64,24 @@ def predict(
 
 
 def _columns(run: Run, examples: Examples, embeddings: bool, device: torch.device) -> Columns:
-    rows, predicted, embedded = torch.arange(len(examples.rows)), [], None
-    for fold in run.folds:
-        feed = run.kind.feed(examples, fold.fitted, device).to(device)
-        for model in fold.models:
-            predicted.append(fold.objective.predict(in_batches(partial(feed.outputs, model), rows, run.batch_size)))
-            if embeddings and embedded is None:  # each model has a space of its own, so a mean would mean nothing
-                embedded = in_batches(partial(feed.embeddings, model), rows, run.batch_size)
-
-    stacked = torch.stack(predicted)
-    finite = stacked.isfinite().all(2).all(0)
-    kept, count = examples.rows[finite.numpy()], len(examples.table)
+    forecast = run.forecast(examples, device)
+    finite = np.flatnonzero(forecast.mean.isfinite().all(1))
+    kept, count = examples.rows[finite], len(examples.table)
     reasons = dict.fromkeys(np.setdiff1d(examples.rows, kept).tolist(), "the model's output isn't finite")
     reasons |= examples.reasons
-    columns = spread_out(prediction_columns(run.folds[0].objective, stacked[:, finite]), kept, count)
+    columns = spread_out(prediction_columns(run.folds[0].objective, forecast[finite]), kept, count)
     columns["reason"] = [reasons.get(row, "") for row in range(count)]
-    if embedded is not None:
-        columns |= spread_out(_embedding_columns(embedded.cpu()[finite]), kept, count)
+    if embeddings:
+        columns |= spread_out(_embedding_columns(_embeddings(run, examples, device)[finite]), kept, count)
     return columns
+
+
+def _embeddings(run: Run, examples: Examples, device: torch.device) -> Tensor:
+    """The first network's. Each has a space of its own, so a mean would mean nothing."""
+    if not run.models:
+        raise ValueError("embeddings come from a network, and this run has none")
+    feed = run.kind.feed(examples, run.folds[0].fitted, device).to(device)
+    return in_batches(partial(feed.embeddings, run.models[0]), torch.arange(len(examples.rows)), run.batch_size).cpu()
 
 
 def _check_by_test_rows(run: Run, device: torch.device) -> None:

@@ -11,9 +11,12 @@ from torch import Tensor
 
 from edgefuse.formats.files import DataError, excerpt
 from edgefuse.formats.tables import Table
+from edgefuse.runs.bounds import read_bounds
 from edgefuse.runs.copies import seen_test_rows, without_copies
+from edgefuse.runs.earlier import Earlier
 from edgefuse.runs.kind import Examples, Kind, as_list
 from edgefuse.runs.notes import log
+from edgefuse.runs.scales import on_their_scales
 from edgefuse.runs.settings import Settings
 from edgefuse.runs.split_by import parts_by_time, read_groups, read_times
 from edgefuse.runs.split_columns import MarkedSplit, marked_splits, named_split, own_split
@@ -30,30 +33,32 @@ class Problem:
     examples: Examples
     objective: Objective  # not yet fitted
     values: Tensor  # [examples, targets]
+    bounds: Tensor  # the same shape: -1 for a value such as <5, 1 for >5, and else 0
     split: str  # how the splits came about
     splits: list[Split]  # of the examples, for each fold
     left_out: dict[int, str]  # reasons, by row of the table
     has_moved_groups: bool  # to give a part a class, which the first release didn't do
     inputs: Sequence[Hashable] | None  # a key for each example, as `Kind.input_keys` gives them
+    splitter: Splitter | None  # with the groups that stay together. None if the rows are in order of time
 
 
-def read_problem(kind: Kind, settings: Settings) -> Problem:
+def read_problem(kind: Kind, settings: Settings, earlier: Earlier | None = None) -> Problem:
     if settings.split == "scaffold" and not kind.has_scaffolds:
         raise ValueError("only molecules have scaffolds to split by")
     column = settings.split_column or (None if settings.makes_split else kind.published_split())
     by = settings.split_date or settings.split_group
     examples = kind.read([*kind.target_columns(), *as_list(column or by or ())])
-    table, names = examples.table, kind.target_columns()
+    table = examples.table
     kind.id_column(table)  # so that a wrong name is refused before training
-    found = read_targets(table, names, settings.task, kind.most_numbered_classes, kind.missing)
-    targets, columns = zip(*found, strict=True)
-    objective, values = Objective(targets), np.column_stack(columns)[examples.rows]
+    objective, values, bounds = _read_values(kind, examples, settings.task)
     marked = _split_to_follow(kind, table, column, settings)
     marks = None if marked is None else marked.marks[examples.rows]
     read_places = read_times if settings.split_date else read_groups
     places = read_places(table, by, kind.missing)[examples.rows] if by else None  # each example's date or group
     usable, left_out = _usable(kind, examples, values, marks == "" if places is None else np.isnan(places))
     inputs = kind.input_keys(examples)
+    seen = usable[earlier.has_seen(objective, kind.groups(examples, "random"))[usable]] if earlier else usable[:0]
+    usable = np.setdiff1d(usable, seen)
 
     method = settings.split or ("random" if objective.task == "regression" else "stratified")
     classes = _classes(objective, values)
@@ -69,12 +74,15 @@ def read_problem(kind: Kind, settings: Settings) -> Problem:
             splits = splitter.cross_validate(usable, _marked_folds(marked, usable, marks[usable], settings.folds))
         else:
             splits = splitter.follow(usable, marks, settings.folds)
+        splits = [split | {"train": np.union1d(split["train"], seen)} for split in splits] if len(seen) else splits
         if inputs is not None and by:
             left_out = dict(sorted((left_out | _reasons_against_copies(examples, splits, inputs)).items()))
             splits = [without_copies(split, inputs) for split in splits]
     except ValueError as error:
         first = [f" ({len(left_out):,} left out; line {table.lines[r]}: {left_out[r]})" for r in islice(left_out, 1)]
+        first += [f", beside {len(seen):,} rows that the earlier run learned from"] * bool(len(seen))
         raise DataError(table.file, None, "".join([str(error), *first])) from None
+    objective, values, bounds = on_their_scales(objective, values, bounds, splits[0]["train"], settings.scale)
     _note_absent_classes(objective, classes, splits)
     if inputs is not None and marked is not None:
         _note_copies(splits, inputs)
@@ -83,12 +91,23 @@ def read_problem(kind: Kind, settings: Settings) -> Problem:
         examples,
         objective,
         torch.from_numpy(values),
+        torch.from_numpy(bounds),
         split=f"by the {'dates' if settings.split_date else 'groups'} in {by!r}" if by else str(marked or method),
         splits=splits,
         left_out=left_out,
         has_moved_groups=splitter.has_moved_groups,
         inputs=inputs,
+        splitter=None if settings.split_date else splitter,
     )
+
+
+def _read_values(kind: Kind, examples: Examples, task: str | None) -> tuple[Objective, np.ndarray, np.ndarray]:
+    names = kind.target_columns()
+    table, sides = read_bounds(examples.table, names, task, kind.missing)
+    found = read_targets(table, names, task, kind.most_numbered_classes, kind.missing, numbers_in=sides)
+    targets, columns = zip(*found, strict=True)
+    bounds = [sides.get(target.name, np.zeros(len(table), np.int8)) for target in targets]
+    return Objective(targets), np.column_stack(columns)[examples.rows], np.column_stack(bounds)[examples.rows]
 
 
 def _split_to_follow(kind: Kind, table: Table, column: str | None, settings: Settings) -> MarkedSplit | None:

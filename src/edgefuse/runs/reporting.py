@@ -10,7 +10,7 @@ import torch
 from edgefuse.runs import report
 from edgefuse.runs.attention import node_weights
 from edgefuse.runs.problem import Problem
-from edgefuse.runs.results import FoldResult
+from edgefuse.runs.trainer import FoldResult
 
 
 def report_on(problem: Problem, folds: Sequence[FoldResult], result: dict[str, Any]) -> report.Report:
@@ -43,7 +43,7 @@ def _facts(result: dict[str, Any]) -> dict[str, object]:
 def _by_target(
     problem: Problem, folds: Sequence[FoldResult], tested: list[int], result: dict[str, Any]
 ) -> list[report.Outcome]:
-    predicted, found = torch.cat([fold.predicted["test"].mean(0) for fold in folds]), []
+    predicted, found = torch.cat([fold.forecasts["test"].mean for fold in folds]), []
     for (target, part), actual in zip(problem.objective.by_target(predicted), problem.values[tested].T, strict=True):
         most, chosen = (tensor.numpy() for tensor in part.max(1))
         given, confidence = (chosen, most) if target.classes else (most, None)

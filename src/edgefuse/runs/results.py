@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -19,41 +18,20 @@ from edgefuse.runs.notes import log
 from edgefuse.runs.problem import Problem
 from edgefuse.runs.rare_classes import leading_scores, rare_classes
 from edgefuse.runs.storage import TESTED
-from edgefuse.runs.trained import Fold
-from edgefuse.training import Feed, History, Metrics, Supervised
+from edgefuse.runs.trainer import FoldResult
+from edgefuse.training import Metrics
 from edgefuse.training.objectives import summarise
 
 HELD_OUT = ("validation", "test")
-
-
-@dataclass(frozen=True, eq=False)
-class FoldResult:
-    """The predictions and scores of one fold's models. Without test rows, "test" and "baseline" are empty."""
-
-    fold: Fold
-    histories: list[History]
-    predicted: dict[str, Tensor]  # [models, rows, width] for each held-out split
-    scores: dict[str, Metrics]  # of the models' mean on each of those, and of the "baseline" on the test rows
-    baseline_name: str
-    feed: Feed | None  # if the report will show attention
-
-    @classmethod
-    def of(cls, fold: Fold, task: Supervised, histories: list[History], feed: Feed | None) -> FoldResult:
-        splits = [split for split in HELD_OUT if len(task.splits[split])]
-        predicted = {split: torch.stack([task.predict(model, split) for model in fold.models]) for split in splits}
-        scores = {split: task.scores(rows.mean(0), split) for split, rows in predicted.items()}
-        if "test" in splits:
-            scores["baseline"] = task.scores(task.baseline("test"), "test")
-        return cls(fold, histories, predicted, {"test": {}, "baseline": {}} | scores, task.baseline_name, feed)
 
 
 def summary(problem: Problem, results: Sequence[FoldResult]) -> dict[str, Any]:
     """The part of result.json that tells of the rows and scores. Scores are means over the folds."""
     objective, lines = problem.objective, problem.examples.table.lines
     by_target = [
-        result.fold.objective.scores_by_target(result.predicted["test"].mean(0), problem.values[split["test"]])
+        _scores_by_target(problem, result.forecasts["test"].mean, split["test"])
         for result, split in zip(results, problem.splits, strict=True)
-        if "test" in result.predicted
+        if "test" in result.forecasts
     ]
     targets: dict[str, dict[str, Any]] = {
         t.name: {"classes": list(t.classes), "test": summarise([scores.get(t.name, {}) for scores in by_target])}
@@ -75,7 +53,7 @@ def summary(problem: Problem, results: Sequence[FoldResult]) -> dict[str, Any]:
         "split": problem.split,
         "rows": {name: len(rows) for name, rows in problem.splits[0].items()},
         "ensemble": len(results[0].histories),
-        "epochs": max(history.epochs for result in results for history in result.histories),
+        "epochs": max((history.epochs for result in results for history in result.histories), default=0),
         "headline": next(iter(scores["test"] or scores["validation"])),
         **scores,
         **({"test_std": mean(tests, _deviation), "folds": tests} if len(tests) > 1 else {}),
@@ -87,10 +65,10 @@ def summary(problem: Problem, results: Sequence[FoldResult]) -> dict[str, Any]:
 def write_rows(folder: Path, problem: Problem, results: Sequence[FoldResult]) -> None:
     """The test rows with their predictions, and the rows that were left out with their reasons."""
     table = problem.examples.table
-    if "test" in results[0].predicted:
+    if "test" in results[0].forecasts:
         with write_table(folder / TESTED) as out:
             for number, (result, split) in enumerate(zip(results, problem.splits, strict=True), 1):
-                columns = prediction_columns(result.fold.objective, result.predicted["test"])
+                columns = prediction_columns(result.fold.objective, result.forecasts["test"])
                 fold = {"fold": [str(number)] * len(split["test"])} if len(results) > 1 else {}
                 out.write(columns | fold, beside=table.take(problem.examples.rows[split["test"]]))
     if problem.left_out:
@@ -101,9 +79,9 @@ def write_rows(folder: Path, problem: Problem, results: Sequence[FoldResult]) ->
 
 def _rare_class_counts(problem: Problem, results: Sequence[FoldResult]) -> dict[str, dict[str, Any]]:
     """For each target that has a rare class: its name, its rows among those scored, and how many of them were found."""
-    part = "test" if "test" in results[0].predicted else "validation"
+    part = "test" if "test" in results[0].forecasts else "validation"
     actual = problem.values[np.concatenate([split[part] for split in problem.splits])]
-    predicted = torch.cat([result.predicted[part].mean(0) for result in results])
+    predicted = torch.cat([result.forecasts[part].mean for result in results])
     rare = rare_classes(problem.objective, problem.values[problem.splits[0]["train"]], actual)
     counts: dict[str, dict[str, Any]] = {}
     for (target, probabilities), truth in zip(problem.objective.by_target(predicted), actual.T, strict=True):
@@ -119,6 +97,13 @@ def _rare_class_counts(problem: Problem, results: Sequence[FoldResult]) -> dict[
         outcome = f" The model found {found:,} of {rows:,} such {part} rows." if rows else ""
         log.warning(f"{which} rare, so accuracy says little.{outcome}")
     return counts
+
+
+def _scores_by_target(problem: Problem, predicted: Tensor, rows: np.ndarray) -> dict[str, Metrics]:
+    objective = problem.objective
+    return objective.scores_by_target(
+        predicted, objective.settled(predicted, problem.values[rows], problem.bounds[rows])
+    )
 
 
 def _deviation(values: list[float]) -> float:

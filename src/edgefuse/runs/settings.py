@@ -2,15 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from inspect import signature
 
 import torch
 
 from edgefuse.common.options import choose
+from edgefuse.formats.files import PathLike
 from edgefuse.runs.kind import Kind, Maker
+from edgefuse.runs.scales import SCALES
 from edgefuse.runs.targets import TASKS
 from edgefuse.training import Recipe
 
 SPLITS = ("random", "stratified", "scaffold")
+COMBINED = "combined"  # the default network with the kind's cheap members
+SIZE_ARGUMENTS = {"width": ("hidden_feats",), "layers": ("num_layers", "rounds", "depth")}  # as models call them
 
 
 @dataclass(frozen=True)
@@ -18,7 +24,8 @@ class Settings:
     """The options of `train` that decide a run's result. Each is the command's option of the same name.
 
     `model` is a name, a function that makes a module from its widths, or a `Recipe`. Left at None, it is the kind's
-    first, `epochs` is its recipe's, `task` is inferred, and the split is the table's own or else is drawn.
+    first, combined with its cheap members if it has any. `epochs`, `width` and `layers` are then the recipe's, `task`
+    and `scale` are inferred, and the split is the table's own or else is drawn.
     """
 
     model: str | Maker | Recipe | None = None
@@ -32,12 +39,16 @@ class Settings:
     folds: int | None = None
     ensemble: int = 1
     missing: str | Sequence[str] | None = None  # further spellings of a gap, such as "unknown"
+    width: int | None = field(default=None, kw_only=True)
+    layers: int | None = field(default=None, kw_only=True)
+    scale: str | None = field(default=None, kw_only=True)  # "log" or "linear", for targets that are numbers
+    start_from: PathLike | None = field(default=None, kw_only=True)  # a run whose network goes on training
 
     def __post_init__(self) -> None:
-        for name, least in (("epochs", 1), ("seed", 0), ("folds", 2), ("ensemble", 1)):
+        for name, least in (("epochs", 1), ("seed", 0), ("folds", 2), ("ensemble", 1), ("width", 1), ("layers", 1)):
             if (value := getattr(self, name)) is not None and not least <= value < 2**63:
                 raise ValueError(f"{name} must be from {least} to 2^63 - 1, got {value}")
-        for name, choices in (("task", TASKS), ("split", SPLITS)):
+        for name, choices in (("task", TASKS), ("split", SPLITS), ("scale", SCALES)):
             if (value := getattr(self, name)) is not None:
                 choose(dict.fromkeys(choices), value, name)
         self._check_one_split()
@@ -61,12 +72,33 @@ class Settings:
         """The model's name and its recipe. A user's own model trains as the default one does."""
         default, model = next(iter(kind.recipes)), self.model
         if model is None or isinstance(model, str):
-            name = (model or default).lower()
-            recipe = choose(kind.recipes, name, "model")
+            others = (COMBINED, *kind.members) if kind.members else ()
+            name = (model or next(iter(others), default)).lower()
+            recipe = choose(dict.fromkeys(others, kind.recipes[default]) | dict(kind.recipes), name, "model")
         else:
             recipe = model if isinstance(model, Recipe) else replace(kind.recipes[default], model=model)
             name = getattr(getattr(recipe.model, "func", recipe.model), "__name__", "model").strip("<>")
-        return name, replace(recipe, schedule=replace(recipe.schedule, epochs=self.epochs or recipe.schedule.epochs))
+        schedule = replace(recipe.schedule, epochs=self.epochs or recipe.schedule.epochs)
+        return name, replace(recipe, model=self._sized(recipe.model, name), schedule=schedule)
+
+    def members(self, kind: Kind) -> tuple[str, ...]:
+        """The names of the cheap models to fit."""
+        if self.model is not None and not isinstance(self.model, str):
+            return ()
+        name = (self.model or COMBINED).lower()
+        return tuple(member for member in kind.members if name in (COMBINED, member))
+
+    def networks(self, kind: Kind) -> int:
+        """How many to train in each fold: none if `model` names a cheap one."""
+        return 0 if isinstance(self.model, str) and self.model.lower() in kind.members else self.ensemble
+
+    def _sized(self, model: Maker, name: str) -> Maker:
+        for option, arguments in SIZE_ARGUMENTS.items():
+            if (size := getattr(self, option)) is not None:
+                if not (taken := [argument for argument in arguments if argument in signature(model).parameters]):
+                    raise ValueError(f"the model {name} has no setting for --{option}")
+                model = partial(model, **{taken[0]: size})
+        return model
 
 
 def usable_device(name: torch.device | str | None) -> torch.device:

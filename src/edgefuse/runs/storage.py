@@ -11,16 +11,16 @@ from torch import Tensor
 from edgefuse.common.atomic import replacing
 from edgefuse.formats.files import DataError
 
-FORMAT = 1
+FORMAT = 2  # the latest that can be read. A file says 1 unless the first release would misread it
 
 TESTED = "test_predictions.csv"
 RUN = "run.json"  # written last, so that a folder with it holds a whole run
 RESULT = "result.json"
 
 
-def write_json(path: Path, fields: dict[str, Any]) -> None:
+def write_json(path: Path, fields: dict[str, Any], version: int = 1) -> None:
     with replacing(path) as draft:
-        draft.write_text(json.dumps({"format": FORMAT, **fields}, indent=1), encoding="utf-8")
+        draft.write_text(json.dumps({"format": version, **fields}, indent=1), encoding="utf-8")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -29,8 +29,10 @@ def read_json(path: Path) -> dict[str, Any]:
         version = fields.pop("format")
     except (ValueError, KeyError, TypeError, AttributeError):
         raise DataError(path, None, "the file is damaged, or not from edgefuse") from None
-    if version != FORMAT:
-        raise DataError(path, None, f"it has format {version}, and this edgefuse reads {FORMAT}; upgrade edgefuse")
+    if version not in range(1, FORMAT + 1):
+        raise DataError(
+            path, None, f"it has format {version}, and this edgefuse reads up to {FORMAT}; upgrade edgefuse"
+        )
     return fields
 
 

@@ -25,18 +25,26 @@ Column = tuple[Target, np.ndarray]  # with each row's number, or the index of it
 
 
 def read_targets(
-    table: Table, names: Sequence[str], task: str | None, most_numbered_classes: int, missing: Collection[str] = ()
+    table: Table,
+    names: Sequence[str],
+    task: str | None,
+    most_numbered_classes: int,
+    missing: Collection[str] = (),
+    numbers_in: Collection[str] = (),
 ) -> list[Column]:
     """A target for each column or, if its cells list labels, for each label.
 
-    `task` overrides what the cells suggest. `missing` are further spellings of a gap.
+    `task` overrides what the cells suggest, and the columns `numbers_in` hold numbers.
+    `missing` are further spellings of a gap.
     """
     spelled = list(dict.fromkeys(map(table.name_of, names)))
     if not spelled:
         raise ValueError("name at least one column to predict")
     columns: list[Column] = []
     for name in spelled:
-        own_task = task or _suggested_task(table, name, most_numbered_classes, missing)
+        own_task = (
+            "regression" if name in numbers_in else task or _suggested_task(table, name, most_numbered_classes, missing)
+        )
         if own_task != "regression":
             columns += _read_classes(table, name, own_task == "multi-label", missing)
         elif np.isnan(numbers := read_quantities(table, name, missing)).all():

@@ -1,4 +1,4 @@
-"""Training a run's models: every fold, and every member of its ensemble."""
+"""Training a run's models: in every fold, its networks and its cheap members."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -8,20 +8,40 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from edgefuse.runs.attention import weighing_readouts
+from edgefuse.runs.earlier import Earlier, record_of_learning
 from edgefuse.runs.folder import checkpoint_file
+from edgefuse.runs.forecasts import Forecast
+from edgefuse.runs.held_out import fit_committee
+from edgefuse.runs.kind import Fitted
 from edgefuse.runs.notes import log
 from edgefuse.runs.problem import Problem
 from edgefuse.runs.progress import progress_bar
 from edgefuse.runs.rare_classes import rare_classes
-from edgefuse.runs.results import FoldResult
 from edgefuse.runs.settings import Settings
 from edgefuse.runs.splits import Split
-from edgefuse.runs.trained import Fold
-from edgefuse.training import History, Recipe, Schedule, Supervised, evaluate, fit, ranks
+from edgefuse.runs.trained import Fold, stacked
+from edgefuse.training import Feed, History, Metrics, Recipe, Schedule, Supervised, WarmCosine, evaluate, fit, ranks
 from edgefuse.training.checkpoints import Checkpoint, State
+
+# Once the validation rows have chosen the weights, a network trains on them too: for this share of the epochs that it
+# kept, and at this share of its learning rates.
+LAST_EPOCHS, LAST_RATE = 0.15, 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class FoldResult:
+    """The predictions and scores of one fold's models. Without test rows, "test" and "baseline" are empty."""
+
+    fold: Fold
+    histories: list[History]  # of its networks
+    forecasts: dict[str, Forecast]  # for "validation", from before any model learned those rows, and for "test"
+    baseline: Tensor | None  # its predictions of the test rows
+    scores: dict[str, Metrics]  # on each of those parts, and of the "baseline"
+    baseline_name: str
+    feed: Feed | None  # if the report will show attention
 
 
 @dataclass(frozen=True)
@@ -29,32 +49,82 @@ class Trainer:
     problem: Problem
     settings: Settings
     recipe: Recipe
+    earlier: Earlier | None
     device: torch.device
     folder: Path
     title: str | None  # of the progress bar, if there is one
 
     def results(self) -> Iterator[FoldResult]:
-        numbers = count()
-        return (self._train_fold(split, numbers) for split in self.problem.splits)
+        numbers, size = count(), self.settings.networks(self.problem.kind)
+        return (self._train_fold(split, list(islice(numbers, size))) for split in self.problem.splits)
 
-    def _train_fold(self, split: Split, numbers: Iterator[int]) -> FoldResult:
+    def _train_fold(self, split: Split, numbers: list[int]) -> FoldResult:
         problem, kind, recipe = self.problem, self.problem.kind, self.recipe.for_rows(len(split["train"]))
-        fitted = kind.fit(problem.examples, split["train"], recipe.model)
+        fitted, members = self._fit_inputs(split), self.settings.members(kind)
         feed = kind.feed(problem.examples, fitted, self.device)
         options = {"batch_size": recipe.batch_size, "device": self.device}
-        task = kind.task(feed, problem.objective, problem.values, split, **options)
-        schedule = _with_suitable_scores(recipe.schedule, task)
-        build = partial(kind.build, recipe.model, fitted, task.objective.width)
-        models, histories = [], []
-        for number in islice(numbers, self.settings.ensemble):
-            self._check_checkpoint(checkpoint_file(self.folder, number), build, task, schedule)
-            torch.manual_seed(self.settings.seed + number)
-            models.append(build().to(self.device))
-            histories.append(self._fit(models[-1], task, replace(recipe, schedule=schedule), number))
-        explains = kind.shown(problem.examples, [0]) and weighing_readouts(models[0])
-        return FoldResult.of(Fold(task.objective, fitted, models), task, histories, task.feed if explains else None)
+        bounds = problem.bounds if problem.bounds.any() else None
+        task = kind.task(feed, problem.objective, problem.values, split, bounds=bounds, **options)
+        recipe = replace(recipe, schedule=_with_suitable_scores(recipe.schedule, task))
+        trained = [self._train_network(task, recipe, fitted, number) for number in numbers]
+        models, histories = [model for model, _ in trained], [history for _, history in trained]
 
-    def _fit(self, model: nn.Module, task: Supervised, recipe: Recipe, number: int) -> History:
+        def networks_on(part: str) -> Tensor:
+            return stacked([task.predict(model, part) for model in models], len(split[part]), task.objective)
+
+        committee, validation, description = fit_committee(
+            problem, split, fitted, task.objective, members, networks_on("validation"), self.settings.seed
+        )
+        for number, (model, history) in zip(numbers, trained, strict=True) if members else ():
+            self._learn_validation_rows(model, task, recipe, history, number)
+
+        forecasts, baseline, scores = {"validation": validation}, None, dict[str, Metrics](test={}, baseline={})
+        if len(split["test"]):
+            tested = None if description is None else description[split["test"]]
+            forecasts["test"] = committee.forecast(task.objective, networks_on("test"), tested)
+            baseline = task.baseline("test")
+            scores["baseline"] = task.scores(baseline, "test")
+        scores |= {part: task.scores(forecast.mean, part) for part, forecast in forecasts.items()}
+        explains = models and kind.shown(problem.examples, [0]) and weighing_readouts(models[0])
+        fold = Fold(task.objective, fitted, models, self.recipe.batch_size, committee)
+        return FoldResult(
+            fold, histories, forecasts, baseline, scores, task.baseline_name, task.feed if explains else None
+        )
+
+    def _fit_inputs(self, split: Split) -> Fitted:
+        kind, examples = self.problem.kind, self.problem.examples
+        if self.earlier:
+            fitted = kind.fit_like(examples, split["train"], self.earlier.fold.fitted)
+        else:
+            fitted = kind.fit(examples, split["train"], self.recipe.model)
+        if not kind.members:
+            return fitted
+        keys, rows = kind.groups(examples, "random"), np.concatenate([split["train"], split["validation"]])
+        return fitted | record_of_learning((keys[row] for row in rows), self.problem.objective, self.earlier)
+
+    def _train_network(
+        self, task: Supervised, recipe: Recipe, fitted: Fitted, number: int
+    ) -> tuple[nn.Module, History]:
+        build, width = partial(self.problem.kind.build, recipe.model, fitted), task.objective.width
+        checkpoint = checkpoint_file(self.folder, number)
+        self._check_checkpoint(checkpoint, partial(build, width), task, recipe.schedule)
+        torch.manual_seed(self.settings.seed + number)
+        model = build(width)
+        if self.earlier:
+            self.earlier.start(model, build(width + 1), task.objective, number)
+        return model, self._fit(model.to(self.device), task, recipe, number, checkpoint)
+
+    def _learn_validation_rows(
+        self, model: nn.Module, task: Supervised, recipe: Recipe, history: History, number: int
+    ) -> None:
+        """No row is left to choose an epoch by, so the rate falls to zero and the last is kept."""
+        epochs = max(round(LAST_EPOCHS * history.kept), 1)
+        schedule = replace(recipe.schedule, epochs=epochs, patience=None, watched=(), rate=WarmCosine())
+        torch.manual_seed(self.settings.seed + number)
+        optimizer, checkpoint = recipe.slowed(LAST_RATE).optimizer(model), checkpoint_file(self.folder, number, "-last")
+        fit(model, task.with_validation_rows(), optimizer, schedule, checkpoint=checkpoint)
+
+    def _fit(self, model: nn.Module, task: Supervised, recipe: Recipe, number: int, checkpoint: Path) -> History:
         schedule, total = recipe.schedule, len(self.problem.splits) * self.settings.ensemble
         title = self.title if total == 1 or self.title is None else f"{self.title}, {number + 1} of {total}"
         with progress_bar(title, schedule.epochs, "epochs") as bar:
@@ -64,7 +134,6 @@ class Trainer:
                 bar.set_postfix_str(f"validation {metric} {history.validation[-1][metric]:.4g}", refresh=False)
                 bar.update(history.epochs - bar.n)
 
-            checkpoint = checkpoint_file(self.folder, number)
             history = fit(model, task, recipe.optimizer(model), schedule, show, checkpoint=checkpoint)
             bar.total = bar.n = history.epochs  # stopping early is finishing
         return history

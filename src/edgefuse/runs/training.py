@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from edgefuse.formats.files import PathLike
-from edgefuse.runs.folder import claimed, default_folder, is_finished
+from edgefuse.runs.earlier import Earlier
+from edgefuse.runs.folder import claimed, default_folder, is_finished, released_model
 from edgefuse.runs.kind import Kind, as_list
 from edgefuse.runs.notes import collected_notes
 from edgefuse.runs.plans import Plan
@@ -42,7 +43,12 @@ def train(
     {'train': 140, 'validation': 500, 'test': 1000}
     """
     settings, start = Settings(**options), time.perf_counter()
+    if resume and out and settings.model is None and released_model(Path(out).expanduser()) in list(kind.recipes)[:1]:
+        settings = replace(settings, model=next(iter(kind.recipes)))
     name, recipe = settings.recipe(kind)
+    if earlier := Earlier.open(kind, settings):
+        recipe = earlier.recipe
+    kind = kind if settings.networks(kind) else kind.without_network()
     kind = replace(kind, missing=tuple(as_list(settings.missing or kind.missing)))
     with ExitStack() as stack:
         device = stack.enter_context(ranks.joined(usable_device(device)))
@@ -56,9 +62,10 @@ def train(
             return load(folder, recipe) if ranks.is_first() else None
 
         kind = kind.at(folder)
-        problem = read_problem(kind, settings)
+        problem = read_problem(kind, settings, earlier)
         title = f"{name.upper()} on {kind.title()}"
-        trainer = Trainer(problem, settings, recipe, device, folder, title if progress and ranks.is_first() else None)
+        shown = title if progress and ranks.is_first() else None
+        trainer = Trainer(problem, settings, recipe, earlier, device, folder, shown)
         stack.enter_context(torch.random.fork_rng([]))
         results = list(trainer.results())
         if not ranks.is_first():

@@ -19,17 +19,23 @@ from edgefuse.training.progress import Metrics
 class Target:
     """One thing to predict: one of the names in `classes` or, without any, a number.
 
-    A number is learned as (value − mean) / scale. `Supervised` sets those two from the training rows.
+    A number is learned as (value − mean) / scale. `Supervised` sets those two from the training rows. With `log`, the
+    values, predictions and scores are those of the number's log10.
     """
 
     name: str
     classes: Sequence[str] = ()
     mean: float = 0.0
     scale: float = 1.0
+    log: bool = False
 
     @property
     def width(self) -> int:
         return len(self.classes) or 1
+
+    def in_own_units(self, predicted: Tensor) -> Tensor:
+        """A predicted number as the user's table would give it."""
+        return 10**predicted if self.log else predicted
 
     def fitted(self, values: Tensor) -> Target:
         """A copy with the mean and standard deviation of `values`, [training rows]."""
@@ -93,6 +99,14 @@ class Objective:
         """[rows, width] on the host, in float64: the classes' probabilities, and the numbers in their own units."""
         parts = self.by_target(outputs.cpu().double())
         return torch.cat([p.softmax(1) if t.classes else p * t.scale + t.mean for t, p in parts], 1)
+
+    def settled(self, predicted: Tensor, values: Tensor, bounds: Tensor) -> Tensor:
+        """The values to judge `predicted` by. `bounds` is -1 where the truth is below its value, 1 above, and else 0.
+
+        A prediction that is beyond its bound may be right, so it takes the bound's place.
+        """
+        numbers = torch.stack([part[:, 0] for _, part in self.by_target(predicted.detach())], 1).to(values.dtype)
+        return torch.where((numbers - values) * bounds > 0, numbers, values)
 
     def by_target(self, columns: Tensor) -> Iterator[tuple[Target, Tensor]]:
         """Pairs of a target and its columns, cut from outputs or predictions [..., width]."""

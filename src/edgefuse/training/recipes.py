@@ -43,10 +43,11 @@ class Recipe:
         size = max(SMALLEST_BATCH, rows // self.least_batches)
         if self.batch_size is None or self.least_batches == 1 or size >= self.batch_size:
             return self
-        rate = max(0.5, size / self.batch_size) if self.muon else 1
-        return replace(
-            self, batch_size=size, learning_rate=self.learning_rate * rate, muon=self.muon and self.muon * rate
-        )
+        return replace(self.slowed(max(0.5, size / self.batch_size) if self.muon else 1), batch_size=size)
+
+    def slowed(self, factor: float) -> Self:
+        """A copy with its learning rates multiplied by `factor`."""
+        return replace(self, learning_rate=self.learning_rate * factor, muon=self.muon and self.muon * factor)
 
     def optimizer(self, model: nn.Module) -> Adam:
         """`Adam` or `Muon` for the parameters of `model`."""

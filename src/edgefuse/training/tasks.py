@@ -1,11 +1,12 @@
 """What models are trained to do. No training step waits for the device; scoring a split does."""
 
+import copy
 import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -29,7 +30,8 @@ class Supervised:
 
     `splits` has the row numbers or masks of "train", "validation" and "test". The training rows scale the targets
     of the `objective`. A batch has `batch_size` rows, by default all. An epoch has `epoch_batches` of them, or by
-    default is one pass over the training rows. All the data moves to `device`, once.
+    default is one pass over the training rows. All the data moves to `device`, once. `bounds` marks values that are
+    only limits; see `Objective.settled`.
     """
 
     feed: Feed
@@ -40,6 +42,7 @@ class Supervised:
     batch_size: int | None = None
     epoch_batches: int | None = None
     device: Device | None = None
+    bounds: Tensor | None = None
 
     def __post_init__(self) -> None:
         device = self.values.device if self.device is None else self.device
@@ -47,6 +50,7 @@ class Supervised:
         self._train = self.rows("train")
         self.objective = self.objective.fitted(self.values[self._train])
         self._standardised = self.objective.standardise(self.values).to(device)
+        self._bounds = None if self.bounds is None else self.bounds.to(device)
         self._known = (~self.values.isnan()).sum(1)
 
     def __len__(self) -> int:
@@ -59,8 +63,9 @@ class Supervised:
         """The loss and the accuracy, or RMSE and MAE in the targets' units. Each is a mean over the targets."""
         rows = self.rows(split)
         outputs = self._outputs(model, rows)
-        loss = float(self._loss(outputs, rows))
-        return self.objective.scores(self.objective.predict(outputs), self.values[rows], False) | {"loss": loss}
+        predicted = self.objective.predict(outputs)
+        values, loss = self._settled(predicted, rows), float(self._loss(outputs, rows))
+        return self.objective.scores(predicted, values, False) | {"loss": loss}
 
     def predict(self, model: nn.Module, split: str) -> Tensor:
         """A split's probabilities and numbers, [rows, width] on the CPU. The model is left in evaluation mode."""
@@ -68,7 +73,13 @@ class Supervised:
 
     def scores(self, predicted: Tensor, split: str) -> Metrics:
         """The scores of what `predict` gave, with F1 and AUC, which are too slow for every epoch."""
-        return self.objective.scores(predicted, self.values[self.rows(split)])
+        return self.objective.scores(predicted, self._settled(predicted, self.rows(split)))
+
+    def with_validation_rows(self) -> Self:
+        """A copy that trains on the validation rows too, with the same scaling of the targets."""
+        task = copy.copy(self)
+        task._train = torch.cat([self._train, self.rows("validation")]).unique()
+        return task
 
     def baseline(self, split: str) -> Tensor:
         """What can be predicted without a model: the training rows' mean, or their share of each class."""
@@ -104,6 +115,10 @@ class Supervised:
         passes = [torch.randperm(len(self._train)) for _ in range(math.ceil(count / len(self._train)))]
         return self._train[torch.cat(passes)[:count]].split(self.batch_size)
 
+    def _settled(self, predicted: Tensor, rows: Tensor) -> Tensor:
+        values = self.values[rows]
+        return values if self.bounds is None else self.objective.settled(predicted, values, self.bounds[rows])
+
     def _outputs(self, model: nn.Module, rows: Tensor) -> Tensor:
         return in_batches(partial(self._run, model), rows, self.batch_size)
 
@@ -113,7 +128,10 @@ class Supervised:
         return outputs(rows) if self.batch_size is None else shared(outputs, rows)
 
     def _loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
-        standardised = self._standardised.index_select(0, send(rows, self._standardised.device))
+        positions = send(rows, self._standardised.device)
+        standardised = self._standardised.index_select(0, positions)
+        if self._bounds is not None:
+            standardised = self.objective.settled(outputs, standardised, self._bounds.index_select(0, positions))
         return self.objective.loss(outputs, standardised) / max(int(self._known[rows].sum()), 1)
 
 

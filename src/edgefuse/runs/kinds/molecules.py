@@ -7,18 +7,25 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from edgefuse.data import BadMolecule, MoleculeFeaturiser
-from edgefuse.data.chem.identity import canonical_smiles, scaffold_smiles
-from edgefuse.data.chem.parsing import Molecule, chem, parse, quiet
-from edgefuse.data.chem.salts import parent_of
-from edgefuse.data.chem.standard import standardised, without_hydrogens
+from edgefuse.data import MoleculeFeaturiser
+from edgefuse.data.chem.identity import scaffold_smiles
+from edgefuse.data.chem.parsing import Molecule, Source, quiet
 from edgefuse.data.chem.stereo import smiles_and_atoms
-from edgefuse.dataloading import GraphDataset, PackedGraphs
+from edgefuse.dataloading import GraphDataset
 from edgefuse.formats.files import PathLike
-from edgefuse.formats.molecules import SdfRecord, read_molecule_table, stream_molecule_table
+from edgefuse.formats.molecules import read_molecule_table, stream_molecule_table
 from edgefuse.formats.tables import Table
-from edgefuse.runs.kind import Examples, Fitted, Kind, Maker, as_list, takes_edge_features
+from edgefuse.runs.kind import Examples, Fitted, Maker, as_list, takes_edge_features
+from edgefuse.runs.kinds.feature_columns import (
+    WithFeatureColumns,
+    columns_needed,
+    feature_parts,
+    feature_tensors,
+    note_unknown_features,
+)
+from edgefuse.runs.kinds.molecule_rows import MoleculeRows
 from edgefuse.runs.kinds.recipes import MOLECULE_RECIPES
+from edgefuse.runs.members.description import Description
 from edgefuse.runs.notes import log
 from edgefuse.runs.report import Attention
 from edgefuse.runs.row_names import id_column
@@ -27,105 +34,129 @@ from edgefuse.training import GraphFeed
 ROWS_AT_ONCE = 1024
 
 
-@dataclass(frozen=True, eq=False)
-class _Molecules:
-    sources: list[str | SdfRecord]
-    graphs: PackedGraphs
-    salt_lines: list[int]  # of those whose graph is that of their parent
-
-
 @dataclass(frozen=True)
-class Molecules(Kind[_Molecules]):
+class Molecules(WithFeatureColumns[MoleculeRows]):
     """Molecules to train on: the file `path`, a table with the column `smiles`, a .smi file or an SDF file.
 
-    `target` names the columns, or the SDF file's properties, to predict. A salt or hydrate is read as its neutral
-    parent, in training and in predicting, unless `keep_salts`. `id` names the column whose cells are shown in place of
-    line numbers. A model is made as `model(in_feats, edge_feats, out_feats)` and called as
-    `model(batch, x, e)`, or without e.
+    `target` names the columns, or the SDF file's properties, to predict. `smiles` may name several columns, such as a
+    solute's and a solvent's, and `features` and `categorical` name further columns to predict from, such as a pH. A
+    salt or hydrate is read as its neutral parent, in training and in predicting, unless `keep_salts`. `id` names the
+    column whose cells are shown in place of line numbers. A model is made as `model(in_feats, edge_feats, out_feats)`
+    and called as `model(batch, x, e)`, or without e.
     """
 
     path: PathLike
     target: str | Sequence[str]
-    smiles: str = "smiles"
+    smiles: str | Sequence[str] = "smiles"
     keep_salts: bool = False
     id: str | None = field(default=None, kw_only=True)
 
     name = "molecules"
     recipes = MOLECULE_RECIPES
+    members = ("kernel", "trees")
     predict_options = ("smiles", "keep_salts")
     most_numbered_classes = 10
     has_scaffolds = True
     featuriser: ClassVar = MoleculeFeaturiser()
 
+    def __post_init__(self) -> None:
+        if not (columns := as_list(self.smiles)):
+            raise ValueError("name at least one column of molecules")
+        object.__setattr__(self, "smiles", columns if columns[1:] else columns[0])  # one spelling, for `resume`
+
     def target_columns(self) -> list[str]:
         return as_list(self.target)
 
-    def read(self, columns: Sequence[str]) -> Examples[_Molecules]:
-        examples = self._featurised(self.featuriser, *read_molecule_table(self.path, self.smiles, columns))
+    def read(self, columns: Sequence[str]) -> Examples[MoleculeRows]:
+        first, *others = as_list(self.smiles)
+        table, sources = read_molecule_table(self.path, first, [*others, *self.feature_columns(), *columns])
+        examples = self._examples(self.featuriser, table, [sources, *(table[name] for name in others)])
         _note_salts(examples.data.salt_lines)
         return examples
 
-    def stream(self, path: PathLike, fitted: Fitted) -> Iterator[Examples[_Molecules]]:
-        # A run that names no chirality was trained on @ and @@ as written, so it gets those of one fixed spelling.
-        featuriser, salt_lines = MoleculeFeaturiser(**{"chirality": "smiles"} | fitted["featuriser"]), []
-        for chunk in stream_molecule_table(path, self.smiles, (), ROWS_AT_ONCE):
-            examples = self._featurised(featuriser, *chunk)
+    def stream(self, path: PathLike, fitted: Fitted) -> Iterator[Examples[MoleculeRows]]:
+        (first, *others), salt_lines = self._columns_for(fitted), []
+        for table, sources in stream_molecule_table(path, first, [*others, *columns_needed(fitted)], ROWS_AT_ONCE):
+            note_unknown_features(table, fitted)
+            examples = self._examples(_featuriser(fitted), table, [sources, *(table[name] for name in others)])
             salt_lines += examples.data.salt_lines
             yield examples
         _note_salts(salt_lines)
 
-    def fit(self, examples: Examples[_Molecules], train: np.ndarray, model: Maker) -> Fitted:
-        widths = [self.featuriser.node_width, self.featuriser.edge_width]
-        return {"featuriser": asdict(self.featuriser), "widths": widths if takes_edge_features(model) else widths[:1]}
+    def fit(self, examples: Examples[MoleculeRows], train: np.ndarray, model: Maker) -> Fitted:
+        count = len(as_list(self.smiles))
+        widths = [self.featuriser.node_width + (count if count > 1 else 0), self.featuriser.edge_width]
+        fitted = {"featuriser": asdict(self.featuriser), "widths": widths if takes_edge_features(model) else widths[:1]}
+        return fitted | {"molecules": count} | self.fit_features(examples, train)
 
-    def feed(self, examples: Examples[_Molecules], fitted: Fitted, device: torch.device) -> GraphFeed:
-        return GraphFeed(GraphDataset(examples.data.graphs), edge_field="feat" if fitted["widths"][1:] else None)
+    def fit_like(self, examples: Examples[MoleculeRows], train: np.ndarray, earlier: Fitted) -> Fitted:
+        fitted = {"featuriser": asdict(self.featuriser), "widths": earlier["widths"]}
+        return fitted | {"molecules": len(self._columns_for(earlier))} | self.fit_features(examples, train, earlier)
 
-    def groups(self, examples: Examples[_Molecules], split: str) -> Sequence[Hashable]:
-        key = scaffold_smiles if split == "scaffold" else canonical_smiles
+    def feed(self, examples: Examples[MoleculeRows], fitted: Fitted, device: torch.device) -> GraphFeed:
+        data = GraphDataset(examples.data.graphs, *feature_tensors(examples, fitted))
+        return GraphFeed(data, edge_field="feat" if fitted["widths"][1:] else None)
+
+    def describe(self, examples: Examples[MoleculeRows], fitted: Fitted) -> Description:
+        return Description([*examples.data.parts, *feature_parts(examples, fitted)])
+
+    def compounds(self, examples: Examples[MoleculeRows]) -> list[str]:
+        return examples.data.smiles
+
+    def molecules(self, examples: Examples[MoleculeRows], example: int) -> list[Molecule]:
+        """An example's RDKit molecules, as the models see them."""
         with quiet():
-            return [key(self._molecule(source)[0]) for source in examples.data.sources]
+            return examples.data.molecules(example)
 
-    def input_keys(self, examples: Examples[_Molecules]) -> Sequence[Hashable]:
+    def variants(
+        self,
+        examples: Examples[MoleculeRows],
+        example: int,
+        inputs: Sequence[Source],
+        fitted: Fitted,
+        position: int = 0,
+    ) -> Examples[MoleculeRows]:
+        columns: list[Sequence[Source]] = [[column[example]] * len(inputs) for column in examples.data.sources]
+        columns[position] = inputs
+        return self._examples(_featuriser(fitted), examples.table.take(examples.rows[[example] * len(inputs)]), columns)
+
+    def groups(self, examples: Examples[MoleculeRows], split: str) -> Sequence[Hashable]:
+        if split != "scaffold":
+            return examples.data.flat_smiles
         with quiet():
-            return [chem().MolToSmiles(self._molecule(source)[0]) for source in examples.data.sources]
+            return [scaffold_smiles(examples.data.molecules(example)[0]) for example in range(len(examples.rows))]
+
+    def input_keys(self, examples: Examples[MoleculeRows]) -> Sequence[Hashable]:
+        return self.with_feature_cells(examples, examples.data.smiles)
 
     def id_column(self, table: Table) -> str | None:
         return id_column(table, self.id, taken=self.target_columns())
 
-    def shown(self, examples: Examples[_Molecules], chosen: Sequence[int]) -> list[str]:
-        sources = map(examples.data.sources.__getitem__, chosen)
-        return [source if isinstance(source, str) else source.title for source in sources]
+    def shown(self, examples: Examples[MoleculeRows], chosen: Sequence[int]) -> list[str]:
+        return [examples.data.as_written(example) for example in chosen]
 
-    def attention(self, examples: Examples[_Molecules], example: int, weights: list[float]) -> Attention:
-        with quiet():
-            smiles, atoms = smiles_and_atoms(self._molecule(examples.data.sources[example])[0])
+    def attention(self, examples: Examples[MoleculeRows], example: int, weights: list[float]) -> Attention:
+        smiles, atoms = smiles_and_atoms(self.molecules(examples, example)[0])
         return Attention([], [weights[atom] for atom in atoms], smiles)
 
-    def _molecule(self, source: str | SdfRecord) -> tuple[Molecule, bool]:
-        """What the model sees of a row, and whether that is the parent of a salt."""
-        drawn = without_hydrogens(standardised(parse(source)))
-        molecule = drawn if self.keep_salts else parent_of(drawn)
-        return molecule, molecule.GetNumAtoms() < drawn.GetNumAtoms()
+    def _columns_for(self, fitted: Fitted) -> list[str]:
+        columns, count = as_list(self.smiles), fitted.get("molecules", 1)
+        if len(columns) != count:
+            raise ValueError(
+                f"the run's rows have {count} molecule{'s' * (count > 1)}, and --smiles names {len(columns)}"
+            )
+        return columns
 
-    def _featurised(
-        self, featuriser: MoleculeFeaturiser, table: Table, sources: Sequence[str | SdfRecord]
-    ) -> Examples[_Molecules]:
-        salt_lines = []
+    def _examples(
+        self, featuriser: MoleculeFeaturiser, table: Table, columns: Sequence[Sequence[Source]]
+    ) -> Examples[MoleculeRows]:
+        named = list(zip(as_list(self.smiles), columns, strict=True))
+        return Examples(table, *MoleculeRows.read(named, table.lines, featuriser, self.keep_salts))
 
-        def molecules() -> Iterator[Molecule]:
-            for line, source in zip(table.lines.tolist(), sources, strict=True):
-                try:
-                    molecule, is_salt = self._molecule(source)
-                except BadMolecule:
-                    molecule, is_salt = source, False  # the featuriser rejects it too, and gives the reason
-                if is_salt:
-                    salt_lines.append(line)
-                yield molecule
 
-        graphs, reasons = featuriser.screen(molecules())
-        kept = [source for row, source in enumerate(sources) if row not in reasons]
-        return Examples(table, _Molecules(kept, graphs, salt_lines), reasons)
+def _featuriser(fitted: Fitted) -> MoleculeFeaturiser:
+    """A run that names no chirality was trained on @ and @@ as written, so it gets those of one fixed spelling."""
+    return MoleculeFeaturiser(**{"chirality": "smiles"} | fitted["featuriser"])
 
 
 def _note_salts(lines: list[int]) -> None:

@@ -82,6 +82,10 @@ class NodeFeaturiser:
     def columns(self) -> list[str]:
         return [*self.numbers, *self.categories]
 
+    @property
+    def width(self) -> int:
+        return len(self.numbers) + sum(map(len, self.categories.values()))
+
     def __call__(self, table: Table) -> csr_array:
         """[rows, features], float32."""
         from scipy import sparse  # slow to import

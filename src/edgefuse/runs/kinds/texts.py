@@ -2,7 +2,9 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
@@ -11,11 +13,19 @@ from torch import Tensor, nn
 from edgefuse.common.cache import cache_folder
 from edgefuse.data import TextEncoder, TextFeaturiser, split_words
 from edgefuse.data.text.graphs import MAX_TEXT_LENGTH, UNKNOWN
+from edgefuse.data.text.ngrams import word_counts
 from edgefuse.data.text.words import WordCutter
 from edgefuse.formats.files import PathLike
 from edgefuse.formats.tables import Table, read_table, stream_table
 from edgefuse.models import MPAD
-from edgefuse.runs.kind import Examples, Fitted, Kind, Maker, as_list
+from edgefuse.runs.kind import Examples, Fitted, Maker, as_list
+from edgefuse.runs.kinds.feature_columns import (
+    WithFeatureColumns,
+    columns_needed,
+    feature_parts,
+    feature_tensors,
+    note_unknown_features,
+)
 from edgefuse.runs.kinds.recipes import TEXT_RECIPES
 from edgefuse.runs.kinds.words import (
     LEARNED_WIDTH,
@@ -26,10 +36,14 @@ from edgefuse.runs.kinds.words import (
     place_without_checksum,
     reopen_words,
 )
+from edgefuse.runs.members.description import Description, Part
 from edgefuse.runs.notes import log
 from edgefuse.runs.report import Attention
 from edgefuse.runs.row_names import id_column
 from edgefuse.training import GraphFeed, ranks
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 ROWS_AT_ONCE, CHARACTERS_AT_ONCE = 8192, 500_000
 ROWS_TO_REPEAT = 32
@@ -44,14 +58,24 @@ class _Texts:
     pretrained: Pretrained | None = None
     features: Tensor | None = None
 
+    @cached_property
+    def counts(self) -> "list[csr_array]":
+        return word_counts(self.texts)
+
+    @cached_property
+    def plain(self) -> list[str]:
+        """Each text's words, without its spacing, letter case or punctuation."""
+        return [" ".join(split_words(text)) for text in self.texts]
+
 
 @dataclass(frozen=True)
-class Texts(Kind[_Texts]):
+class Texts(WithFeatureColumns[_Texts]):
     """Texts to train on: the column `text` of the table `path`, with the column or columns `label` to predict.
 
     `words` gives the words their features: "learned", a file of word vectors, or an encoder's name or folder. By
     default it is an encoder, if the `text` extra is installed. A model is made as `model(in_feats, out_feats)`, and
     called as `model(batch, word features, edge weights)`. `id` names the column that is shown in place of line numbers.
+    `features` and `categorical` name further columns to predict from, which widen each word's features.
     """
 
     path: PathLike
@@ -62,13 +86,14 @@ class Texts(Kind[_Texts]):
 
     name = "texts"
     recipes = TEXT_RECIPES
+    members = ("linear",)
     predict_options = ("text",)
 
     def target_columns(self) -> list[str]:
         return as_list(self.label)
 
     def read(self, columns: Sequence[str]) -> Examples[_Texts]:
-        return self.to_train_on(read_table(self.path, [self.text, *columns]))
+        return self.to_train_on(read_table(self.path, [self.text, *self.feature_columns(), *columns]))
 
     def to_train_on(self, table: Table) -> Examples[_Texts]:
         """The rows of `table` whose texts can be used."""
@@ -78,7 +103,8 @@ class Texts(Kind[_Texts]):
     def stream(self, path: PathLike, fitted: Fitted) -> Iterator[Examples[_Texts]]:
         cutter = WordCutter(_featuriser(fitted).marks_and_emoji)
         pretrained = reopen_words(fitted["words"]) if fitted["words"] else None
-        for chunk in stream_table(path, [self.text], rows=ROWS_AT_ONCE):
+        for chunk in stream_table(path, [self.text, *columns_needed(fitted)], rows=ROWS_AT_ONCE):
+            note_unknown_features(chunk, fitted)
             pieces = np.cumsum([len(text) for text in chunk[self.text]]) // CHARACTERS_AT_ONCE
             for table in (chunk.take(pieces == piece) for piece in np.unique(pieces)):
                 texts, reasons = _screened(table[self.text], cutter)
@@ -103,7 +129,29 @@ class Texts(Kind[_Texts]):
         else:
             words, width, vocabulary = None, LEARNED_WIDTH, [*TextFeaturiser().fit(texts).vocabulary[:MAX_VOCABULARY]]
         featuriser = TextFeaturiser(2, directed=True) if getattr(model, "func", model) is MPAD else TextFeaturiser()
-        return {"featuriser": asdict(replace(featuriser, vocabulary=vocabulary)), "words": words, "widths": [width]}
+        fitted = {"featuriser": asdict(replace(featuriser, vocabulary=vocabulary)), "words": words, "widths": [width]}
+        return fitted | self.fit_features(examples, train)
+
+    def fit_like(self, examples: Examples[_Texts], train: np.ndarray, earlier: Fitted) -> Fitted:
+        if self.words is not None:
+            raise ValueError("the network keeps the earlier run's word features; leave out --words")
+        pretrained = examples.data.pretrained = reopen_words(earlier["words"]) if earlier["words"] else None
+        fitted = {"featuriser": earlier["featuriser"], "words": pretrained and describe_words(pretrained)}
+        return fitted | {"widths": earlier["widths"]} | self.fit_features(examples, train, earlier)
+
+    def without_network(self) -> Self:
+        return replace(self, words="learned")
+
+    def describe(self, examples: Examples[_Texts], fitted: Fitted) -> Description:
+        words = Part(examples.data.counts, np.empty((len(examples.rows), 0), np.float32))
+        return Description([words, *feature_parts(examples, fitted)])
+
+    def variants(
+        self, examples: Examples[_Texts], example: int, inputs: Sequence[str], fitted: Fitted, position: int = 0
+    ) -> Examples[_Texts]:
+        texts, reasons = _screened(list(inputs), WordCutter(_featuriser(fitted).marks_and_emoji))
+        table = examples.table.take(examples.rows[[example] * len(inputs)])
+        return Examples(table, _Texts(texts, None, examples.data.pretrained), reasons)
 
     def build(self, model: Maker, fitted: Fitted, out_feats: int) -> nn.Module:
         network = super().build(model, fitted, out_feats)
@@ -112,19 +160,20 @@ class Texts(Kind[_Texts]):
 
     def feed(self, examples: Examples[_Texts], fitted: Fitted, device: torch.device) -> GraphFeed:
         data, texts = examples.data, _featuriser(fitted)(examples.data.texts)
+        features = feature_tensors(examples, fitted)
         if not fitted["words"]:
-            return GraphFeed(texts.dataset(), "word", "weight")
+            return GraphFeed(texts.dataset(*features), "word", "weight")
         if data.features is None:
             source = data.pretrained or reopen_words(fitted["words"])
             data.features = source(texts, data.cache, device) if isinstance(source, TextEncoder) else source(texts)
         texts.graphs.ndata["feat"] = data.features
-        return GraphFeed(texts.dataset(), "feat", "weight")
+        return GraphFeed(texts.dataset(*features), "feat", "weight")
 
     def groups(self, examples: Examples[_Texts], split: str) -> Sequence[Hashable]:
-        return [" ".join(split_words(text)) for text in examples.data.texts]
+        return examples.data.plain
 
     def input_keys(self, examples: Examples[_Texts]) -> Sequence[Hashable]:
-        return [" ".join(text.casefold().split()) for text in examples.data.texts]
+        return self.with_feature_cells(examples, [" ".join(text.casefold().split()) for text in examples.data.texts])
 
     def id_column(self, table: Table) -> str | None:
         return id_column(table, self.id, taken=[self.text, *self.target_columns()])

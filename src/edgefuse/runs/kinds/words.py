@@ -29,11 +29,11 @@ class LearnedWords(nn.Module):
         self.words, self.network = nn.Embedding(num_words, width), network
         nn.init.normal_(self.words.weight, std=0.01)  # a rare word stays near zero, and adds little noise
 
-    def forward(self, graph: Graph, words: Tensor, e: Tensor) -> Tensor:
-        return self.network(graph, self.words(words), e)
+    def forward(self, graph: Graph, words: Tensor, *others: Tensor) -> Tensor:
+        return self.network(graph, self.words(words), *others)
 
-    def embed_graphs(self, graph: Graph, words: Tensor, e: Tensor) -> Tensor:
-        return method_of(self.network, "embed_graphs")(graph, self.words(words), e)
+    def embed_graphs(self, graph: Graph, words: Tensor, *others: Tensor) -> Tensor:
+        return method_of(self.network, "embed_graphs")(graph, self.words(words), *others)
 
 
 def choose_words(choice: str | None, texts: Sequence[str]) -> Pretrained | None:

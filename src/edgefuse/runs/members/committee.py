@@ -1,0 +1,163 @@
+"""A fold's members together: fitting them, and from their outputs to one forecast with its interval."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edgefuse.runs.forecasts import NETWORK, Forecast, Nearest
+from edgefuse.runs.members.bounds import completed
+from edgefuse.runs.members.calibration import Calibration
+from edgefuse.runs.members.description import Description
+from edgefuse.runs.members.intervals import NORMAL_QUANTILE, Interval
+from edgefuse.runs.members.kernel import Kernel
+from edgefuse.runs.members.linear import Linear
+from edgefuse.runs.members.member import Labels, Member, output_columns
+from edgefuse.runs.members.neighbours import Neighbours
+from edgefuse.runs.members.trees import Trees
+from edgefuse.runs.members.weights import member_weights
+from edgefuse.training import Objective
+
+MEMBERS: Mapping[str, type[Member]] = {"kernel": Kernel, "trees": Trees, "linear": Linear}
+
+Outputs = dict[str, np.ndarray]  # by member, [rows, width]
+
+
+@dataclass(frozen=True, eq=False)
+class Committee:
+    """All that a fold predicts with, but for its networks. Members are mixed as logits and standardised numbers."""
+
+    members: dict[str, Member]  # the cheap ones
+    calibrations: dict[str, Calibration]  # for those and the network
+    weights: dict[str, np.ndarray]  # [targets] for each
+    last_calibration: Calibration  # of the mix
+    intervals: list[Interval | None]  # for each target that is a number
+    cross_validated: list[str]  # the members whose errors and disagreement shaped the intervals
+    neighbours: Neighbours | None
+
+    @classmethod
+    def fit(
+        cls,
+        names: Sequence[str],
+        description: Description | None,
+        labels: Labels,
+        networks: Tensor,
+        compounds: tuple[list[str], list[str]] | None,
+        *,
+        calibrates: bool,
+    ) -> tuple[Committee, Forecast]:
+        """Fits the cheap members `names`, and also gives the held-out forecast of the validation rows.
+
+        `networks` has their predictions of those rows, [models, rows, width]. `compounds` are all rows' SMILES and ids.
+        """
+        members, held_out, is_validation = {}, {}, labels.fold_of_row == 0
+        neighbours = nearest = None
+        if names and description is not None:
+            filled = completed(labels, MEMBERS[names[0]], description)
+            for name in names:
+                members[name], held_out[name] = MEMBERS[name].fit(description, filled)
+        if compounds is not None and description is not None:
+            neighbours, nearest = Neighbours.fit(description, *compounds, labels.fold_of_row)
+        if len(networks):
+            held_out[NETWORK] = np.full((len(is_validation), labels.objective.width), np.nan)
+            held_out[NETWORK][is_validation] = _as_outputs(labels.objective, networks.mean(0))
+
+        none = Calibration.none(labels.objective.width)
+        calibrations = {
+            name: Calibration.fit(outputs, labels, are_logits=name == NETWORK) if calibrates else none
+            for name, outputs in held_out.items()
+        }
+        calibrated = {name: calibrations[name](outputs) for name, outputs in held_out.items()}
+        weights = _weights(calibrated, labels)
+        mixed = _mixed(labels.objective, calibrated, weights)
+        last = Calibration.fit(mixed, labels, are_logits=True) if len(weights) > 1 else none
+        cross_validated = list(members if len(labels.folds) > 1 else held_out)
+        committee = cls(members, calibrations, weights, last, [], cross_validated, neighbours)
+        committee = replace(committee, intervals=committee._fit_intervals(calibrated, labels, nearest))
+
+        outputs = {name: rows[is_validation] for name, rows in held_out.items()}
+        for name, member in members.items():  # a row has no held-out output for a target that it lacks
+            if description is not None and (gaps := np.isnan(outputs[name])).any():
+                outputs[name][gaps] = member.outputs(description[is_validation])[gaps]
+        nearest = nearest and nearest[np.flatnonzero(is_validation)]
+        return committee, committee._forecast(labels.objective, outputs, networks, nearest)
+
+    @property
+    def needs_description(self) -> bool:
+        return bool(self.members or self.neighbours)
+
+    def forecast(self, objective: Objective, networks: Tensor, description: Description | None) -> Forecast:
+        """For new rows, given the networks' predictions of them."""
+        outputs, nearest = {}, None
+        if description is not None:
+            outputs = {name: member.outputs(description) for name, member in self.members.items()}
+            nearest = self.neighbours.nearest(description) if self.neighbours else None
+        if len(networks):
+            outputs[NETWORK] = _as_outputs(objective, networks.mean(0))
+        return self._forecast(objective, outputs, networks, nearest)
+
+    def _forecast(self, objective: Objective, outputs: Outputs, networks: Tensor, nearest: Nearest | None) -> Forecast:
+        calibrated = {name: self.calibrations[name](rows) for name, rows in outputs.items()}
+        mixed = self.last_calibration(_mixed(objective, calibrated, self.weights))
+        mean = objective.predict(torch.from_numpy(mixed))
+        lower, upper = torch.full((2, len(mixed), len(objective.targets)), torch.nan, dtype=torch.float64)
+        for index, (columns, interval) in enumerate(zip(output_columns(objective), self.intervals, strict=True)):
+            if interval is not None:
+                half = interval.half_widths(self._signs(calibrated, columns.start, nearest))
+                if nearest is not None:  # of such a row, no more is known than how the training rows' values spread
+                    half = np.maximum(half, NORMAL_QUANTILE * nearest.is_unfamiliar)
+                half_width = torch.from_numpy(half) * objective.targets[index].scale
+                lower[:, index], upper[:, index] = (
+                    mean[:, columns.start] - half_width,
+                    mean[:, columns.start] + half_width,
+                )
+        members = {name: objective.predict(torch.from_numpy(rows)) for name, rows in calibrated.items()}
+        return Forecast(mean, members, networks, lower, upper, nearest)
+
+    def _fit_intervals(self, calibrated: Outputs, labels: Labels, nearest: Nearest | None) -> list[Interval | None]:
+        """The network has held-out errors only on the validation rows, which may be fifty. So the cross-validated
+        members' errors shape an interval, and the validation rows tell only how much the network shrinks them.
+        """
+        own_weights = {name: self.weights[name] + 1e-9 for name in self.cross_validated}
+        without, with_all = (_mixed(labels.objective, calibrated, weights) for weights in (own_weights, self.weights))
+        intervals: list[Interval | None] = []
+        for (target, columns, values), bounds in zip(labels.by_target(), labels.bounds.T, strict=True):
+            if target.classes:
+                intervals.append(None)
+                continue
+            errors, final_errors = (np.abs(mixed[:, columns.start] - values) for mixed in (without, with_all))
+            rows, validation = (np.isfinite(some) & (bounds == 0) for some in (errors, final_errors))
+            ratio = (final_errors[validation].sum() + 1e-12) / (errors[validation].sum() + 1e-12)
+            intervals.append(Interval.fit(self._signs(calibrated, columns.start, nearest)[rows], ratio * errors[rows]))
+        return intervals
+
+    def _signs(self, calibrated: Outputs, column: int, nearest: Nearest | None) -> np.ndarray:
+        """What tells how large a row's error may be; see `Interval`."""
+        each = np.stack([calibrated[name][:, column] for name in self.cross_validated])
+        signs = [each.mean(0), *([np.sqrt(each.std(0))] if len(each) > 1 else [])]
+        return np.column_stack(signs if nearest is None else [*signs, 1 - nearest.similarity])
+
+
+def _weights(calibrated: Outputs, labels: Labels) -> dict[str, np.ndarray]:
+    by_target = [
+        member_weights([outputs[:, columns] for outputs in calibrated.values()], values, bounds)
+        for (_, columns, values), bounds in zip(labels.by_target(), labels.bounds.T, strict=True)
+    ]
+    return dict(zip(calibrated, np.transpose(by_target), strict=True))
+
+
+def _mixed(objective: Objective, calibrated: Outputs, weights: dict[str, np.ndarray]) -> np.ndarray:
+    """The weighted mean of the members that `weights` names."""
+    by_column = np.repeat(list(weights.values()), [target.width for target in objective.targets], axis=1)
+    shares = by_column / by_column.sum(0)
+    return np.sum([calibrated[name] * share for name, share in zip(weights, shares, strict=True)], 0)
+
+
+def _as_outputs(objective: Objective, predicted: Tensor) -> np.ndarray:
+    """Undoes `Objective.predict`."""
+    parts = objective.by_target(predicted)
+    return torch.cat([p.clamp(min=1e-300).log() if t.classes else (p - t.mean) / t.scale for t, p in parts], 1).numpy()

@@ -1,0 +1,64 @@
+"""How wide a number's interval must be: conformal prediction, on errors that are scaled by how unsure a row is."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+COVERAGE = 0.9
+NORMAL_QUANTILE = 1.645  # for that coverage
+LEAST_ROWS = 9  # fewer errors have no such quantile
+MOST_DEVIATIONS = 4
+USUAL_SLOPE, SLOPE_DEVIATION = 0.1, 0.15  # the prior, for one standard deviation of a doubt
+
+
+@dataclass(frozen=True, eq=False)
+class Interval:
+    """half the width = size · exp(slopes · standardised signs)
+
+    The signs of a row are its prediction, which may go with larger or smaller errors, and then its doubts, such as how
+    far the members disagree. A doubt can only widen the interval.
+    """
+
+    size: float
+    slopes: np.ndarray
+    mean: np.ndarray  # of each sign
+    scale: np.ndarray
+
+    @classmethod
+    def fit(cls, signs: np.ndarray, errors: np.ndarray) -> Interval:
+        """From the signs, [rows, signs], and the standardised errors of held-out rows."""
+        errors, none = np.abs(errors), np.zeros(signs.shape[1])
+        if len(errors) < LEAST_ROWS:
+            return cls(NORMAL_QUANTILE * float(errors.max(initial=1)), none, none, none + 1)
+        mean, scale = signs.mean(0), np.maximum(signs.std(0), 1e-6)
+        slopes = _likeliest_slopes(_standardised(signs, mean, scale), errors / (errors.mean() + 1e-12))
+        scaled = np.sort(errors / cls(1, slopes, mean, scale).half_widths(signs))
+        return cls(float(scaled[math.ceil(COVERAGE * (len(scaled) + 1)) - 1]), slopes, mean, scale)
+
+    def half_widths(self, signs: np.ndarray) -> np.ndarray:
+        return self.size * np.exp(_standardised(signs, self.mean, self.scale) @ self.slopes)
+
+
+def _standardised(signs: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    return ((signs - mean) / scale).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+
+
+def _likeliest_slopes(signs: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """For errors with Laplace's distribution, which one outlier sways less than the normal."""
+    from scipy.optimize import minimize  # slow to import
+
+    design, doubts = np.column_stack([np.ones(len(signs)), signs]), signs.shape[1] - 1
+    usual = np.array([0, 0] + [USUAL_SLOPE] * doubts)
+    precision = np.array([1] + [SLOPE_DEVIATION**-2] * (1 + doubts))
+
+    def cost_and_gradient(slopes: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = design @ slopes
+        scaled = errors * np.exp(-logs)
+        cost = (logs + scaled).sum() + precision @ (slopes - usual) ** 2 / 2
+        return cost, design.T @ (1 - scaled) + precision * (slopes - usual)
+
+    limits = [(-5, 5), (-1, 1), *[(0, 1)] * doubts]
+    return minimize(cost_and_gradient, usual, jac=True, method="L-BFGS-B", bounds=limits).x[1:]

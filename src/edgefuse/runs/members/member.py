@@ -1,0 +1,70 @@
+"""What a cheap model is given to learn from, and what it must offer."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import ClassVar, Self, TypeVar
+
+import numpy as np
+import torch
+
+from edgefuse.runs.members.description import Description
+from edgefuse.training import Objective, Target
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """What is known of the training rows, and the order in which they are held out."""
+
+    objective: Objective
+    values: np.ndarray  # [rows, targets]: a class's index or a standardised number, and NaN for a gap
+    bounds: np.ndarray  # [rows, targets]: -1 where the truth is below the value, 1 where it is above, and else 0
+    fold_of_row: np.ndarray  # [rows]: from 0, the validation rows, or -1 for a row that is never held out
+    seed: int
+
+    @property
+    def folds(self) -> range:
+        return range(self.fold_of_row.max() + 1)
+
+    def by_target(self) -> Iterator[tuple[Target, slice, np.ndarray]]:
+        """Each target, its columns among a model's outputs, and its values."""
+        return zip(self.objective.targets, output_columns(self.objective), self.values.T, strict=True)
+
+
+class Member(ABC):
+    """A fitted cheap model. It is a dataclass of arrays, sparse matrices and JSON's values, which is how it is stored.
+
+    Its outputs are laid out as a network's are, [rows, width]: a standardised number, or a score for each class that is
+    higher for a likelier one. They need not be calibrated.
+    """
+
+    most_outputs: ClassVar[int]  # for more classes or targets it would no longer be cheap
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, description: Description, labels: Labels) -> tuple[Self, np.ndarray]:
+        """The model of all rows, and each fold's outputs from a model of the other rows; NaN outside the folds."""
+
+    @abstractmethod
+    def outputs(self, description: Description) -> np.ndarray:
+        """The outputs for new rows."""
+
+
+def output_columns(objective: Objective) -> list[slice]:
+    ends = np.cumsum([target.width for target in objective.targets]).tolist()
+    return [slice(end - target.width, end) for target, end in zip(objective.targets, ends, strict=True)]
+
+
+def in_threads(function: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
+    """Small fits gain more from a thread each than from sharing threads, and so give the same on any machine."""
+    pool = ThreadPoolExecutor(torch.get_num_threads())
+    try:
+        return list(pool.map(function, jobs))
+    finally:
+        pool.shutdown(cancel_futures=True)  # so that Ctrl-C doesn't wait for them all

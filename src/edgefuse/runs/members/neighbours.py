@@ -1,0 +1,81 @@
+"""The training row that a new row is most like, and whether it is like any."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from edgefuse.runs.forecasts import Nearest
+from edgefuse.runs.members.description import Description
+from edgefuse.runs.members.similarities import ROWS_AT_ONCE, Tanimoto
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+RAREST_SHARE = 0.01  # a row is unfamiliar if it is less like the training rows than all but these held-out rows are,
+LIMITS = (0.2, 0.4)  # and always below the first of these similarities, and never above the second
+MARGIN = 0.25  # a feature is unfamiliar this far outside its range in training, as a share of that range
+PAIRS_AT_ONCE = 1 << 23
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbours:
+    """The similarity of two rows is Tanimoto's of their first counts; with several molecules, the product of those."""
+
+    smiles: list[str]
+    ids: list[str]
+    counts: list[csr_array]
+    ranges: np.ndarray  # [2, features]: the least and the greatest of each feature column
+    least_familiar: float = LIMITS[0]
+
+    @classmethod
+    def fit(
+        cls, description: Description, smiles: list[str], ids: list[str], fold_of_row: np.ndarray
+    ) -> tuple[Neighbours, Nearest]:
+        """With each held-out row's nearest outside its fold. The other rows' similarity is NaN."""
+        features = _features(description)
+        neighbours = cls(smiles, ids, _first_counts(description), np.stack([features.min(0), features.max(0)]))
+        nearest, similarity = np.zeros(len(smiles), np.int64), np.full(len(smiles), np.nan)
+        for fold in range(fold_of_row.max() + 1):
+            rows = np.flatnonzero(fold_of_row == fold)
+            nearest[rows], similarity[rows] = neighbours._search(description[rows], without=rows)
+        neighbours = replace(neighbours, least_familiar=float(np.nanquantile(similarity, RAREST_SHARE).clip(*LIMITS)))
+        return neighbours, neighbours._found(description, nearest, similarity)
+
+    def nearest(self, description: Description) -> Nearest:
+        return self._found(description, *self._search(description, without=np.empty(0, np.int64)))
+
+    def _found(self, description: Description, nearest: np.ndarray, similarity: np.ndarray) -> Nearest:
+        (least, most), features = self.ranges, _features(description)
+        margin = MARGIN * (most - least)
+        is_outside = ((features < least - margin) | (features > most + margin)).any(1)
+        smiles, ids = ([names[row] for row in nearest] for names in (self.smiles, self.ids))
+        return Nearest(smiles, ids, similarity, is_outside | (similarity < self.least_familiar))
+
+    def _search(self, description: Description, without: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        nearest, similarity = np.empty(len(description), np.int64), np.empty(len(description))
+        step, all_counts = max(PAIRS_AT_ONCE // len(self.smiles), ROWS_AT_ONCE), _first_counts(description)
+        for rows in (slice(start, start + step) for start in range(0, len(description), step)):
+            each = (tanimoto(counts[rows]) for tanimoto, counts in zip(self._tanimotos, all_counts, strict=True))
+            similarities = reduce(torch.mul, each).numpy()
+            similarities[:, without] = -1
+            nearest[rows], similarity[rows] = similarities.argmax(1), similarities.max(1)
+        return nearest, similarity
+
+    @cached_property
+    def _tanimotos(self) -> list[Tanimoto]:
+        return list(map(Tanimoto, self.counts))
+
+
+def _first_counts(description: Description) -> list[csr_array]:
+    return [part.counts[0] for part in description.parts if part.counts]
+
+
+def _features(description: Description) -> np.ndarray:
+    return np.hstack(
+        [np.empty((len(description), 0)), *(part.numbers for part in description.parts if not part.counts)]
+    )

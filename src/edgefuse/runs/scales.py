@@ -1,0 +1,47 @@
+"""Numbers that span decades, such as potencies in nM, are learned as their logarithms."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgefuse.runs.notes import log
+from edgefuse.training import Objective
+
+SCALES = ("log", "linear")
+SPAN = 100  # from the 5th to the 95th percentile
+LEAST_ROWS = 10
+MOST_ZEROS = 0.1  # as a share. More than that are a value of their own, and not what an assay couldn't see
+
+
+def on_their_scales(
+    objective: Objective, values: np.ndarray, bounds: np.ndarray, train: np.ndarray, scale: str | None
+) -> tuple[Objective, np.ndarray, np.ndarray]:
+    """The same, with log10 for each number that calls for it, as the rows `train` alone decide.
+
+    Zero has no logarithm, so it becomes a bound: less than the least positive value in training.
+    """
+    targets, values, bounds = list(objective.targets), values.copy(), bounds.copy()
+    for index, (target, column, sides) in enumerate(zip(objective.targets, values.T, bounds.T, strict=True)):
+        known = column[train][~np.isnan(column[train])]
+        if target.classes or scale == "linear" or not (scale or _spans_decades(known)):
+            continue
+        if (known < 0).any() or not known.any():
+            raise ValueError(f"{target.name!r} has no logarithm, since it is negative in some rows or positive in none")
+        least, is_zero = known[known > 0].min(), column <= 0
+        sides[is_zero], column[is_zero] = -1, least
+        np.log10(column, out=column)
+        targets[index] = replace(target, log=True)
+        zeros = f" Its zeros count as <{least:g}." if is_zero.any() else ""
+        if not scale:
+            advice = "To learn it as it is, add --scale linear."
+            log.warning(f"{target.name!r} spans decades, so it is learned and scored as its log10.{zeros} {advice}")
+    return replace(objective, targets=targets), values, bounds
+
+
+def _spans_decades(values: np.ndarray) -> bool:
+    """Wide, and lopsided as only the logarithm would even out."""
+    positive = values[values > 0]
+    if (values < 0).any() or len(positive) < max(LEAST_ROWS, (1 - MOST_ZEROS) * len(values)):
+        return False
+    low, middle, high = np.quantile(positive, [0.05, 0.5, 0.95])
+    return bool(high >= SPAN * low and high - middle > 3 * (middle - low))
