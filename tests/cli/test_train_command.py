@@ -33,9 +33,9 @@ def test_train_and_predict(capsys):
     pytest.importorskip("rdkit")
     command = ["train", "molecules", "chains.csv", "--target", "weight", "--epochs", "1", "--out", "run"]
     assert main(command) == 0
-    assert "line 62: RDKit can't parse '[bold]'" in capsys.readouterr().out
+    assert "x (line 62): RDKit can't parse '[bold]'" in capsys.readouterr().out
     assert main([*command, "--resume", "--json"]) == 0
-    assert set(json.loads(capsys.readouterr().out)["test"]) == {"rmse", "mae"}
+    assert set(json.loads(capsys.readouterr().out)["test"]) == {"rmse", "mae", "r2", "spearman"}
     assert main(["predict", "run", "chains.csv", "--out", "out.csv", "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == {"out": "out.csv", "rows": 61, "failed": 1}
     assert read_csv("out.csv")[7]["id"] == "007"
@@ -56,6 +56,17 @@ def test_options_may_stand_anywhere(monkeypatch, line):
     assert calls == [(runs.Molecules(Path("chains.csv"), ["a", "nodes"]), 3, Path("texts"))]
 
 
+@pytest.mark.parametrize("line", ["--smiles a b run new.csv", "run --smiles a b new.csv", "run new.csv --smiles a b"])
+def test_several_values_leave_the_command_its_arguments(monkeypatch, line):
+    Path("run").mkdir()
+    calls = []
+    monkeypatch.setattr(
+        runs, "predict", lambda *paths, smiles, **_: calls.append((*map(str, paths), smiles)) or sys.exit()
+    )
+    assert main(["predict", "--out", "o.csv", *line.split()]) == 0
+    assert calls == [("run", "new.csv", "o.csv", ["a", "b"])]
+
+
 @pytest.mark.parametrize(
     ("line", "status", "message"),
     [
@@ -63,7 +74,7 @@ def test_options_may_stand_anywhere(monkeypatch, line):
         ("train --seed x", 2, "--seed"),
         ("train --seed 1 --seed=2", 2, "--seed takes one value, and is given 2 times"),
         ("train --seed 1 graphs chains.csv --seed 1", 2, "--seed takes one value"),
-        ("train molecules chains.csv --target a --smiles b --smiles c", 2, "--smiles takes one value"),
+        ("train molecules chains.csv --target a --id b --id c", 2, "--id takes one value"),
         ("predict run chains.csv --out a.csv --out b.csv", 2, "--out takes one value"),
         ("inspect chains.csv --as table --as edges", 2, "--as takes one value"),
         ("predict absent chains.csv --out out.xls", 1, "out.xls: unknown suffix"),
@@ -90,7 +101,7 @@ def test_bad_input_is_named_and_leaves_nothing(capsys, line, status, message):
     assert [file.name for file in Path().iterdir()] == ["chains.csv"]
 
 
-@pytest.mark.parametrize("command", ["", "train", "train molecules", "train nodes", "predict", "inspect"])
+@pytest.mark.parametrize("command", ["", "train", "train molecules", "train nodes", "predict", "explain", "inspect"])
 def test_help_has_an_example_and_a_switch_has_no_value(capsys, command):
     assert main([*command.split(), "--help"]) == 0
     text = capsys.readouterr().out

@@ -26,7 +26,8 @@ def test_a_run_learns_and_its_score_is_that_of_its_predictions(chains):
     run = train(runs.Molecules(chains, "weight"), model=None, epochs=None, out="run")
     rows = read_csv("run/test_predictions.csv")
     errors = np.subtract(column(rows, "predicted_weight"), column(rows, "weight"))
-    assert run.result["test"] == pytest.approx({"rmse": np.sqrt((errors**2).mean()), "mae": abs(errors).mean()}, 1e-3)
+    expected = {"rmse": np.sqrt((errors**2).mean()), "mae": abs(errors).mean()}
+    assert {name: run.result["test"][name] for name in expected} == pytest.approx(expected, 1e-3)
     assert run.result["test"]["rmse"] < run.result["baseline"]["rmse"] / 3
     assert {file.suffix for file in Path("run").iterdir()} == {".json", ".csv", ".safetensors"}
     assert runs.load("run").result == run.result
@@ -112,9 +113,9 @@ def test_an_sdf_file_predicts_as_its_smiles_do(chains, reports):
     runs.predict(run, chains, "b.csv")
     a, b = (column(read_csv(file), "predicted_Size") for file in ("a.csv", "b.csv"))
     assert a == pytest.approx(b, abs=1e-4)
-    [attention] = reports[0].explain([0])
-    assert len(attention.weights) == Chem.MolFromSmiles(attention.smiles).GetNumAtoms()
-    assert sum(attention.weights) == pytest.approx(1)
+    [shading] = reports[0].explain([(0, reports[0].outcomes[0].name)]).values()
+    assert len(shading.effects) == Chem.MolFromSmiles(shading.smiles).GetNumAtoms()
+    assert any(shading.effects)
 
 
 class Own(torch.nn.Module):

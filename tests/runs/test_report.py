@@ -6,7 +6,7 @@ import matplotlib
 import numpy as np
 import pytest
 
-from edgefuse.runs.report import Attention, Outcome, Report, write_report
+from edgefuse.runs.report import Outcome, Report, Shading, write_report
 from edgefuse.runs.report.confusion import Confusion
 from edgefuse.training import History
 
@@ -66,7 +66,7 @@ def test_the_users_text_stays_text(page):
             inputs=[odd, odd],
             left_out=[(odd, odd)],
             notes=[odd],
-            explain=lambda rows: [Attention([odd], [1.0]) for _ in rows],
+            explain=lambda keys: dict.fromkeys(keys, Shading([odd], [1.0])),
         )
     assert not shown.tags & {"script", "onload", "href", "link"}
     assert [odd, odd, odd, "1.000", "2.000", "1.000"] in shown.rows
@@ -104,14 +104,16 @@ def test_constant_and_infinite_values_are_drawn(page):
 
 def test_a_long_text_shows_the_passage_that_weighs_most(page):
     words, weights = [f"w{i}" for i in range(5000)], np.eye(1, 5000, 3000)[0]
-    shown = page(outcomes=[outcome([0], [1], "ab")], explain=lambda rows: [Attention(words, weights)])
+    shown = page(outcomes=[outcome([0], [1], "ab")], explain=lambda keys: {keys[0]: Shading(words, weights)})
     assert re.findall(r'--shade:0.85">(\w+)</mark>', shown.html) == ["w3000"]
-    assert shown.html.count("<mark") == 122
+    assert shown.html.rpartition("<table")[2].count("<mark") == 122
 
 
 def test_atoms_are_shaded(page):
     pytest.importorskip("rdkit")
-    shown = page(outcomes=[outcome([0], [1], "ab")], explain=lambda rows: [Attention([], [0.0, 0.0, 1.0], "CCO")])
+    shown = page(
+        outcomes=[outcome([0], [1], "ab")], explain=lambda keys: {keys[0]: Shading([], [0.0, 0.0, 1.0], "CCO")}
+    )
     assert re.findall(r"<ellipse[^>]*class='atom-(\d)'[^>]*fill:#FF9919E", shown.images[0]) == ["2"]
 
 

@@ -32,8 +32,8 @@ def test_without_the_extra_words_are_learned_and_it_says_so(monkeypatch, reports
     assert "learned word features" in run.result["notes"][0]
     assert "opera" not in run.folds[0].fitted["featuriser"]["vocabulary"]
     assert run.result["left_out"] == [{"line": 44, "reason": "the text has no words"}]
-    [attention] = reports[0].explain([0])
-    assert (attention.tokens, len(attention.weights)) == (["the", "opera", "is", "bad"], 4)
+    [shading] = reports[0].explain([(0, "label")]).values()
+    assert (shading.words, len(shading.effects)) == (["The", "opera", "is", "bad"], 4)
 
     write_csv("new.csv", ["text"], [[ROWS[0][0]], ["x" * 1_000_001], [ROWS[2][0]]])
     runs.predict("run", "new.csv", "out.csv", embeddings=True)

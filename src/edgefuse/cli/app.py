@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from edgefuse.cli import train
+from edgefuse.cli.explain import explain
 from edgefuse.cli.help import examples
 from edgefuse.cli.inspect import inspect
 from edgefuse.cli.parsing import SeveralValues
@@ -32,6 +33,7 @@ app = typer.Typer(
 )
 app.add_typer(train.app, name="train")
 app.command(cls=SeveralValues, epilog=examples("predict run new.csv --out predictions.csv"))(predict)
+app.command(cls=SeveralValues, epilog=examples("explain run new.csv --lines 2 7 --out why.html"))(explain)
 app.command(cls=SeveralValues, epilog=examples("inspect solubility.csv"))(inspect)
 
 

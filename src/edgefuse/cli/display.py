@@ -1,56 +1,97 @@
-"""A run's result in the terminal."""
+"""A run's result in the terminal. A run of version 0.1.0 has fewer keys, and is shown too."""
 
-import json
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
+
+from edgefuse.cli.terminal import plain_console, printable
+from edgefuse.runs.row_names import row_place
+from edgefuse.runs.score_names import comparable, interval_text, leading, remarks, score_text, score_title, target_title
 
 MOST_LISTED = 10
 
-
-def print_json(fields: dict[str, Any]) -> None:
-    print(json.dumps(fields))
+Result = dict[str, Any]
 
 
-def print_result(result: dict[str, Any]) -> None:
-    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)  # users' text stays text
+def print_result(result: Result) -> None:
+    console = plain_console()
+    for block in _blocks(result):
+        console.print(block, soft_wrap=isinstance(block, str))
+
+
+def _blocks(result: Result) -> Iterator[str | Table]:
     sizes = ", ".join(f"{count:,} {name}" for name, count in result["rows"].items())
     folds = f" in the first of {len(result['folds'])} folds" if "folds" in result else ""
-    console.print(f"Task: {result['task']} of {_listed([_target(*item) for item in result['targets'].items()])}")
-    console.print(f"Split: {result['split']}; {sizes}{folds}")
+    yield f"Task: {result['task']} of {_listed([_target(*item) for item in result['targets'].items()])}"
+    yield f"Split: {result['split']}; {sizes}{folds}"
     if left_out := result["left_out"]:
-        console.print(f"Rows left out: {len(left_out):,}, all listed in left_out.csv")
-        for row in left_out[:MOST_LISTED]:
-            (unit, number), (_, reason) = row.items()
-            console.print(f"  {unit} {number}: {reason}")
-    console.print(_scores(result))
-    console.print(f"The run, with its report.html, is in {result['run']}")
+        yield f"Rows left out: {len(left_out):,}, all listed in left_out.csv"
+        yield from (f"  {printable(row_place(row))}: {row['reason']}" for row in left_out[:MOST_LISTED])
+    yield from _scores(result)
+    if len(result.get("members", ())) > 1:
+        yield from ("", _members(result))
+    yield f"\nThe run, with its report.html, is in {result['run']}"
+    yield _last_line(result)
+
+
+def _scores(result: Result) -> Iterator[str | Table]:
+    targets = result["targets"]
+    if len(targets) == 1:
+        ((name, target),) = targets.items()
+        yield from ("", _score_table(target_title(name, target), result), *(f" {text}." for text in remarks(target)))
+        return
+    for name, target in islice(targets.items(), MOST_LISTED):
+        yield from ("", _score_table(target_title(name, target), target), *(f" {text}." for text in remarks(target)))
+    if len(targets) > MOST_LISTED:
+        yield f"\nThe report has {len(targets) - MOST_LISTED:,} more targets."
+    yield from ("", _score_table("Mean over the targets", result, len(targets)))
+
+
+def _score_table(title: str, scores: Result, targets: int = 1) -> Table:
+    """A row for each score, and a column for each of these that `scores` has."""
+    titles = {"test": "test", "interval": "95% interval", "test_std": "std over folds"}
+    titles |= {"baseline": "baseline", "validation": "validation"}
+    shown = list(filter(scores.get, titles))
+    table = _table(printable(title, 60), [titles[key] for key in shown])
+    for name in comparable(scores["test"] or scores.get("validation", {}), targets):
+        cells = ((interval_text if key == "interval" else score_text)(scores[key].get(name), name) for key in shown)
+        table.add_row(score_title(name), *cells)
+    return table
+
+
+def _members(result: Result) -> Table:
+    columns = [(part, name) for name in leading(result) for part in ("validation", "test") if result[part]]
+    table = _table("Model", ["weight", *(f"{part} {score_title(name)}" for part, name in columns)])
+    for model, scores in (result["members"] | {"combined": result}).items():
+        weight = score_text(scores["weight"], "weight") if "weight" in scores else ""
+        table.add_row(model, weight, *(score_text(scores[part].get(name), name) for part, name in columns))
+    return table
+
+
+def _table(title: str, numbers: list[str]) -> Table:
+    columns = (Column(name, justify="right", no_wrap=True) for name in numbers)
+    return Table(Column(title, overflow="fold"), *columns, box=None)
+
+
+def _last_line(result: Result) -> str:
     part = "test" if result["test"] else "validation"
-    metric = next(iter(result[part]))
-    score = f"{part} {metric} {_score(metric, result[part][metric])}"
+    scores = ", ".join(f"{name} {score_text(result[part][name], name)}" for name in leading(result))
+    score = f"{part} {scores}" if scores else f"too few {part} rows for a score"
+    if len(result["targets"]) > 1:
+        score += f" over {len(result['targets']):,} targets"
+    elif any(target.get("log") for target in result["targets"].values()):
+        score += " in log10 units"
     if rare := [target["rare_class"] for target in result["targets"].values() if "rare_class" in target]:
         found, rows = (sum(counts[key] for counts in rare) for key in ("found", "rows"))
         which = f"the rare class {rare[0]['class']!r}" if len(rare) == 1 else "rare classes"
         score += f", finding {found:,} of {rows:,} rows of {which}"
-    effort = f"epochs: {result['epochs']}, {result['seconds']:.1f} s"
-    console.print(f"{result['model'].upper()} on {result['data']}: {score} ({effort})")
+    effort = f"epochs: {result['epochs']}, " * bool(result["epochs"]) + f"{result['seconds']:.1f} s"
+    return f"{result['model'].upper()} on {result['data']}: {score} ({effort})"
 
 
-def _scores(result: dict[str, Any]) -> Table:
-    metrics = list(result["test"] or result["validation"])
-    table = Table("", *metrics, box=None)
-    for name in ("validation", "test", "test_std", "baseline"):
-        if scores := result.get(name):
-            table.add_row(name.replace("_", " "), *(_score(m, scores[m]) if m in scores else "" for m in metrics))
-    return table
-
-
-def _score(metric: str, value: float) -> str:
-    return f"{value:.1%}" if metric.startswith(("accuracy", "hits")) else f"{value:#.4g}"
-
-
-def _target(name: str, target: dict[str, Any]) -> str:
+def _target(name: str, target: Result) -> str:
     return f"{name!r} ({_listed(list(map(repr, target['classes'])))})" if target["classes"] else repr(name)
 
 

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
 from rich.table import Table
 
-from edgefuse.cli.display import print_json
 from edgefuse.cli.options import Json
+from edgefuse.cli.terminal import plain_console, print_json, printable
 from edgefuse.cli.train import Bipartite, Source, Target
 
 MOST_ROWS = 30  # of a list of columns or of problems; --json has them all
@@ -44,8 +43,8 @@ def inspect(
 
 
 def _show(found: dict[str, Any]) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
-    console.print(f"{_printable(found['file'])}: {found['kind']}", soft_wrap=True)
+    console = plain_console()
+    console.print(f"{printable(found['file'])}: {found['kind']}", soft_wrap=True)
     facts = Table(box=None, show_header=False)
     for name, value in found.items():
         if name not in ("file", "kind", "problems", *_LISTS) and (text := _fact(name, value)):
@@ -59,7 +58,7 @@ def _show(found: dict[str, Any]) -> None:
     console.print(f"\nProblems: {len(found['problems']) or 'none'}")
     for problem in _shortened(found["problems"]):
         line = f"line {problem['line']}: " if problem and problem["line"] else ""
-        console.print(f"  {line}{_printable(problem['cause']) if problem else '…'}", soft_wrap=True)
+        console.print(f"  {line}{printable(problem['cause']) if problem else '…'}", soft_wrap=True)
 
 
 def _title(name: str) -> str:
@@ -70,7 +69,7 @@ def _fact(name: str, value: Any) -> str:
     if name == "header_line":
         return str(value or "none")
     if name == "as_edges":
-        return _printable(value)
+        return printable(value)
     return _DELIMITERS.get(value, "") if name == "delimiter" else _spelled(value)
 
 
@@ -81,8 +80,8 @@ def _column_row(column: dict[str, Any]) -> list[str]:
         values = f"{column['earliest']} to {column['latest']}"
     else:
         often = list(column.get("commonest", {}).items())[:3]
-        values = ", ".join(_printable(cell, 20) + f" ({count:,})" * (count > 1) for cell, count in often)
-    return [_printable(column["name"], 60), *(_spelled(column[x]) for x in ("type", "missing", "distinct")), values]
+        values = ", ".join(printable(cell, 20) + f" ({count:,})" * (count > 1) for cell, count in often)
+    return [printable(column["name"], 60), *(_spelled(column[x]) for x in ("type", "missing", "distinct")), values]
 
 
 def _spelled(value: Any) -> str:
@@ -93,15 +92,9 @@ def _spelled(value: Any) -> str:
             return "\n".join(map(_spelled, value[:MOST_ROWS]))
         case int() | float():
             return f"{int(value):,}" if float(value).is_integer() and abs(value) < 1e18 else f"{value:.4g}"
-    return _printable(str(value), 80)
+    return printable(str(value), 80)
 
 
 def _shortened(items: list[Any]) -> list[Any]:
     """With None for those left out. The last ones stay, since a label often comes last."""
     return items if len(items) <= MOST_ROWS else [*items[: MOST_ROWS - 5], None, *items[-4:]]
-
-
-def _printable(text: str, most: int | None = None) -> str:
-    """With escapes in place of the characters that a terminal would obey."""
-    shown = text if most is None or len(text) <= most else text[:most] + "…"
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in shown)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from edgefuse.cli.display import print_json, print_result
+from edgefuse.cli.terminal import print_json
 
 Device = Annotated[
     str | None, typer.Option(metavar="NAME", help="Such as cpu or cuda:1.", show_default="a GPU if there is one")
@@ -18,12 +18,16 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and n
 
 _data = partial(typer.Option, rich_help_panel="Task and split")
 _training = partial(typer.Option, rich_help_panel="Training")
+_scores = partial(typer.Option, rich_help_panel="Scores")
 
 
 @dataclass(frozen=True)
 class Shared:
     task: Annotated[str | None, _data(metavar="NAME", help="classification, multi-label or regression.")] = None
     missing: Annotated[list[str] | None, _data(metavar="TEXT...", help="Also means a gap, such as unknown.")] = None
+    scale: Annotated[
+        str | None, _data(metavar="NAME", help="log or linear, for numbers.", show_default="log if they span decades")
+    ] = None
     split: Annotated[
         str | None, _data(metavar="NAME", help="random, stratified or scaffold.", show_default="by the task")
     ] = None
@@ -35,9 +39,19 @@ class Shared:
         str | None, _training(metavar="NAME", help="The model's name.", show_default="the best for the data")
     ] = None
     epochs: Annotated[int | None, _training(min=1, metavar="N", help="The most to train for.")] = None
-    ensemble: Annotated[int, _training(min=1, metavar="N", help="Train N models, and give their spread too.")] = 1
+    width: Annotated[int | None, _training(min=1, metavar="N", help="The network's hidden features.")] = None
+    layers: Annotated[int | None, _training(min=1, metavar="N", help="Its rounds of message passing.")] = None
+    ensemble: Annotated[int, _training(min=1, metavar="N", help="Train N networks, and give their spread too.")] = 1
     seed: Annotated[int, _training(min=0, metavar="N", help="For the split, the weights and dropout.")] = 0
     resume: Annotated[bool, _training("--resume", help="Go on with a run that broke off.")] = False
+    start_from: Annotated[Path | None, _training(metavar="RUN", help="Go on training an earlier run's network.")] = None
+    threshold: Annotated[
+        float | None, _scores(metavar="P", help="The probability for precision and recall.", show_default="0.5")
+    ] = None
+    positive: Annotated[
+        str | None,
+        _scores(metavar="CLASS", help="The one of two that they are of.", show_default="1, yes or the rarer"),
+    ] = None
     device: Device = None
     out: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="The run's folder.", show_default="one in edgefuse-runs")
@@ -62,6 +76,7 @@ def trains(make_kind: Callable[..., Any]) -> Callable[..., None]:
 
 def _train(kind: Any, shared: Shared) -> None:
     from edgefuse import runs
+    from edgefuse.cli.display import print_result
 
     options = asdict(shared)
     show = print_json if options.pop("json") else print_result

@@ -56,12 +56,19 @@ class OptionsAnywhere(TyperGroup):
 class SeveralValues(TyperCommand):
     """`--target a b` means `--target a --target b`, and an option that takes one value may not be repeated.
 
-    The values end at the next option, or at the name of a file.
+    The values end at the next option, or at the name of a file. A folder, or a file that is absent, is an argument if
+    the command would otherwise lack one.
     """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         lists = {name for option in self.params if option.multiple for name in option.opts}
-        args = list(_with_an_option_for_each_value(args, lists))
+        further = dict(_further_values(args, lists))
+        given, _, _ = self.make_parser(ctx).parse_args(_with_options(args, further))
+        lacking = sum(not isinstance(given.get(each.name), str) for each in self.params if each.opts[0][0] != "-")
+        paths = [position for position in further if Path(args[position]).exists() or Path(args[position]).suffix]
+        for position in paths[::-1][:lacking]:
+            del further[position]
+        args = _with_options(args, further)
         _refuse_repeats(self, ctx, args)
         return super().parse_args(ctx, args)
 
@@ -82,13 +89,18 @@ def _refuse_repeats(command: TyperCommand | TyperGroup, ctx: Any, args: list[str
             ctx.fail(f"{option.opts[0]} takes one value, and is given {count} times.")
 
 
-def _with_an_option_for_each_value(args: list[str], lists: set[str]) -> Iterator[str]:
+def _further_values(args: list[str], lists: set[str]) -> Iterator[tuple[int, str]]:
+    """The position of each word that may be a further value of one of the options `lists`, with that option."""
     option = None
-    for before, word in zip([None, *args], args, strict=False):
+    for position, (before, word) in enumerate(pairwise([None, *args])):
         if before in lists:
             option = before
         elif word.startswith("-") or Path(word).is_file():
             option = None
         elif option:
-            yield option
-        yield word
+            yield position, option
+
+
+def _with_options(args: list[str], options: dict[int, str]) -> list[str]:
+    """With each of `options` before the word at its position."""
+    return [word for position, own in enumerate(args) for word in (options.get(position), own) if word is not None]

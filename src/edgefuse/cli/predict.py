@@ -13,19 +13,21 @@ from typing import Annotated
 import typer
 
 import edgefuse as ef
-from edgefuse.cli.display import print_json
 from edgefuse.cli.options import Device, Json
+from edgefuse.cli.terminal import print_json
 
 _column = partial(typer.Option, metavar="COLUMN")
 Column = Annotated[str | None, _column(help="If it has another name than in training.")]
+Columns = Annotated[list[str] | None, _column(metavar="COLUMN...", help="If they have other names than in training.")]
+RunFolder = Annotated[Path, typer.Argument(help="The folder that training made.")]
 
 
 def predict(
-    run: Annotated[Path, typer.Argument(help="The folder that training made.")],
+    run: RunFolder,
     file: Annotated[Path, typer.Argument(help="Nodes, pairs, graphs, molecules or texts, as training takes them.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The table to write: .csv, .tsv, .parquet or .xlsx.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write: .csv, .tsv, .parquet, .xlsx or .sdf.")],
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add each row's embedding.")] = False,
-    smiles: Column = None,
+    smiles: Columns = None,
     text: Column = None,
     id: Column = None,
     edges: Annotated[Path | None, typer.Option(metavar="FILE", help="Another graph than the run's.")] = None,
@@ -48,7 +50,7 @@ def predict(
     given = {"smiles": smiles, "text": text, "id": id, "edges": edges, "keep_salts": keep_salts}
     given |= {"source": source, "target": target, "link_column": link_column, "id_of": id_of}
     options = {name: value for name, value in given.items() if value is not None}
-    with _exit_on_sigterm():
+    with exit_on_sigterm():
         done = ef.runs.predict(run, file, out, embeddings=embeddings, device=device, progress=not json, **options)
     if json:
         print_json(asdict(done))
@@ -58,7 +60,7 @@ def predict(
 
 
 @contextmanager
-def _exit_on_sigterm() -> Iterator[None]:
+def exit_on_sigterm() -> Iterator[None]:
     """As on Ctrl-C, so that `kill` or a scheduler's time limit leaves no half-written file."""
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():

@@ -36,6 +36,7 @@ RowIds = Annotated[
     typer.Option(metavar="COLUMN", help="Shown in place of line numbers.", show_default="one named like id or name"),
 ]
 Features = Annotated[list[str] | None, typer.Option(metavar="COLUMN...", show_default="all the others")]
+MoreFeatures = Annotated[list[str] | None, typer.Option(metavar="COLUMN...", help="More to predict from, such as pH.")]
 Categorical = Annotated[list[str] | None, typer.Option(metavar="COLUMN...", help="Features whose numbers are names.")]
 
 _edges = partial(typer.Option, metavar="COLUMN", rich_help_panel="Reading the edges")
@@ -130,14 +131,21 @@ def graphs(path: Annotated[Path, typer.Argument(help="A TU folder or zip, or a f
 def molecules(
     file: Annotated[Path, typer.Argument(help="A table, a .smi or an SDF file.")],
     target: Labels,
-    smiles: Annotated[str, typer.Option(metavar="COLUMN", help="The molecules.")] = "smiles",
+    smiles: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN...", help="The molecules, such as a solute and a solvent.", show_default="smiles"),
+    ] = None,
+    features: MoreFeatures = None,
+    categorical: Categorical = None,
     keep_salts: Annotated[
         bool, typer.Option("--keep-salts", help="Read salts as drawn, not as their neutral parents.")
     ] = False,
     id: RowIds = None,
 ) -> "Kind":
-    """Molecules. Models: attentive, dmpnn, gilmer, gin."""
-    return ef.runs.Molecules(file, target, smiles, keep_salts, id=id)
+    """Molecules. Models: combined, which joins attentive, kernel and trees; each of those; dmpnn, gilmer, gin."""
+    return ef.runs.Molecules(
+        file, target, smiles or "smiles", keep_salts, id=id, features=features, categorical=categorical
+    )
 
 
 @app.command(cls=SeveralValues, epilog=examples(EXAMPLES["texts"]))
@@ -146,6 +154,8 @@ def texts(
     file: Annotated[Path, typer.Argument(help="A table.")],
     label: Labels,
     text: Annotated[str, typer.Option(metavar="COLUMN", help="The texts.")] = "text",
+    features: MoreFeatures = None,
+    categorical: Categorical = None,
     words: Annotated[
         str | None,
         typer.Option(
@@ -156,5 +166,5 @@ def texts(
     ] = None,
     id: RowIds = None,
 ) -> "Kind":
-    """Texts, as graphs of words. Models: texting, mpad."""
-    return ef.runs.Texts(file, text, label, words, id=id)
+    """Texts. Models: combined, which joins texting and linear; each of those; mpad."""
+    return ef.runs.Texts(file, text, label, words, id=id, features=features, categorical=categorical)

@@ -1,5 +1,6 @@
 """From files to a trained and scored model in a folder, and from that to predictions."""
 
+from edgefuse.runs.explanation import explain
 from edgefuse.runs.kind import Kind
 from edgefuse.runs.kinds.datasets import dataset
 from edgefuse.runs.kinds.graphs import Graphs
@@ -24,6 +25,7 @@ __all__ = [
     "Settings",
     "Texts",
     "dataset",
+    "explain",
     "load",
     "predict",
     "train",

@@ -22,21 +22,22 @@ class Conflict:
 
 
 def conflicts_among(
-    rows: np.ndarray, inputs: Sequence[Hashable], targets: Sequence[Target], values: np.ndarray
+    inputs: Sequence[Hashable], targets: Sequence[Target], values: np.ndarray, bounds: np.ndarray
 ) -> list[Conflict]:
-    """Those among the examples `rows`, the largest first. `values` are [examples, targets]."""
+    """The largest first. `values` and `bounds` are [examples, targets]; 3 agrees with <5."""
     copies = defaultdict(list)
-    for row in rows.tolist():
-        copies[inputs[row]].append(row)
+    for example, key in enumerate(inputs):
+        copies[key].append(example)
     is_class = np.array([bool(target.classes) for target in targets])
-    deviations = np.ma.masked_invalid(values[rows]).std(0).filled(0)
+    deviations = np.ma.masked_invalid(values).std(0).filled(0)
     units = np.where(is_class | (deviations == 0), 1, deviations)
+    at_least, at_most = np.where(bounds < 0, np.nan, values), np.where(bounds > 0, np.nan, values)
     found = []
     for same in (np.array(same) for same in copies.values() if len(same) > 1):
-        ranges = (np.fmax.reduce(values[same]) - np.fmin.reduce(values[same])) / units
-        for target in np.flatnonzero(ranges > TOLERANCE).tolist():
+        gaps = (np.fmax.reduce(at_least[same]) - np.fmin.reduce(at_most[same])) / units
+        for target in np.flatnonzero(gaps > TOLERANCE).tolist():
             measured = same[~np.isnan(values[same, target])]
-            found.append(Conflict(target, measured.tolist(), 1.0 if is_class[target] else float(ranges[target])))
+            found.append(Conflict(target, measured.tolist(), 1.0 if is_class[target] else float(gaps[target])))
     return sorted(found, key=lambda conflict: -conflict.size)
 
 

@@ -18,7 +18,6 @@ from torch import Tensor, nn
 from edgefuse.formats.files import PathLike
 from edgefuse.formats.tables import Table
 from edgefuse.runs.members.description import Description
-from edgefuse.runs.report import Attention
 from edgefuse.runs.row_names import row_names
 from edgefuse.runs.splits import Split
 from edgefuse.training import Feed, Objective, Recipe, Supervised
@@ -95,6 +94,10 @@ class Kind(ABC, Generic[Data]):
         """Each example's SMILES, if predictions should name the nearest training row."""
         return None
 
+    def inputs(self, examples: Examples[Data], example: int) -> list[Any]:
+        """An example's RDKit molecules as the models see them, or its text. A kind that is `shown` has them."""
+        raise NotImplementedError
+
     def variants(
         self, examples: Examples[Data], example: int, inputs: Sequence[Any], fitted: Fitted, position: int = 0
     ) -> Examples[Data]:
@@ -142,10 +145,6 @@ class Kind(ABC, Generic[Data]):
     def shown(self, examples: Examples[Data], chosen: Sequence[int]) -> list[str]:
         """The `chosen` examples as the report shows them, such as SMILES; none if they have no such form."""
         return []
-
-    def attention(self, examples: Examples[Data], example: int, weights: list[float]) -> Attention:
-        """The words or atoms of an example that is `shown`, given a weight for each of its nodes."""
-        raise NotImplementedError
 
     def files(self) -> list[Path]:
         return [Path(path).expanduser() for name in self.paths if (path := getattr(self, name))]

@@ -1,5 +1,6 @@
 """Predicting a file's rows with a run, a chunk at a time."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,12 +11,14 @@ import torch
 from torch import Tensor
 
 from edgefuse.formats.files import DataError, PathLike
+from edgefuse.formats.molecules.writing import names_sdf, write_sdf
 from edgefuse.formats.tables import write_table
 from edgefuse.runs.columns import Columns, prediction_columns, spread_out
 from edgefuse.runs.kind import Examples, Kind
 from edgefuse.runs.progress import progress_bar
 from edgefuse.runs.settings import usable_device
 from edgefuse.runs.storage import TESTED
+from edgefuse.runs.structures import mol_blocks
 from edgefuse.runs.trained import Run, load
 from edgefuse.training.feeds import in_batches
 
@@ -39,28 +42,41 @@ def predict(
     progress: bool = False,
     **options: Any,
 ) -> Predicted:
-    """Writes the rows of `path` to the table `out`, each with the mean prediction of the run's models.
+    """Writes the rows of `path` to `out`, a table or for molecules an SDF file, each with the run's prediction.
 
     `run` is a `Run` or its folder. `embeddings` adds the first model's embedding of each row. `options` replace those
     of the run's kind, such as the name of the column `smiles`, or the file of `edges`. The result counts the `rows`,
     and those that `failed`.
     """
     done = Predicted(str(out))
-    with write_table(out) as table:  # first, so that a name that can't be written is refused before any work
-        run = run if isinstance(run, Run) else load(run)
-        kind, device = _with_options(run.kind, options).at(run.folder), usable_device(device)
-        _check_out(Path(out).expanduser(), [Path(path).expanduser(), *kind.files(), *run.folder.rglob("*")])
-        for model in run.models:
-            model.to(device)
-        _check_by_test_rows(run, device)
+    with ExitStack() as stack:
+        # First, so that a name that can't be written is refused before any work.
+        table = None if names_sdf(out) else stack.enter_context(write_table(out))
+        device = usable_device(device)
+        run = ready_to_predict(run, path, out, device, options)
+        table = table or stack.enter_context(write_sdf(out, mol_blocks(run.kind, path)))
         with progress_bar("Predicting" if progress else None, None, "rows") as bar:
-            for examples in kind.stream(path, run.folds[0].fitted):
-                columns = _columns(replace(run, kind=kind), examples, embeddings, device)
+            for examples in run.kind.stream(path, run.folds[0].fitted):
+                columns = _columns(run, examples, embeddings, device)
                 table.write(columns, beside=examples.table)
                 done.rows += len(examples.table)
                 done.failed += sum(map(bool, columns["reason"]))
                 bar.update(len(examples.table))
     return done
+
+
+def ready_to_predict(
+    run: Run | PathLike, path: PathLike, out: PathLike | None, device: torch.device, options: dict[str, Any]
+) -> Run:
+    """The run on `device`, with a kind that reads `path` by the `options`. `out` must be none of their files."""
+    run = run if isinstance(run, Run) else load(run)
+    kind = _with_options(run.kind, options).at(run.folder)
+    if out is not None:
+        _check_out(Path(out).expanduser(), [Path(path).expanduser(), *kind.files(), *run.folder.rglob("*")])
+    for model in run.models:
+        model.to(device)
+    _check_by_test_rows(run, device)
+    return replace(run, kind=kind)
 
 
 def _columns(run: Run, examples: Examples, embeddings: bool, device: torch.device) -> Columns:
@@ -114,4 +130,4 @@ def _with_options(kind: Kind, options: dict[str, Any]) -> Kind:
 
 def _check_out(out: Path, needed: list[Path]) -> None:
     if out.exists() and any(file.exists() and out.samefile(file) for file in needed):
-        raise FileExistsError(f"{out} is an input, or part of the run; write the predictions to another file")
+        raise FileExistsError(f"{out} is an input, or part of the run; write to another file")

@@ -12,10 +12,11 @@ from torch import Tensor
 from edgefuse.formats.files import DataError, excerpt
 from edgefuse.formats.tables import Table
 from edgefuse.runs.bounds import read_bounds
-from edgefuse.runs.copies import seen_test_rows, without_copies
+from edgefuse.runs.copies import Conflict, conflicts_among, seen_test_rows, without_copies
 from edgefuse.runs.earlier import Earlier
 from edgefuse.runs.kind import Examples, Kind, as_list
 from edgefuse.runs.notes import log
+from edgefuse.runs.positives import positive_classes
 from edgefuse.runs.scales import on_their_scales
 from edgefuse.runs.settings import Settings
 from edgefuse.runs.split_by import parts_by_time, read_groups, read_times
@@ -40,6 +41,8 @@ class Problem:
     has_moved_groups: bool  # to give a part a class, which the first release didn't do
     inputs: Sequence[Hashable] | None  # a key for each example, as `Kind.input_keys` gives them
     splitter: Splitter | None  # with the groups that stay together. None if the rows are in order of time
+    positives: dict[str, int]  # by the name of each target with two classes, the one that is looked for
+    conflicts: list[Conflict]
 
 
 def read_problem(kind: Kind, settings: Settings, earlier: Earlier | None = None) -> Problem:
@@ -49,7 +52,6 @@ def read_problem(kind: Kind, settings: Settings, earlier: Earlier | None = None)
     by = settings.split_date or settings.split_group
     examples = kind.read([*kind.target_columns(), *as_list(column or by or ())])
     table = examples.table
-    kind.id_column(table)  # so that a wrong name is refused before training
     objective, values, bounds = _read_values(kind, examples, settings.task)
     marked = _split_to_follow(kind, table, column, settings)
     marks = None if marked is None else marked.marks[examples.rows]
@@ -98,6 +100,8 @@ def read_problem(kind: Kind, settings: Settings, earlier: Earlier | None = None)
         has_moved_groups=splitter.has_moved_groups,
         inputs=inputs,
         splitter=None if settings.split_date else splitter,
+        positives=positive_classes(objective, values, settings.positive, settings.threshold),
+        conflicts=[] if inputs is None else conflicts_among(inputs, objective.targets, values, bounds),
     )
 
 

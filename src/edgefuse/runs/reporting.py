@@ -8,29 +8,39 @@ import numpy as np
 import torch
 
 from edgefuse.runs import report
-from edgefuse.runs.attention import node_weights
+from edgefuse.runs.occlusion import Explainer
 from edgefuse.runs.problem import Problem
+from edgefuse.runs.row_names import row_place
+from edgefuse.runs.score_names import comparable
 from edgefuse.runs.trainer import FoldResult
 
+MOST_EXPLAINED_PARTS = 300  # atoms or words in one report. Each takes a prediction or two
 
-def report_on(problem: Problem, folds: Sequence[FoldResult], result: dict[str, Any]) -> report.Report:
+
+def report_on(
+    problem: Problem, folds: Sequence[FoldResult], result: dict[str, Any], device: torch.device
+) -> report.Report:
     kind, examples = problem.kind, problem.examples
     tested = np.concatenate([split["test"] for split in problem.splits]).tolist()
     owners = [fold for fold, split in zip(folds, problem.splits, strict=True) for _ in split["test"]]
-    explains = all(fold.feed is not None for fold in folds)
+    inputs, shown = kind.shown(examples, tested), partial(comparable, targets=len(result["targets"]))
     return report.Report(
         title=f"{result['model'].upper()} on {result['data']}",
         facts=_facts(result),
-        scores={name: result[name] for name in ("validation", "test") if result[name]},
+        scores={part: shown(result[part]) for part in ("validation", "test")},
+        intervals=result["interval"],
         baseline=result["baseline"],
         baseline_name=folds[0].baseline_name,
+        targets=result["targets"],
+        members=result["members"],
+        conflicts=result["conflicts"],
         histories=[history for fold in folds for history in fold.histories],
-        outcomes=_by_target(problem, folds, tested, result) if tested else (),
+        outcomes=_by_target(problem, folds, tested) if tested else (),
         ids=kind.ids(examples, tested),
-        inputs=kind.shown(examples, tested),
-        left_out=[(f"{kind.row_name} {row[kind.row_name]}", row["reason"]) for row in result["left_out"]],
+        inputs=inputs,
+        left_out=[(row_place(row), row["reason"]) for row in result["left_out"]],
         notes=result["notes"] + ["The file left_out.csv has every row that was left out."] * bool(result["left_out"]),
-        explain=partial(_explain, problem, owners, tested) if explains and tested else None,
+        explain=partial(_explain, problem, owners, tested, device) if inputs else None,
     )
 
 
@@ -40,23 +50,35 @@ def _facts(result: dict[str, Any]) -> dict[str, object]:
     return facts | {name.capitalize(): result[name] for name in ("ensemble", "seed", "device", "seconds")}
 
 
-def _by_target(
-    problem: Problem, folds: Sequence[FoldResult], tested: list[int], result: dict[str, Any]
-) -> list[report.Outcome]:
+def _by_target(problem: Problem, folds: Sequence[FoldResult], tested: list[int]) -> list[report.Outcome]:
     predicted, found = torch.cat([fold.forecasts["test"].mean for fold in folds]), []
-    for (target, part), actual in zip(problem.objective.by_target(predicted), problem.values[tested].T, strict=True):
+    for index, (target, part) in enumerate(problem.objective.by_target(predicted)):
+        actual = problem.values[tested, index].numpy()
         most, chosen = (tensor.numpy() for tensor in part.max(1))
-        given, confidence = (chosen, most) if target.classes else (most, None)
-        scores = result["targets"][target.name]["test"]
-        found.append(report.Outcome(target.name, actual.numpy(), given, target.classes, confidence, scores))
+        if target.classes:
+            positive = problem.positives.get(target.name, 1)
+            found.append(report.Outcome(target.name, actual, chosen, target.classes, most, positive))
+        else:
+            bounds = problem.bounds[tested, index].numpy()
+            found.append(report.Outcome(target.name, actual, most, bounds=bounds, is_log=target.log))
     return found
 
 
 def _explain(
-    problem: Problem, owners: list[FoldResult], tested: list[int], positions: list[int]
-) -> list[report.Attention]:
-    def explain(fold: FoldResult, example: int) -> report.Attention:
-        assert fold.feed is not None
-        return problem.kind.attention(problem.examples, example, node_weights(fold.fold.models, fold.feed, example))
-
-    return [explain(owners[position], tested[position]) for position in positions]
+    problem: Problem, owners: list[FoldResult], tested: list[int], device: torch.device, wanted: list[tuple[int, str]]
+) -> dict[tuple[int, str], report.Shading]:
+    """Each test row by the fold that tested it. Those for which there is no time are drawn without shading."""
+    shadings, parts_left, objective = {}, MOST_EXPLAINED_PARTS, problem.objective
+    targets = {target.name: index for index, target in enumerate(objective.targets)}
+    for position, name in wanted:
+        fold = owners[position].fold
+        forecast = partial(fold.forecast, problem.kind, device=device)
+        explainer = Explainer(problem.kind, problem.examples, fold.fitted, objective, forecast)
+        parts = explainer.parts(tested[position])
+        effects = np.zeros(len(parts.names))
+        if len(parts.names) <= parts_left:
+            parts_left -= len(parts.names)
+            explanation = explainer.explain(tested[position], parts)[targets[name]]
+            effects = explanation.effects(explanation.likeliest)
+        shadings[position, name] = parts.shading(effects)
+    return shadings

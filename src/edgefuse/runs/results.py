@@ -1,69 +1,50 @@
 """How a run's models did: the scores, and the rows behind them."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from edgefuse.formats.files import excerpt
 from edgefuse.formats.tables import write_table
 from edgefuse.runs.columns import prediction_columns
+from edgefuse.runs.conflicts import described_conflicts, write_conflicts
 from edgefuse.runs.notes import log
 from edgefuse.runs.problem import Problem
 from edgefuse.runs.rare_classes import leading_scores, rare_classes
+from edgefuse.runs.score_names import comparable
+from edgefuse.runs.scorecard import Scorecard
+from edgefuse.runs.settings import Settings
 from edgefuse.runs.storage import TESTED
 from edgefuse.runs.trainer import FoldResult
-from edgefuse.training import Metrics
-from edgefuse.training.objectives import summarise
-
-HELD_OUT = ("validation", "test")
 
 
-def summary(problem: Problem, results: Sequence[FoldResult]) -> dict[str, Any]:
-    """The part of result.json that tells of the rows and scores. Scores are means over the folds."""
-    objective, lines = problem.objective, problem.examples.table.lines
-    by_target = [
-        _scores_by_target(problem, result.forecasts["test"].mean, split["test"])
-        for result, split in zip(results, problem.splits, strict=True)
-        if "test" in result.forecasts
-    ]
-    targets: dict[str, dict[str, Any]] = {
-        t.name: {"classes": list(t.classes), "test": summarise([scores.get(t.name, {}) for scores in by_target])}
-        for t in objective.targets
-    }
-    rare = _rare_class_counts(problem, results)
+def summary(problem: Problem, results: Sequence[FoldResult], settings: Settings) -> dict[str, Any]:
+    """The part of result.json that tells of the rows and scores."""
+    objective, rare = problem.objective, _rare_class_counts(problem, results)
+    scorecard = Scorecard(problem, results, settings)
+    targets = {target.name: scorecard.of_target(index) for index, target in enumerate(objective.targets)}
     for name, counts in rare.items():
         targets[name]["rare_class"] = counts
-    order = leading_scores(objective) if rare else []
-
-    def mean(scores: Sequence[Metrics], statistic: Callable[[list[float]], float] = fmean) -> Metrics:
-        means = summarise(scores, statistic)
-        return {name: means[name] for name in (*order, *means) if name in means}
-
-    scores = {name: mean([result.scores[name] for result in results]) for name in (*HELD_OUT, "baseline")}
-    tests = [mean([result.scores["test"]]) for result in results]
+    overall = scorecard.overall(first=["r2"] * (len(targets) > 1) + leading_scores(objective) * bool(rare))
     return {
         "task": objective.task,
         "split": problem.split,
         "rows": {name: len(rows) for name, rows in problem.splits[0].items()},
         "ensemble": len(results[0].histories),
         "epochs": max((history.epochs for result in results for history in result.histories), default=0),
-        "headline": next(iter(scores["test"] or scores["validation"])),
-        **scores,
-        **({"test_std": mean(tests, _deviation), "folds": tests} if len(tests) > 1 else {}),
+        "headline": next(iter(comparable(overall["test"] or overall["validation"], len(targets))), None),
+        **overall,
         "targets": targets,
-        "left_out": [{problem.kind.row_name: int(lines[row]), "reason": why} for row, why in problem.left_out.items()],
+        "left_out": _left_out(problem),
+        "conflicts": described_conflicts(problem),
     }
 
 
 def write_rows(folder: Path, problem: Problem, results: Sequence[FoldResult]) -> None:
-    """The test rows with their predictions, and the rows that were left out with their reasons."""
+    """The test rows with their predictions, the rows that were left out with their reasons, and conflicting copies."""
     table = problem.examples.table
     if "test" in results[0].forecasts:
         with write_table(folder / TESTED) as out:
@@ -75,6 +56,17 @@ def write_rows(folder: Path, problem: Problem, results: Sequence[FoldResult]) ->
         rows = table.take(np.array(list(problem.left_out)))
         with write_table(folder / "left_out.csv") as out:
             out.write({problem.kind.row_name: rows.lines, "reason": list(problem.left_out.values())}, beside=rows)
+    write_conflicts(folder, problem)
+
+
+def _left_out(problem: Problem) -> list[dict[str, Any]]:
+    rows = problem.examples.table.take(np.array(list(problem.left_out), np.int64))
+    column = problem.kind.id_column(problem.examples.table)
+    ids = rows[column] if column else [""] * len(rows)
+    return [
+        {problem.kind.row_name: line, "reason": reason} | ({"id": name} if name else {})
+        for line, reason, name in zip(rows.lines.tolist(), problem.left_out.values(), ids, strict=True)
+    ]
 
 
 def _rare_class_counts(problem: Problem, results: Sequence[FoldResult]) -> dict[str, dict[str, Any]]:
@@ -97,14 +89,3 @@ def _rare_class_counts(problem: Problem, results: Sequence[FoldResult]) -> dict[
         outcome = f" The model found {found:,} of {rows:,} such {part} rows." if rows else ""
         log.warning(f"{which} rare, so accuracy says little.{outcome}")
     return counts
-
-
-def _scores_by_target(problem: Problem, predicted: Tensor, rows: np.ndarray) -> dict[str, Metrics]:
-    objective = problem.objective
-    return objective.scores_by_target(
-        predicted, objective.settled(predicted, problem.values[rows], problem.bounds[rows])
-    )
-
-
-def _deviation(values: list[float]) -> float:
-    return stdev(values) if len(values) > 1 else 0.0

@@ -43,6 +43,8 @@ class Settings:
     layers: int | None = field(default=None, kw_only=True)
     scale: str | None = field(default=None, kw_only=True)  # "log" or "linear", for targets that are numbers
     start_from: PathLike | None = field(default=None, kw_only=True)  # a run whose network goes on training
+    threshold: float | None = field(default=None, kw_only=True)  # a probability, for precision and recall; or 0.5
+    positive: str | None = field(default=None, kw_only=True)  # the one of two classes that those are of
 
     def __post_init__(self) -> None:
         for name, least in (("epochs", 1), ("seed", 0), ("folds", 2), ("ensemble", 1), ("width", 1), ("layers", 1)):
@@ -51,6 +53,8 @@ class Settings:
         for name, choices in (("task", TASKS), ("split", SPLITS), ("scale", SCALES)):
             if (value := getattr(self, name)) is not None:
                 choose(dict.fromkeys(choices), value, name)
+        if self.threshold is not None and not 0 < self.threshold < 1:
+            raise ValueError(f"threshold must be a probability between 0 and 1, got {self.threshold}")
         self._check_one_split()
         if isinstance(self.model, torch.nn.Module):
             raise TypeError("model must make a model from its widths, as a class does; to train an instance, call fit")

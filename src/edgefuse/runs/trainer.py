@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from edgefuse.runs.attention import weighing_readouts
 from edgefuse.runs.earlier import Earlier, record_of_learning
 from edgefuse.runs.folder import checkpoint_file
 from edgefuse.runs.forecasts import Forecast
@@ -23,7 +22,7 @@ from edgefuse.runs.rare_classes import rare_classes
 from edgefuse.runs.settings import Settings
 from edgefuse.runs.splits import Split
 from edgefuse.runs.trained import Fold, stacked
-from edgefuse.training import Feed, History, Metrics, Recipe, Schedule, Supervised, WarmCosine, evaluate, fit, ranks
+from edgefuse.training import History, Metrics, Recipe, Schedule, Supervised, WarmCosine, evaluate, fit, ranks
 from edgefuse.training.checkpoints import Checkpoint, State
 
 # Once the validation rows have chosen the weights, a network trains on them too: for this share of the epochs that it
@@ -41,7 +40,6 @@ class FoldResult:
     baseline: Tensor | None  # its predictions of the test rows
     scores: dict[str, Metrics]  # on each of those parts, and of the "baseline"
     baseline_name: str
-    feed: Feed | None  # if the report will show attention
 
 
 @dataclass(frozen=True)
@@ -85,11 +83,8 @@ class Trainer:
             baseline = task.baseline("test")
             scores["baseline"] = task.scores(baseline, "test")
         scores |= {part: task.scores(forecast.mean, part) for part, forecast in forecasts.items()}
-        explains = models and kind.shown(problem.examples, [0]) and weighing_readouts(models[0])
         fold = Fold(task.objective, fitted, models, self.recipe.batch_size, committee)
-        return FoldResult(
-            fold, histories, forecasts, baseline, scores, task.baseline_name, task.feed if explains else None
-        )
+        return FoldResult(fold, histories, forecasts, baseline, scores, task.baseline_name)
 
     def _fit_inputs(self, split: Split) -> Fitted:
         kind, examples = self.problem.kind, self.problem.examples

@@ -74,9 +74,13 @@ def train(
         facts = {"run": str(folder), "kind": kind.name, "data": kind.title(), "model": name, "seed": settings.seed}
         facts |= {"device": str(device), "seconds": round(time.perf_counter() - start, 2), "notes": notes}
         run = Run(
-            folder, facts | summary(problem, results), kind, [result.fold for result in results], recipe.batch_size
+            folder,
+            facts | summary(problem, results, settings),
+            kind,
+            [result.fold for result in results],
+            recipe.batch_size,
         )
         write_rows(folder, problem, results)
-        write_report(report_on(problem, results, run.result), folder / "report.html")
+        write_report(report_on(problem, results, run.result, device), folder / "report.html")
         save(run, plan.fields, recipe)
         return run

@@ -7,7 +7,8 @@ from edgefuse.training.rates import Rate
 
 Metrics = dict[str, float]
 
-HIGHER_IS_BETTER = ("accuracy", "f1", "auc", "hits", "r2")  # and names that start so, as hits@50
+# Also names that start so, as hits@50.
+HIGHER_IS_BETTER = ("accuracy", "f1", "auc", "hits", "r2", "spearman", "pr_auc", "precision", "recall")
 
 
 @dataclass(frozen=True)

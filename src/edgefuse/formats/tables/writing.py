@@ -5,7 +5,7 @@ import gzip
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -58,12 +58,30 @@ def write_table(path: PathLike) -> Iterator[TableWriter]:
     opener = (dict.fromkeys(PARQUET, parquet_writer) | {".xlsx": excel_writer}).get(file.suffix.lower())
     if opener is None and suffix_of(file) not in _DELIMITERS:
         raise DataError(file, None, "unknown suffix; name a .csv, .tsv, .csv.gz, .parquet or .xlsx file")
-    if file.is_dir() or not file.parent.is_dir():
-        raise DataError(file, None, "this is a folder" if file.is_dir() else f"there is no folder {file.parent}")
+    check_place(file)
     with replacing(file) as draft, (opener or _text_writer)(draft, file) as write:
         yield (writer := TableWriter(write))
         if writer.names is None:
             writer.write({})
+
+
+def check_place(file: Path) -> None:
+    """Refuse a name at which no file can be written."""
+    if file.is_dir() or not file.parent.is_dir():
+        raise DataError(file, None, "this is a folder" if file.is_dir() else f"there is no folder {file.parent}")
+
+
+def open_text(draft: Path, file: Path) -> TextIO:
+    """The `draft` of a text `file`, open for writing, and gzipped if the file's name says so."""
+    opener: Any = gzip.open if file.suffix.lower() == ".gz" else open
+    return opener(draft, "wt", encoding="utf-8", newline="")
+
+
+def as_cells(column: Column) -> list[str]:
+    """As text, with "" for a gap."""
+    if isinstance(column, np.ndarray):
+        return np.where(np.isnan(column), "", column.astype(str)).tolist()
+    return as_strings(column)
 
 
 def _as_column(values: np.ndarray | Sequence[Any]) -> Column:
@@ -78,22 +96,19 @@ def _as_column(values: np.ndarray | Sequence[Any]) -> Column:
 
 @contextmanager
 def _text_writer(draft: Path, file: Path) -> Iterator[Write]:
-    opener: Any = gzip.open if file.suffix.lower() == ".gz" else open
-    with opener(draft, "wt", encoding="utf-8", newline="") as stream:
+    with open_text(draft, file) as stream:
         writer = csv.writer(stream, delimiter=_DELIMITERS[suffix_of(file)])
         is_new = True
 
         def write(columns: Mapping[str, Column]) -> None:
             nonlocal is_new
             if is_new:
-                writer.writerow(_as_cells(list(columns)))
+                writer.writerow(escaped(list(columns)))
             is_new = False
-            writer.writerows(zip(*map(_as_cells, columns.values()), strict=True))
+            writer.writerows(zip(*map(_escaped_cells, columns.values()), strict=True))
 
         yield write
 
 
-def _as_cells(column: Column) -> list[str]:
-    if isinstance(column, np.ndarray):
-        return np.where(np.isnan(column), "", column.astype(str)).tolist()
-    return escaped(as_strings(column))
+def _escaped_cells(column: Column) -> list[str]:
+    return as_cells(column) if isinstance(column, np.ndarray) else escaped(as_cells(column))

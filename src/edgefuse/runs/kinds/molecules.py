@@ -10,7 +10,6 @@ import torch
 from edgefuse.data import MoleculeFeaturiser
 from edgefuse.data.chem.identity import scaffold_smiles
 from edgefuse.data.chem.parsing import Molecule, Source, quiet
-from edgefuse.data.chem.stereo import smiles_and_atoms
 from edgefuse.dataloading import GraphDataset
 from edgefuse.formats.files import PathLike
 from edgefuse.formats.molecules import read_molecule_table, stream_molecule_table
@@ -27,7 +26,6 @@ from edgefuse.runs.kinds.molecule_rows import MoleculeRows
 from edgefuse.runs.kinds.recipes import MOLECULE_RECIPES
 from edgefuse.runs.members.description import Description
 from edgefuse.runs.notes import log
-from edgefuse.runs.report import Attention
 from edgefuse.runs.row_names import id_column
 from edgefuse.training import GraphFeed
 
@@ -54,7 +52,7 @@ class Molecules(WithFeatureColumns[MoleculeRows]):
     name = "molecules"
     recipes = MOLECULE_RECIPES
     members = ("kernel", "trees")
-    predict_options = ("smiles", "keep_salts")
+    predict_options = ("smiles", "keep_salts", "id")
     most_numbered_classes = 10
     has_scaffolds = True
     featuriser: ClassVar = MoleculeFeaturiser()
@@ -70,6 +68,8 @@ class Molecules(WithFeatureColumns[MoleculeRows]):
     def read(self, columns: Sequence[str]) -> Examples[MoleculeRows]:
         first, *others = as_list(self.smiles)
         table, sources = read_molecule_table(self.path, first, [*others, *self.feature_columns(), *columns])
+        if self.id:
+            table.name_of(self.id)  # for its check
         examples = self._examples(self.featuriser, table, [sources, *(table[name] for name in others)])
         _note_salts(examples.data.salt_lines)
         return examples
@@ -103,8 +103,7 @@ class Molecules(WithFeatureColumns[MoleculeRows]):
     def compounds(self, examples: Examples[MoleculeRows]) -> list[str]:
         return examples.data.smiles
 
-    def molecules(self, examples: Examples[MoleculeRows], example: int) -> list[Molecule]:
-        """An example's RDKit molecules, as the models see them."""
+    def inputs(self, examples: Examples[MoleculeRows], example: int) -> list[Molecule]:
         with quiet():
             return examples.data.molecules(example)
 
@@ -134,10 +133,6 @@ class Molecules(WithFeatureColumns[MoleculeRows]):
 
     def shown(self, examples: Examples[MoleculeRows], chosen: Sequence[int]) -> list[str]:
         return [examples.data.as_written(example) for example in chosen]
-
-    def attention(self, examples: Examples[MoleculeRows], example: int, weights: list[float]) -> Attention:
-        smiles, atoms = smiles_and_atoms(self.molecules(examples, example)[0])
-        return Attention([], [weights[atom] for atom in atoms], smiles)
 
     def _columns_for(self, fitted: Fitted) -> list[str]:
         columns, count = as_list(self.smiles), fitted.get("molecules", 1)

@@ -38,7 +38,6 @@ from edgefuse.runs.kinds.words import (
 )
 from edgefuse.runs.members.description import Description, Part
 from edgefuse.runs.notes import log
-from edgefuse.runs.report import Attention
 from edgefuse.runs.row_names import id_column
 from edgefuse.training import GraphFeed, ranks
 
@@ -87,13 +86,15 @@ class Texts(WithFeatureColumns[_Texts]):
     name = "texts"
     recipes = TEXT_RECIPES
     members = ("linear",)
-    predict_options = ("text",)
+    predict_options = ("text", "id")
 
     def target_columns(self) -> list[str]:
         return as_list(self.label)
 
     def read(self, columns: Sequence[str]) -> Examples[_Texts]:
-        return self.to_train_on(read_table(self.path, [self.text, *self.feature_columns(), *columns]))
+        return self.to_train_on(
+            read_table(self.path, [self.text, *self.feature_columns(), *as_list(self.id or ()), *columns])
+        )
 
     def to_train_on(self, table: Table) -> Examples[_Texts]:
         """The rows of `table` whose texts can be used."""
@@ -146,6 +147,9 @@ class Texts(WithFeatureColumns[_Texts]):
         words = Part(examples.data.counts, np.empty((len(examples.rows), 0), np.float32))
         return Description([words, *feature_parts(examples, fitted)])
 
+    def inputs(self, examples: Examples[_Texts], example: int) -> list[str]:
+        return [examples.data.texts[example]]
+
     def variants(
         self, examples: Examples[_Texts], example: int, inputs: Sequence[str], fitted: Fitted, position: int = 0
     ) -> Examples[_Texts]:
@@ -180,11 +184,6 @@ class Texts(WithFeatureColumns[_Texts]):
 
     def shown(self, examples: Examples[_Texts], chosen: Sequence[int]) -> list[str]:
         return [examples.data.texts[example] for example in chosen]
-
-    def attention(self, examples: Examples[_Texts], example: int, weights: list[float]) -> Attention:
-        words = split_words(examples.data.texts[example])
-        weight_of = dict(zip(dict.fromkeys(words), weights, strict=True))
-        return Attention(words, [weight_of[word] for word in words])
 
 
 def _featuriser(fitted: Fitted) -> TextFeaturiser:

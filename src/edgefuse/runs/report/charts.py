@@ -57,14 +57,17 @@ def learning_curve(histories: Sequence[History], metric: str) -> str:
 
 def parity(outcome: Outcome) -> str:
     points = np.stack([outcome.actual, outcome.predicted]).astype(float)
-    points = points[:, np.isfinite(points).all(0)]
+    is_finite = np.isfinite(points).all(0)
+    points, bounds = points[:, is_finite], 0 if outcome.bounds is None else outcome.bounds[is_finite]
     low, high = (points.min(), points.max()) if points.size else (0, 0)
     margin = 0.04 * (high - low) or 0.04 * abs(high) or 1
     span = (low - margin, high + margin)
     with _axes("actual", height=3.9) as axes:
         if points.shape[1] <= MOST_DOTS:
             size = 4.5 if points.shape[1] <= 500 else 2.5
-            axes.plot(*points, "o", color=BLUE, alpha=0.55, markersize=size, markeredgewidth=0, rasterized=size < 4)
+            style: Any = {"alpha": 0.55, "markersize": size, "markeredgewidth": 0, "rasterized": size < 4}
+            for bound, marker, colour in ((0, "o", BLUE), (-1, "<", GREY), (1, ">", GREY)):
+                axes.plot(*points[:, np.broadcast_to(bounds == bound, points.shape[1])], marker, color=colour, **style)
         else:
             counts = np.histogram2d(points[1], points[0], bins=120, range=[span, span])[0]
             shades = LinearSegmentedColormap.from_list("", ["#a9c6e8", "#0b2f5c"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -17,19 +18,27 @@ class Outcome:
     predicted: np.ndarray
     classes: Sequence[str] = ()
     confidence: np.ndarray | None = None  # the probability of the predicted class
-    scores: Metrics = field(default_factory=dict)
+    positive: int = 1  # of two classes, the one that is looked for
+    bounds: np.ndarray | None = None  # -1 where the true number is below `actual`, and 1 where it is above
+    is_log: bool = False  # whether the numbers are the log10 of the user's
 
     @property
     def known(self) -> np.ndarray:
         return np.flatnonzero(~np.isnan(self.actual))
 
+    @property
+    def errors(self) -> np.ndarray:
+        """Of numbers. A prediction on the right side of a bound has none."""
+        errors = self.predicted - self.actual
+        return errors if self.bounds is None else np.where(errors * self.bounds > 0, 0, errors)
+
 
 @dataclass(frozen=True, eq=False)
-class Attention:
-    """A weight for each word in reading order or, with `smiles`, for each atom in RDKit's order."""
+class Shading:
+    """An effect for each word in reading order or, with `smiles`, for each atom in the order that it is written."""
 
-    tokens: Sequence[str]
-    weights: Sequence[float] | np.ndarray
+    words: Sequence[str]
+    effects: Sequence[float] | np.ndarray
     smiles: str | None = None
 
 
@@ -38,12 +47,38 @@ class Report:
     title: str
     facts: Mapping[str, object] = field(default_factory=dict)  # the model, the files, the split...
     scores: Mapping[str, Metrics] = field(default_factory=dict)  # of "test", and of any other split
+    intervals: Mapping[str, Sequence[float]] = field(default_factory=dict)  # of the test scores
     baseline: Metrics = field(default_factory=dict)  # on the test rows
     baseline_name: str = ""
+    targets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # these three are as in result.json
+    members: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    conflicts: Sequence[Mapping[str, Any]] = ()
     histories: Sequence[History] = ()  # of each fold or member of an ensemble
     outcomes: Sequence[Outcome] = ()
     ids: Sequence[object] | np.ndarray = ()  # of the test rows
     inputs: Sequence[str] | np.ndarray = ()  # their SMILES or texts, if any
     left_out: Sequence[tuple[object, str]] = ()  # where, and why
     notes: Sequence[str] = ()
-    explain: Callable[[list[int]], Sequence[Attention]] | None = None  # for a few test rows, by position
+    # For pairs of a test row's position and a target's name. It may leave the later ones out, or unshaded.
+    explain: Callable[[list[tuple[int, str]]], Mapping[tuple[int, str], Shading]] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ExplainedRow:
+    """Why one `target` is `predicted` as it is for the row with this `name`, as `explain` returns it.
+
+    `effects` has a number for each word, or for each atom, named as "Cl7" by its place in `shading.smiles`. `measure`
+    says in words what they change.
+    """
+
+    name: str
+    target: str
+    predicted: str
+    measure: str
+    effects: Mapping[str, float]  # NaN where the row is unusable without that part
+    shading: Shading
+
+    def strongest(self, count: int) -> list[tuple[str, float]]:
+        """The atoms or words with the largest effects, up or down."""
+        known = [(part, effect) for part, effect in self.effects.items() if not np.isnan(effect)]
+        return sorted(known, key=lambda item: -abs(item[1]))[:count]

@@ -1,0 +1,50 @@
+"""Which of two classes is the one that is looked for, and so the one whose precision and recall are given."""
+
+import re
+
+import numpy as np
+
+from edgefuse.formats.tables.numbers import is_number
+from edgefuse.training import Objective, Target
+
+
+def positive_classes(
+    objective: Objective, values: np.ndarray, named: str | None, threshold: float | None
+) -> dict[str, int]:
+    """By the name of each target with two classes, the position of the positive one. `values` are [rows, targets].
+
+    The class that the user `named`, and their `threshold`, must suit some target.
+    """
+    binary = [(target, column) for target, column in zip(objective.targets, values.T, strict=True) if target.width == 2]
+    targets = [target for target, _ in binary]
+    if threshold is not None and not binary:
+        raise ValueError("--threshold is for a target with two classes, and there is none")
+    if named is not None and all(_position(target, named) is None for target in targets):
+        known = ", ".join(dict.fromkeys(repr(name) for target in targets[:5] for name in target.classes))
+        raise ValueError(f"no target with two classes has the class {named!r}" + (known and f"; there are {known}"))
+    return {
+        target.name: _usual_positive(target, column) if (found := _position(target, named)) is None else found
+        for target, column in binary
+    }
+
+
+def _position(target: Target, named: str | None) -> int | None:
+    if named is None:
+        return None
+    folded = [name.casefold() for name in target.classes]
+    if named in target.classes:
+        return list(target.classes).index(named)
+    return folded.index(named.casefold()) if named.casefold() in folded else None
+
+
+def _usual_positive(target: Target, column: np.ndarray) -> int:
+    """The greater number; or "active" beside "inactive", and "yes" beside "no"; or else the rarer class."""
+    first, second = target.classes
+    if (is_number(first) and is_number(second)) or _denies(first, second):
+        return 1
+    return 0 if _denies(second, first) or (column == 0).sum() < (column == 1).sum() else 1
+
+
+def _denies(name: str, other: str) -> bool:
+    denial = rf"0|-|n|no|f|false|neg|negative|none|(non|not|no|in|un)[-_ ]?{re.escape(other)}"
+    return re.fullmatch(denial, name, re.IGNORECASE) is not None
