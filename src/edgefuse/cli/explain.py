@@ -1,6 +1,7 @@
 """`edgefuse explain`."""
 
 import math
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +9,7 @@ import typer
 
 import edgefuse as ef
 from edgefuse.cli.options import Device, Json
-from edgefuse.cli.predict import Column, Columns, RunFolder, exit_on_sigterm
+from edgefuse.cli.predict import Column, Columns, KeepSalts, RunFolder, exit_on_sigterm
 from edgefuse.cli.terminal import print_json, printable
 
 if TYPE_CHECKING:
@@ -28,11 +29,13 @@ def explain(
     smiles: Columns = None,
     text: Column = None,
     id: Column = None,
+    keep_salts: KeepSalts = None,
     device: Device = None,
     json: Json = False,
 ) -> None:
     """Show which atoms or words raise or lower a run's predictions."""
-    options = {name: value for name, value in {"smiles": smiles, "text": text, "id": id}.items() if value is not None}
+    given = {"smiles": smiles, "text": text, "id": id, "keep_salts": keep_salts}
+    options = {name: value for name, value in given.items() if value is not None}
     with exit_on_sigterm():
         explained = ef.runs.explain(
             run,
@@ -48,14 +51,18 @@ def explain(
     if json:
         print_json({"rows": list(map(_as_json, explained))})
         return
-    for row in explained[:MOST_PRINTED] if out else explained:
-        print(printable(f"{row.name}: {row.target} is predicted as {row.predicted}"))
-        if row.shading.smiles:
-            print(f"  Atoms are numbered as written in {row.shading.smiles}")
-        effects = ", ".join(f"{part} {effect:+.3g}" for part, effect in row.strongest(STRONGEST))
-        print(printable(f"  Effects on {row.measure}: {effects or 'unknown, as nothing is left without it'}"))
+    for title, of_row in groupby(explained[:MOST_PRINTED] if out else explained, _title):
+        print(printable(title))
+        for row in of_row:
+            effects = ", ".join(f"{part} {effect:+.3g}" for part, effect in row.strongest(STRONGEST))
+            print(printable(f"  {row.target} is predicted as {row.predicted}"))
+            print(printable(f"    Effects on {row.measure}: {effects or 'unknown, as there is only one word'}"))
     if out:
         print(f"Wrote {len(explained):,} explanation{'s' * (len(explained) > 1)} to {out}.")
+
+
+def _title(row: "ExplainedRow") -> str:
+    return f"{row.name}, with atoms numbered as written in {row.shading.smiles}" if row.shading.smiles else row.name
 
 
 def _as_json(row: "ExplainedRow") -> dict[str, object]:

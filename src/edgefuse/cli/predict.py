@@ -19,6 +19,12 @@ from edgefuse.cli.terminal import print_json
 _column = partial(typer.Option, metavar="COLUMN")
 Column = Annotated[str | None, _column(help="If it has another name than in training.")]
 Columns = Annotated[list[str] | None, _column(metavar="COLUMN...", help="If they have other names than in training.")]
+KeepSalts = Annotated[
+    bool | None,
+    typer.Option(
+        "--keep-salts/--strip-salts", help="Read salts as drawn, or as their parents.", show_default="as in training"
+    ),
+]
 RunFolder = Annotated[Path, typer.Argument(help="The folder that training made.")]
 
 
@@ -35,14 +41,7 @@ def predict(
     target: Annotated[str | None, _column(help="The second end of each edge or pair.")] = None,
     link_column: Annotated[str | None, _column(help="Says which rows of --edges are links; or none.")] = None,
     id_of: Annotated[str | None, _column(help="With two kinds of node, the edges' column that has the ids.")] = None,
-    keep_salts: Annotated[
-        bool | None,
-        typer.Option(
-            "--keep-salts/--strip-salts",
-            help="Read salts as drawn, or as their parents.",
-            show_default="as in training",
-        ),
-    ] = None,
+    keep_salts: KeepSalts = None,
     device: Device = None,
     json: Json = False,
 ) -> None:

@@ -17,7 +17,7 @@ from edgefuse.runs.parts import Parts, parts_of
 from edgefuse.training import Objective, Target
 from edgefuse.training.scores import log_odds
 
-VARIANTS_AT_ONCE = 256
+VARIANTS_AT_ONCE = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +26,7 @@ class Explanation:
 
     target: Target
     predicted: np.ndarray  # [width], for the row as it is
-    variants: np.ndarray  # [variants, width]; NaN for one that couldn't be predicted
-    part_of_variant: np.ndarray
-    num_parts: int
+    without: np.ndarray  # [parts, width], for the row without each part; NaN if nothing usable is left
 
     @property
     def likeliest(self) -> int | None:
@@ -37,12 +35,9 @@ class Explanation:
 
     def effects(self, label: int | None) -> np.ndarray:
         """For each part: how much higher the number, or the log odds of the class `label`, is with it than without."""
-        rows = np.vstack([self.predicted, self.variants])
+        rows = np.vstack([self.predicted, self.without])
         values = rows[:, 0] if label is None else log_odds(rows, label)
-        known = np.isfinite(drops := values[0] - values[1:])
-        parts = self.part_of_variant[known]
-        counts = np.bincount(parts, minlength=self.num_parts)
-        return np.bincount(parts, drops[known], self.num_parts) / np.where(counts, counts, np.nan)
+        return values[0] - values[1:]
 
 
 @dataclass(frozen=True)
@@ -60,16 +55,13 @@ class Explainer:
 
     def explain(self, example: int, parts: Parts) -> list[Explanation]:
         """One for each target."""
-        owners, predicted, count = [], [self._predicted(example, parts.whole[:1], 0)], len(parts.names)
-        for position, own in groupby(range(count), parts.position):
-            variants = ((part, variant) for part in own for variant in parts.without(part))
+        predicted = [self._predicted(example, parts.whole[:1], 0)]
+        for position, own in groupby(range(len(parts.names)), parts.position):
+            variants = map(parts.without, own)
             while batch := list(islice(variants, VARIANTS_AT_ONCE)):
-                owners += [part for part, _ in batch]
-                predicted.append(self._predicted(example, [variant for _, variant in batch], position))
-        return [
-            Explanation(target, rows[0].numpy(), rows[1:].numpy(), np.array(owners, np.int64), count)
-            for target, rows in self.objective.by_target(torch.cat(predicted))
-        ]
+                predicted.append(self._predicted(example, batch, position))
+        by_target = self.objective.by_target(torch.cat(predicted))
+        return [Explanation(target, rows[0].numpy(), rows[1:].numpy()) for target, rows in by_target]
 
     def _predicted(self, example: int, inputs: Sequence[object], position: int) -> Tensor:
         varied = self.kind.variants(self.examples, example, inputs, self.fitted, position)

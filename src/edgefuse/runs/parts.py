@@ -1,7 +1,7 @@
 """The atoms of a row's molecules, or the words of its text, and the row without each of them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,8 +20,8 @@ class Parts(Protocol):
     def position(self, part: int) -> int:
         """Which of those it is a part of."""
 
-    def without(self, part: int) -> Iterator[Any]:
-        """Versions of that input that lack the part."""
+    def without(self, part: int) -> Any:
+        """That input, lacking the part."""
 
     def shading(self, effects: np.ndarray) -> Shading:
         """How to show an effect for each part."""
@@ -48,10 +48,10 @@ class Words:
     def position(self, part: int) -> int:
         return 0
 
-    def without(self, part: int) -> Iterator[str]:
+    def without(self, part: int) -> str:
         starts, stops = zip(*self._places[self.names[part]], strict=True)
         kept = zip([0, *stops], [*starts, len(self._text)], strict=True)
-        yield " ".join(self._text[start:stop].strip() for start, stop in kept).strip()
+        return " ".join(self._text[start:stop].strip() for start, stop in kept).strip()
 
     def shading(self, effects: np.ndarray) -> Shading:
         effect_of = dict(zip(self.names, effects.tolist(), strict=True))
@@ -79,22 +79,21 @@ class Atoms:
     def position(self, part: int) -> int:
         return self._atoms[part][0]
 
-    def without(self, part: int) -> Iterator[Molecule]:
+    def without(self, part: int) -> Molecule:
         position, atom = self._atoms[part]
-        return replaced(self.whole[position], atom)
+        return _with_dummy(self.whole[position], atom)
 
     def shading(self, effects: np.ndarray) -> Shading:
         return Shading([], effects, self.smiles)
 
 
-def replaced(molecule: Molecule, index: int) -> Iterator[Molecule]:
-    copy = chem().RWMol(molecule)
+def _with_dummy(molecule: Molecule, index: int) -> Molecule:
+    """A copy with the atom * in that atom's place, which no substructure that a model has learned matches."""
+    copy = chem().Mol(molecule)
     atom = copy.GetAtomWithIdx(index)
     atom.SetAtomicNum(0)
     atom.SetFormalCharge(0)
     atom.SetIsotope(0)
     atom.SetNumExplicitHs(0)
-    with quiet():
-        failed = chem().SanitizeMol(copy, catchErrors=True)
-    if not failed:
-        yield copy.GetMol()
+    atom.UpdatePropertyCache(strict=False)
+    return copy

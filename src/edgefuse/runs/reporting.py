@@ -14,7 +14,7 @@ from edgefuse.runs.row_names import row_place
 from edgefuse.runs.score_names import comparable
 from edgefuse.runs.trainer import FoldResult
 
-MOST_EXPLAINED_PARTS = 300  # atoms or words in one report. Each takes a prediction or two
+MOST_EXPLAINED_PARTS = 300  # atoms or words in one report. Each takes a prediction
 
 
 def report_on(

@@ -45,7 +45,7 @@ def _molecule(smiles: str, shades: np.ndarray, is_numbered: bool) -> str:
     }
     for atom in molecule.GetAtoms() if is_numbered else ():
         atom.SetProp("atomNote", str(atom.GetIdx() + 1))
-    width, height = (640, 320) if is_numbered else (320, 150)
+    width, height = (640, int(np.clip(12 * len(shades), 120, 360))) if is_numbered else (320, 150)
     drawing = rdMolDraw2D.MolDraw2DSVG(width, height, -1, -1, True)  # letters as text, which is smaller than outlines
     drawing.drawOptions().useBWAtomPalette()
     drawing.drawOptions().fixedBondLength = 40  # at most; or a small molecule would fill the picture
