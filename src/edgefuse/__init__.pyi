@@ -1,4 +1,4 @@
-from . import data, dataloading, function, init, models, nn, ops, runs, sampling, training, udf, utils
+from . import data, dataloading, function, geometry, init, models, nn, ops, runs, sampling, sparse, training, udf, utils
 from .common.errors import DGLError
 from .compat.graph_files import load_graphs
 from .compat.installation import install_as_dgl
@@ -37,9 +37,18 @@ from .graphs.readouts import (
 from .graphs.relations import EID, ETYPE, NID, NTYPE
 from .graphs.structure import DGLGraph, DGLHeteroGraph, Graph
 from .graphs.transforms.directions import add_reverse_edges, reverse, to_bidirected, to_simple
+from .graphs.transforms.distances import double_radius_node_labeling, shortest_dist
 from .graphs.transforms.edits import add_edges, add_nodes, add_self_loop, merge, remove_self_loop
 from .graphs.transforms.exporting import to_networkx
 from .graphs.transforms.homogeneous import to_heterogeneous, to_homogeneous
+from .graphs.transforms.homophily import (
+    adjusted_homophily,
+    edge_homophily,
+    edge_label_informativeness,
+    linkx_homophily,
+    node_homophily,
+    node_label_informativeness,
+)
 from .graphs.transforms.neighbourhoods import (
     compact_graphs,
     in_subgraph,
@@ -49,7 +58,7 @@ from .graphs.transforms.neighbourhoods import (
 )
 from .graphs.transforms.ordering import reorder_graph
 from .graphs.transforms.paths import khop_adj, khop_graph, line_graph, metapath_reachable_graph
-from .graphs.transforms.spectra import lap_pe, laplacian_lambda_max, norm_by_dst, random_walk_pe
+from .graphs.transforms.spectra import lap_pe, laplacian_lambda_max, norm_by_dst, random_walk_pe, svd_pe
 from .graphs.transforms.subgraphs import edge_subgraph, node_subgraph, remove_edges, remove_nodes
 from .graphs.transforms.type_subgraphs import edge_type_subgraph, node_type_subgraph
 from .pyg.acceleration import accelerate
@@ -71,6 +80,7 @@ __all__ = [
     "add_nodes",
     "add_reverse_edges",
     "add_self_loop",
+    "adjusted_homophily",
     "aggregate",
     "batch",
     "bipartite_from_networkx",
@@ -84,7 +94,10 @@ __all__ = [
     "create_block",
     "data",
     "dataloading",
+    "double_radius_node_labeling",
     "eager",
+    "edge_homophily",
+    "edge_label_informativeness",
     "edge_softmax",
     "edge_subgraph",
     "edge_type_subgraph",
@@ -96,6 +109,7 @@ __all__ = [
     "from_scipy",
     "function",
     "fused",
+    "geometry",
     "graph",
     "heterograph",
     "in_subgraph",
@@ -109,6 +123,7 @@ __all__ = [
     "lap_pe",
     "laplacian_lambda_max",
     "line_graph",
+    "linkx_homophily",
     "load_graphs",
     "max_edges",
     "max_nodes",
@@ -118,6 +133,8 @@ __all__ = [
     "metapath_reachable_graph",
     "models",
     "nn",
+    "node_homophily",
+    "node_label_informativeness",
     "node_subgraph",
     "node_type_subgraph",
     "norm_by_dst",
@@ -139,12 +156,15 @@ __all__ = [
     "sampling",
     "save_graphs",
     "segmented_knn_graph",
+    "shortest_dist",
     "slice_batch",
     "softmax_edges",
     "softmax_nodes",
     "source",
+    "sparse",
     "sum_edges",
     "sum_nodes",
+    "svd_pe",
     "target",
     "to_bfloat16",
     "to_bidirected",

@@ -105,8 +105,6 @@ def test_editing_a_batch_edits_each_of_its_graphs(edit, seed):
         (lambda g: g.add_edges([0, 1], [0, 1, 1]), "2 sources and 3 targets"),
         (lambda g: g.add_edges(0, 1, {"w": torch.ones(2)}), "expected 1 rows"),
         (lambda g: g.add_nodes(-1), "at least 0"),
-        (lambda g: g.subgraph([2, 0]), "node ids must come graph by graph"),
-        (lambda g: g.edge_subgraph([1, 0]), "edge ids must come graph by graph"),
         (lambda g: g.subgraph([0, 0]), "must be distinct"),
         (lambda g: g.subgraph([True]), r"mask of shape \(4,\)"),
         (lambda g: g.remove_nodes(4), r"node id 4.*\[0, 4\)"),

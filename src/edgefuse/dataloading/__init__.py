@@ -8,6 +8,7 @@ from edgefuse.dataloading.loader import GraphDataLoader
 from edgefuse.dataloading.neighbours import MultiLayerFullNeighborSampler, NeighborSampler
 from edgefuse.dataloading.sampled_loader import DataLoader
 from edgefuse.dataloading.samplers import BlockSampler, Sampler
+from edgefuse.dataloading.subgraphs import SAINTSampler, ShaDowKHopSampler
 from edgefuse.formats.disk_graphs.opening import open_disk_graph
 from edgefuse.formats.disk_graphs.writing import write_disk_graph
 from edgefuse.graphs.packed import PackedGraphs
@@ -24,7 +25,9 @@ __all__ = [
     "MultiLayerNeighborSampler",
     "NeighborSampler",
     "PackedGraphs",
+    "SAINTSampler",
     "Sampler",
+    "ShaDowKHopSampler",
     "as_edge_prediction_sampler",
     "infer_by_layer",
     "negative_sampler",

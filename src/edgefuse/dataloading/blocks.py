@@ -10,12 +10,13 @@ from torch import Tensor
 
 from edgefuse.common.errors import InvalidValueError
 from edgefuse.dataloading.numbering import Numbering
-from edgefuse.dataloading.picking import Candidates, Picks, on_host, take
+from edgefuse.dataloading.picking import Candidates, Picks, take
 from edgefuse.dataloading.taken import LazyDict, LazyTensor, taken, taken_rows
 from edgefuse.dataloading.typed import Nodes, TypedIds, node_ids
 from edgefuse.engine.topology import SLACK, SOURCE, TARGET, Place, Rows, Topology
 from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.graphs.parts.arrays import numpy_ids
+from edgefuse.graphs.parts.host import on_host
 from edgefuse.graphs.parts.sampled import SampledTopology
 from edgefuse.graphs.structure import EdgeType, Graph, Relation
 

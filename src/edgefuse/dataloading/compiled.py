@@ -12,10 +12,11 @@ from numba.extending import intrinsic
 from numpy import ndarray
 
 from edgefuse.common.jit import compiled
+from edgefuse.common.random_bits import STEP, random_bits, random_fraction
 
 _index = np.uint64  # spares the test for a negative index
 AHEAD = 32  # how many items before its use a random read is started
-_STEP, _SPREAD, _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+SORTED_BY_INSERTION = 32  # up to this many picks from a row
 
 
 _intrinsic: Any = intrinsic  # its callers leave out the first argument, which mypy doesn't know
@@ -36,20 +37,6 @@ def _prefetch(typing: Any, array: Any, index: Any) -> Any:
 
 
 @compiled
-def _random_bits(stream: np.uint64, draw: int) -> np.uint64:
-    """That draw of a SplitMix64 generator. It has no state, so a node's draws don't depend on the rest of its batch."""
-    bits = stream + _STEP * np.uint64(draw + 1)
-    bits = (bits ^ (bits >> np.uint64(30))) * _SPREAD
-    bits = (bits ^ (bits >> np.uint64(27))) * _SCRAMBLE
-    return bits ^ (bits >> np.uint64(31))
-
-
-@compiled
-def _random_fraction(stream: np.uint64, draw: int) -> float:
-    return np.int64(_random_bits(stream, draw) >> np.uint64(11)) * 2.0**-53
-
-
-@compiled
 def pick_uniformly(
     starts: ndarray,
     degrees: ndarray,
@@ -63,17 +50,17 @@ def pick_uniformly(
     """Fill each row of `positions` from `degrees[row]` positions after `starts[row]`. `is_taken` is all False."""
     for row in range(len(starts)):
         start, degree, picks = starts[row], degrees[row], positions[offsets[row] : offsets[row + 1]]
-        stream = _random_bits(key, names[row])
+        stream = random_bits(key, names[row])
         if replace:
             for draw in range(len(picks)):
-                picks[draw] = start + int(_random_fraction(stream, draw) * degree)
+                picks[draw] = start + int(random_fraction(stream, draw) * degree)
         elif len(picks) == degree:
             for draw in range(len(picks)):
                 picks[draw] = start + draw
         else:  # Floyd's algorithm, whose cost doesn't depend on the degree
             for draw in range(len(picks)):
                 last = degree - len(picks) + draw
-                pick = int(_random_fraction(stream, draw) * (last + 1))
+                pick = int(random_fraction(stream, draw) * (last + 1))
                 was_taken = is_taken[_index(pick)]
                 is_taken[_index(pick)] = True
                 is_taken[_index(last)] |= was_taken
@@ -123,9 +110,9 @@ def pick_by_weight(
         else:
             for node in range(degree - 1, 0, -1):
                 tree[node] = tree[2 * node] + tree[2 * node + 1]
-            stream = _random_bits(key, names[row])
+            stream = random_bits(key, names[row])
             for draw in range(fanout):
-                positions[count] = start + _draw_leaf(tree, degree, _random_fraction(stream, draw), replace)
+                positions[count] = start + _draw_leaf(tree, degree, random_fraction(stream, draw), replace)
                 count += 1
         offsets[row + 1] = count
     return -1
@@ -173,7 +160,7 @@ def number_nodes(ids: ndarray, keep_repeats: bool, hashed: bool, table: ndarray,
 
 @compiled
 def _slot(node: int, hashed: bool, size: int) -> np.int64:
-    return np.int64((np.uint64(node) * _STEP) >> np.uint64(24)) & (size - 1) if hashed else np.int64(node)
+    return np.int64((np.uint64(node) * STEP) >> np.uint64(24)) & (size - 1) if hashed else np.int64(node)
 
 
 @compiled
@@ -205,3 +192,45 @@ def find_in_rows(
         while low < high and values[low] != wanted[i]:
             low += 1
         positions[i] = low if low < high else -1
+
+
+@compiled
+def pick_least(starts: ndarray, ends: ndarray, keys: ndarray, offsets: ndarray, positions: ndarray) -> None:
+    """Fill each row of `positions` with those from `starts[row]` to `ends[row]` that have the least keys, in order.
+
+    `keys` has those of one row after another's.
+    """
+    first = 0
+    for row in range(len(starts)):
+        picks, own = positions[offsets[row] : offsets[row + 1]], keys[first : first + ends[row] - starts[row]]
+        first += len(own)
+        if len(picks) > SORTED_BY_INSERTION:
+            picks[:] = np.argsort(own, kind="mergesort")[: len(picks)]
+        else:
+            for rank in range(len(own)):
+                place = min(rank, len(picks))
+                while place > 0 and own[rank] < own[picks[place - 1]]:
+                    if place < len(picks):
+                        picks[place] = picks[place - 1]
+                    place -= 1
+                if place < len(picks):
+                    picks[place] = rank
+        for place in range(len(picks)):
+            picks[place] += starts[row]
+
+
+@compiled
+def pick_farthest(clouds: ndarray, picks: ndarray) -> None:
+    """Fill each row of `picks` after its first point. `clouds` is [clouds, d, points]."""
+    squares, nearest = np.empty(clouds.shape[2], clouds.dtype), np.empty(clouds.shape[2], clouds.dtype)
+    for cloud in range(len(clouds)):
+        nearest[:] = np.inf
+        for pick in range(1, picks.shape[1]):
+            squares[:] = 0
+            for axis in range(clouds.shape[1]):
+                along, last = clouds[cloud, axis], clouds[cloud, axis, picks[cloud, pick - 1]]
+                for point in range(len(along)):
+                    squares[point] += (along[point] - last) * (along[point] - last)
+            for point in range(len(squares)):
+                nearest[point] = min(nearest[point], squares[point])
+            picks[cloud, pick] = nearest.argmax()

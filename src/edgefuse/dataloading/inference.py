@@ -10,12 +10,12 @@ from numpy import ndarray
 from torch import Tensor, nn
 
 from edgefuse.dataloading.neighbours import MultiLayerFullNeighborSampler
-from edgefuse.dataloading.picking import on_host
 from edgefuse.dataloading.taken import gather
 from edgefuse.dataloading.typed import host_ids
 from edgefuse.engine.topology import TARGET
 from edgefuse.formats.disk_graphs.paging import zeros_on_disk
 from edgefuse.graphs.parts.fields import check_rows
+from edgefuse.graphs.parts.host import on_host
 from edgefuse.graphs.parts.ids import Ids
 from edgefuse.graphs.structure import Graph
 

@@ -10,11 +10,12 @@ from numpy import ndarray
 from edgefuse.common.errors import InvalidValueError
 from edgefuse.common.options import choose
 from edgefuse.dataloading.blocks import numberings_after, relation_among
-from edgefuse.dataloading.picking import NO_IDS, draw_key, on_host, take
+from edgefuse.dataloading.picking import NO_IDS, take
 from edgefuse.dataloading.samplers import FieldNames, Job, Sampler, job_of, moved, prefetch
 from edgefuse.dataloading.taken import taken_rows
 from edgefuse.dataloading.typed import Edges, Nodes, TypedIds, as_given, by_edge_type, edge_ids, host_ids, node_ids
 from edgefuse.engine.topology import Topology
+from edgefuse.graphs.parts.host import draw_key, on_host
 from edgefuse.graphs.parts.ids import as_ids
 from edgefuse.graphs.structure import EdgeType, Graph
 

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequenc
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset, Subset, default_collate
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, Subset, default_collate
 
+from edgefuse.common.errors import InvalidValueError
 from edgefuse.graphs.batches.batching import batch
 from edgefuse.graphs.structure import Graph
 
@@ -19,12 +20,30 @@ class GraphDataLoader(DataLoader[Any]):
 
     A data set with a method `batch(ids)`, as packed graphs have, makes its batches itself. That takes less time than
     receiving a batch from a worker, so none is started for it.
+
+    With `use_ddp`, each rank gets its share of the items, shuffled by `ddp_seed` and the number given to `set_epoch`.
     """
 
-    def __init__(self, dataset: Any, collate_fn: Callable[[list[Any]], Any] | None = None, **options: Any) -> None:
+    def __init__(
+        self,
+        dataset: Any,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        use_ddp: bool = False,
+        ddp_seed: int = 0,
+        **options: Any,
+    ) -> None:
         if collate_fn is None and options.get("batch_size", 1) is not None:
             collate_fn = collate_graphs
+        if use_ddp:
+            shuffle, drop_last = options.pop("shuffle", False), options.get("drop_last", False)
+            options["sampler"] = DistributedSampler(dataset, shuffle=shuffle, seed=ddp_seed, drop_last=drop_last)
         super().__init__(dataset, collate_fn=collate_fn, **options)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Give the next epoch that number, which decides its order under `use_ddp`."""
+        if not isinstance(self.sampler, DistributedSampler):
+            raise InvalidValueError("set_epoch needs a loader with use_ddp=True")
+        self.sampler.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         batcher = _packed_batcher(self.dataset) if self.collate_fn is collate_graphs else None

@@ -10,8 +10,10 @@ from numpy import ndarray
 from torch import Tensor
 
 from edgefuse.common.errors import InvalidValueError
-from edgefuse.dataloading.picking import Candidates, draw_key, on_host
+from edgefuse.dataloading.picking import Candidates
 from edgefuse.dataloading.typed import TypedIds, by_edge_type, host_ids
+from edgefuse.graphs.parts.host import draw_key, on_host
+from edgefuse.graphs.relations import Etype
 from edgefuse.graphs.structure import Graph, Relation
 
 __all__ = ["GlobalUniform", "PerSourceUniform", "Uniform"]
@@ -82,16 +84,33 @@ class GlobalUniform(_NegativeSampler):
         self.exclude_self_loops, self.replace = exclude_self_loops, replace
 
     def _pairs(self, relation: Relation, ids: ndarray, key: int) -> tuple[ndarray, ndarray]:
-        (source_type, _, target_type), topology, _ = relation
-        edges, refuses_loops = Candidates(topology), self.exclude_self_loops and source_type == target_type
+        return _non_edges(relation, self.k * len(ids), self.exclude_self_loops, self.replace, key)
 
-        def is_refused(pairs: Tensor) -> Tensor:
-            u, v = pairs.numpy().T
-            return torch.from_numpy(edges.has_edges(u, v) | (refuses_loops & (u == v)))
 
-        sizes, generator = (topology.num_sources, topology.num_targets), torch.Generator().manual_seed(key)
-        sources, targets = draw_pairs(sizes, self.k * len(ids), is_refused, generator, self.replace).numpy().T
-        return sources.copy(), targets.copy()
+def global_uniform_negative_sampling(
+    g: Graph,
+    num_samples: int,
+    exclude_self_loops: bool = True,
+    replace: bool = False,
+    etype: Etype = None,
+    redundancy: float | None = None,  # tunes DGL's draws
+) -> tuple[Tensor, ...]:
+    """(sources, targets) of `num_samples` pairs, drawn from all that are not edges, as `GlobalUniform` draws them."""
+    ends = _non_edges(g.relation(etype), num_samples, exclude_self_loops, replace, draw_key())
+    return tuple(torch.from_numpy(nodes).to(g.device, g.idtype) for nodes in ends)
+
+
+def _non_edges(relation: Relation, count: int, without_loops: bool, replace: bool, key: int) -> tuple[ndarray, ndarray]:
+    (source_type, _, target_type), topology, _ = relation
+    edges, refuses_loops = Candidates(topology), without_loops and source_type == target_type
+
+    def is_refused(pairs: Tensor) -> Tensor:
+        u, v = pairs.numpy().T
+        return torch.from_numpy(edges.has_edges(u, v) | (refuses_loops & (u == v)))
+
+    sizes, generator = (topology.num_sources, topology.num_targets), torch.Generator().manual_seed(key)
+    sources, targets = draw_pairs(sizes, count, is_refused, generator, replace).numpy().T
+    return sources.copy(), targets.copy()
 
 
 Uniform = PerSourceUniform

@@ -11,13 +11,14 @@ import torch
 from edgefuse.common.errors import InvalidValueError
 from edgefuse.common.options import choose
 from edgefuse.dataloading.blocks import Sample, sampled_block
-from edgefuse.dataloading.picking import ALL, Candidates, derived_keys, draw_key, take
+from edgefuse.dataloading.picking import ALL, Candidates, Picks, derived_keys, take
 from edgefuse.dataloading.samplers import BlockSampler, FieldNames, Job, moved
 from edgefuse.dataloading.taken import taken_rows
 from edgefuse.dataloading.typed import Nodes, TypedIds, as_given, by_edge_type, edge_ids, node_ids
 from edgefuse.engine.topology import Topology
 from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.graphs.parts.fields import lookup
+from edgefuse.graphs.parts.host import draw_key
 from edgefuse.graphs.structure import Graph, Relation
 
 Fanout = int | Mapping[Any, int]
@@ -118,17 +119,65 @@ def sample_neighbors(
     """
     seeds, fanouts = node_ids(g, nodes), _per_relation(g, _checked(fanout))
     keys, candidates = derived_keys(len(fanouts), draw_key()), _candidates(g, edge_dir, prob, exclude_edges)
+    picks = [
+        edges.pick(seeds[inward.etype[2]], count, replace, key, names=np.arange(len(seeds[inward.etype[2]])))
+        for (inward, edges), count, key in zip(candidates, fanouts, keys, strict=True)
+    ]
+    return moved(_picked_edges(g, seeds, candidates, picks, edge_dir, (copy_ndata, copy_edata)), output_device)
+
+
+@outside_compiler
+def select_topk(
+    g: Graph,
+    k: Fanout,
+    weight: str,
+    nodes: TypedIds | None = None,
+    edge_dir: str = "in",
+    ascending: bool = False,
+    copy_ndata: bool = True,
+    copy_edata: bool = True,
+    output_device: torch.device | str | None = None,
+) -> Graph:
+    """`sample_neighbors`, but each node, by default all, keeps its `k` edges whose field `weight` is highest.
+
+    With `ascending` those are the lowest. A node's edges come in that order, and ties go by id.
+
+    >>> g = ef.graph(([1, 2, 3], [0, 0, 0]))
+    >>> g.edata["w"] = torch.tensor([0.2, 0.1, 0.7])
+    >>> ef.sampling.select_topk(g, 2, "w").edges()[0].tolist()
+    [3, 1]
+    """
+    for relation in g.relations:
+        relation.edata[weight]  # a missing field is an error
+    seeds = node_ids(g, {ntype: np.arange(g.num_nodes(ntype)) for ntype in g.ntypes} if nodes is None else nodes)
+    candidates = _candidates(g, edge_dir, weight, None)
+    picks = [
+        edges.by_rank(seeds[inward.etype[2]], count, ascending)
+        for (inward, edges), count in zip(candidates, _per_relation(g, _checked(k)), strict=True)
+    ]
+    return moved(_picked_edges(g, seeds, candidates, picks, edge_dir, (copy_ndata, copy_edata)), output_device)
+
+
+def _picked_edges(
+    g: Graph,
+    seeds: Nodes,
+    candidates: list[tuple[Relation, Candidates]],
+    picks: list[Picks],
+    edge_dir: str,
+    copies: tuple[bool, bool],
+) -> Graph:
+    """All nodes, and the edges picked in each relation. `copies` says whether those keep their fields."""
     relations = []
-    for etype, (inward, edges), count, key in zip(g.canonical_etypes, candidates, fanouts, keys, strict=True):
-        own, (_, whole, edata) = seeds[inward.etype[2]], g.relation(etype)
-        offsets, positions = edges.pick(own, count, replace, key, names=np.arange(len(own)))
-        ends = [torch.from_numpy(ids) for ids in (take(edges.neighbours, positions), own.repeat(np.diff(offsets)))]
+    for (etype, whole, edata), (inward, edges), (offsets, positions) in zip(
+        g.relations, candidates, picks, strict=True
+    ):
+        own = seeds[inward.etype[2]].repeat(np.diff(offsets))
+        ends = [torch.from_numpy(ids) for ids in (take(edges.neighbours, positions), own)]
         sources, targets = ends[::-1] if _IS_OUTWARD[edge_dir] else ends
         topology = Topology.trusted(sources, targets, whole.num_sources, whole.num_targets).to(g.device)
-        frame = taken_rows(edata.copy(copy_edata), "edge", take(edges.edge_ids, positions), g.idtype)
+        frame = taken_rows(edata.copy(copies[1]), "edge", take(edges.edge_ids, positions), g.idtype)
         relations.append(Relation(etype, topology, frame))
-    frames = {ntype: frame.copy(copy_ndata) for ntype, frame in g.node_frames().items()}
-    return moved(Graph(relations, frames, idtype=g.idtype), output_device)
+    return g.with_parts(relations, {ntype: frame.copy(copies[0]) for ntype, frame in g.node_frames().items()})
 
 
 def _candidates(

@@ -12,6 +12,8 @@ from torch import Tensor
 from edgefuse.common.errors import InvalidValueError
 from edgefuse.engine.topology import TARGET, Topology
 from edgefuse.formats.disk_graphs.paging import expect_reads
+from edgefuse.graphs.parts.adjacency import runs
+from edgefuse.graphs.parts.host import as_weights, bad_weight, on_host
 
 ALL = -1  # the fan-out that takes every edge
 MOST_DRAWS = 1 << 40
@@ -37,7 +39,7 @@ class Candidates:
     def __init__(self, topology: Topology, weights: Tensor | None = None, excluded: ndarray = NO_IDS) -> None:
         host = on_host(topology)
         self.offsets, self.neighbours, self.edge_ids = (array.numpy() for array in host.rows(TARGET))
-        self._weights = None if weights is None else _as_weights(weights)
+        self._weights = None if weights is None else as_weights(weights)
         self._excluded = NO_IDS  # positions, in order
         if len(excluded):
             found = self._find(self.edge_ids, True, take(host.targets.numpy(), excluded), excluded)
@@ -54,6 +56,20 @@ class Candidates:
         draws = _Draws((nodes if names is None else names).astype(np.int64), np.uint64(key), bool(replace))
         pick = self._uniformly if self._weights is None else self._by_weight
         return pick(starts, ends, draws, fanout, longest)
+
+    def by_rank(self, nodes: ndarray, count: int, ascending: bool) -> Picks:
+        """Each node's `count` edges of the highest weights, or the lowest, in that order. Ties go by edge id."""
+        from edgefuse.dataloading import compiled
+
+        assert self._weights is not None
+        starts, ends = take(self.offsets, nodes), self.offsets[1:].take(nodes)
+        slots = runs(torch.from_numpy(starts), torch.from_numpy(ends - starts)).numpy()
+        keys = take(self._weights, self.edge_ids.take(slots))
+        if not ascending:
+            keys = -keys if keys.dtype.kind == "f" else ~keys
+        picks = _room_for(ends - starts if count == ALL else _counts(ends - starts, count, replace=False))
+        compiled.pick_least(starts, ends, keys, *picks)
+        return picks
 
     def has_edges(self, sources: ndarray, targets: ndarray) -> ndarray:
         return self._find(self.neighbours, False, targets, sources) >= 0
@@ -97,9 +113,7 @@ class Candidates:
             positions=positions,
         )
         if bad >= 0:
-            raise InvalidValueError(
-                f"edge {bad} has the weight {self._weights[bad]}; expected a finite number, at least 0"
-            )
+            raise bad_weight(self._weights, bad)
         return Picks(offsets, positions[: offsets[-1]])
 
     def _find(self, values: ndarray, is_sorted: bool, nodes: ndarray, wanted: ndarray) -> ndarray:
@@ -108,13 +122,6 @@ class Candidates:
         found = np.empty(len(nodes), np.int64)
         compiled.find_in_rows(self.offsets, values, is_sorted, nodes.astype(np.int64), wanted.astype(np.int64), found)
         return found
-
-
-def on_host(topology: Topology) -> Topology:
-    """The edges on the CPU, where sampling runs. Those of another device are copied once."""
-    if not topology.check():
-        raise InvalidValueError("a graph can't be sampled while PyTorch traces the code, or on the meta device")
-    return topology if topology.sources.is_cpu else topology.derived("on host", lambda: topology.to("cpu"))
 
 
 def take(values: ndarray, positions: ndarray, slack: int = 0, dtype: np.dtype | None = None) -> ndarray:
@@ -128,14 +135,6 @@ def take(values: ndarray, positions: ndarray, slack: int = 0, dtype: np.dtype | 
     return taken
 
 
-def _as_weights(weights: Tensor) -> ndarray:
-    if weights.numel() != len(weights):
-        raise InvalidValueError(f"expected one sampling weight for each edge, got shape {tuple(weights.shape)}")
-    weights = weights.detach().cpu().flatten()
-    is_half = weights.is_floating_point() and weights.itemsize < 4
-    return (weights.float() if is_half else weights).contiguous().numpy()
-
-
 def _counts(degrees: ndarray, fanout: int, replace: bool) -> ndarray:
     return fanout * (degrees > 0) if replace else np.minimum(degrees, fanout)
 
@@ -144,11 +143,6 @@ def _room_for(counts: ndarray) -> Picks:
     offsets = np.zeros(len(counts) + 1, np.int64)
     counts.cumsum(out=offsets[1:])
     return Picks(offsets, np.empty(offsets[-1], np.int64))
-
-
-def draw_key(generator: torch.Generator | None = None) -> int:
-    """The one number that a sample takes from PyTorch's generator."""
-    return int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator))
 
 
 def derived_keys(count: int, *parts: int) -> list[int]:

@@ -13,9 +13,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from edgefuse.common.errors import InvalidTypeError, InvalidValueError
-from edgefuse.dataloading.picking import derived_keys, draw_key
+from edgefuse.dataloading.picking import derived_keys
 from edgefuse.dataloading.samplers import Job, Sampler, job_of, moved
 from edgefuse.dataloading.typed import TypedIds
+from edgefuse.graphs.parts.host import draw_key
 from edgefuse.graphs.parts.ids import as_ids
 from edgefuse.graphs.structure import Graph
 
@@ -57,7 +58,7 @@ class DataLoader:
         batch_size: int = 1,
         drop_last: bool = False,
         shuffle: bool = False,
-        *,
+        *tuning: Any,  # the first five of `IGNORED_OPTIONS`, which DGL also takes by position
         num_workers: int = 0,
         prefetch_factor: int | None = None,
         generator: torch.Generator | None = None,

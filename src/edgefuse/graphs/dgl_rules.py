@@ -7,6 +7,10 @@
 | A maximum or minimum over relations | Skips one that sent nothing | Counts its row |
 | An edit in place inside `local_scope` | Is undone | Stays |
 | `nodes.nodes()` in `update_all` | The graph's own ids | The field `NID`, if there is one |
+| A subgraph of a batch | Is a batch, if its ids come graph by graph | Is one graph |
+| `g.adj()` | PyTorch's sparse tensor | A `SparseMatrix` |
+| `lap_pe` without reverse edges | An error | The real parts |
+| Weighted parallel edges in `random_walk_pe` | Add up | Their sum times their number |
 """
 
 import math

@@ -158,6 +158,10 @@ class Frame(MutableMapping[str, Tensor]):
         """A new frame of the same tensors, or of none."""
         return self._like(self.num_rows, self._partition, self._fields.copy() if with_fields else {})
 
+    def as_one_graph(self) -> Frame:
+        """A new frame of the same tensors, whose rows all belong to one graph."""
+        return self._like(self.num_rows, None, self._fields.copy())
+
     def clone(self) -> Frame:
         """A new frame of copies of the tensors."""
         return self._like(self.num_rows, self._partition, {name: x.clone() for name, x in self._fields.items()})

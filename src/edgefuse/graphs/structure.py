@@ -49,7 +49,9 @@ class Graph(BareGraph["Graph"]):
         target_frames: Frames | None = None,
         idtype: torch.dtype = torch.int64,
         *,
-        multigraph: bool = True,  # every graph is one
+        multigraph: bool = True,  # these three are from DGL's early releases, and have no effect
+        readonly: bool = False,
+        sort_csr: bool = False,
     ) -> None:
         if frames is None:
             relations, frames, _, _ = parts_of({UNTYPED: [] if relations is None else relations}, {})

@@ -10,7 +10,7 @@ from functools import partial
 from torch import Tensor, nn
 
 from edgefuse.dataloading import NeighborSampler, infer_by_layer
-from edgefuse.dataloading.picking import draw_key
+from edgefuse.graphs.parts.host import draw_key
 from edgefuse.graphs.structure import Graph
 from edgefuse.training.feeds import Device, in_batches
 from edgefuse.training.sharing import shared

@@ -1,6 +1,7 @@
 """Where the public data sets are published, and the cache that holds them once fetched."""
 
 import re
+import sys
 import tarfile
 import zipfile
 from collections.abc import Callable
@@ -96,7 +97,7 @@ def _fetch_published(collection: str, name: str, path: Path) -> None:
 
     url, pinned = SOURCES[collection].format(name), _pinned_checksums().get(f"{collection}/{name}")
     try:
-        fetch(url, path, pinned, check, progressbar=True)
+        fetch(url, path, pinned, check, progressbar=sys.stderr.isatty())
     except DownloadError as error:
         raise DownloadError(f"{error}\nTo work offline, pass the folder that holds the data set.") from error
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from edgefuse.common.options import choose
 from edgefuse.engine.topology import SOURCE, TARGET
+from edgefuse.graphs import dgl_rules
 from edgefuse.graphs.access.copies import local_var
 from edgefuse.graphs.access.queries import all_edges
 from edgefuse.graphs.access.schema import within_one_type
@@ -16,14 +17,20 @@ from edgefuse.graphs.bare import BareGraph
 from edgefuse.graphs.endpoints import Device
 from edgefuse.graphs.parts.adjacency import where
 from edgefuse.graphs.relations import Etype
+from edgefuse.graphs.sparse.conversions import of_edges
 
 _FORMATS = {"coo": None, "csr": SOURCE, "csc": TARGET}
 
 
-def adj(g: BareGraph, etype: Etype = None, eweight_name: str | None = None) -> Tensor:
-    """The adjacency matrix as PyTorch's sparse tensor, of ones or of an edge field. Parallel edges add up."""
+def adj(g: BareGraph, etype: Etype = None, eweight_name: str | None = None) -> Any:
+    """The adjacency matrix as PyTorch's sparse tensor, of ones or of an edge field. Parallel edges add up.
+
+    After `install_as_dgl()` it is an `edgefuse.sparse.SparseMatrix`, with an entry for each edge.
+    """
     _, topology, edata = g.relation(etype)
     values = None if eweight_name is None else edata[eweight_name]
+    if dgl_rules.apply:
+        return of_edges(topology.reversed(), values)
     return _sparse(topology.sources, topology.targets, topology.num_sources, topology.num_targets, values).coalesce()
 
 

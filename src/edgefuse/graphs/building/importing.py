@@ -114,7 +114,7 @@ def _of_network(
     """`nodes` has the labels of each type, and the attributes to take."""
     edges = [own for _, _, own in network.edges(data=True)] if edge_attrs or id_attr else []
     if id_attr is not None:
-        ids = as_ids(_column(edges, id_attr, "edge"), "edge")
+        ids = as_ids(_column(edges, id_attr, "edge").flatten(), "edge")
         order = inverse_permutation(ids, len(edges), f"the edge attribute {id_attr!r}").numpy()
         ends, edges = tuple(end[order] for end in ends), [edges[position] for position in order]
     g = heterograph({etype: ends}, {ntype: len(labels) for ntype, (labels, _) in nodes.items()}, **options)

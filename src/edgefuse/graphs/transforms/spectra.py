@@ -10,6 +10,7 @@ from torch import Tensor
 
 from edgefuse.common.errors import InvalidValueError
 from edgefuse.engine.topology import TARGET
+from edgefuse.graphs import dgl_rules
 from edgefuse.graphs.access.matrices import adj_external
 from edgefuse.graphs.access.schema import plain_relation
 from edgefuse.graphs.bare import BareGraph
@@ -42,12 +43,32 @@ def lap_pe(g: BareGraph, k: int, padding: bool = False, return_eigval: bool = Fa
     laplacian, count = _laplacian(g, "lap_pe"), g.topology.num_targets
     if k >= count and not padding:
         raise InvalidValueError(f"a graph of {count} nodes has fewer than {k} such eigenvectors; set padding=True")
-    if abs(laplacian - laplacian.T).sum() > 1e-9 * count:
+    if abs(laplacian - laplacian.T).sum() <= 1e-9 * count:
+        spectrum: Any = np.linalg.eigh(laplacian.toarray())
+    elif dgl_rules.apply:
+        spectrum = np.linalg.eig(laplacian.toarray())
+        spectrum = [own[..., spectrum.eigenvalues.argsort()].real for own in spectrum]
+    else:
         raise InvalidValueError("lap_pe needs a reverse for every edge; call to_bidirected first")
-    values, vectors = (torch.from_numpy(own[..., 1 : k + 1]).float() for own in np.linalg.eigh(laplacian.toarray()))
+    values, vectors = (torch.from_numpy(own[..., 1 : k + 1]).float() for own in spectrum)
     missing = (0, k - len(values))
-    vectors = F.pad(vectors * (2 * torch.randint(2, values.shape, device="cpu") - 1), missing).to(g.device)
+    vectors = F.pad(vectors * _random_signs(len(values)), missing).to(g.device)
     return (vectors, F.pad(values, missing, value=torch.nan).to(g.device)) if return_eigval else vectors
+
+
+def svd_pe(g: BareGraph, k: int, padding: bool = False, random_flip: bool = True) -> Tensor:
+    """[nodes, 2k]: the adjacency matrix's `k` leading left singular vectors, then the right ones (arXiv 2108.03348).
+
+    Each is scaled by the root of its singular value, and with `random_flip` each pair gets a random sign. With
+    `padding`, a graph of fewer than `k` nodes gets zeros after the vectors that it has.
+    """
+    count = plain_relation(g, "svd_pe").topology.num_targets
+    if k > count and not padding:
+        raise InvalidValueError(f"a graph of {count} nodes has fewer than {k} singular vectors; set padding=True")
+    left, values, right = np.linalg.svd(adj_external(g, scipy_fmt="coo").toarray())
+    pairs = torch.from_numpy(np.stack([left[:, :k], right[:k].T], 1) * np.sqrt(values[:k])).float()
+    pairs = (pairs * _random_signs(pairs.shape[2]) if random_flip else pairs).flatten(1)
+    return F.pad(pairs, (0, 2 * k - pairs.shape[1])).to(g.device)
 
 
 def random_walk_pe(g: BareGraph, k: int, eweight_name: str | None = None) -> Tensor:
@@ -56,9 +77,11 @@ def random_walk_pe(g: BareGraph, k: int, eweight_name: str | None = None) -> Ten
     The walk takes an edge in proportion to the edge field `eweight_name`, or by default any with equal chance.
     """
     _, _, edata = plain_relation(g, "random_walk_pe")
-    step = adj_external(g, scipy_fmt="coo").astype(float)
+    step = adj_external(g, scipy_fmt="coo")
     if eweight_name is not None:
+        counts = step.tocsr()
         step.data = edata[eweight_name].detach().reshape(len(step.data)).double().cpu().numpy()
+        step = counts.multiply(step.tocsr()).tocoo() if dgl_rules.apply else step
     totals = np.bincount(step.row, step.data, g.topology.num_targets)
     step.data = step.data / np.where(totals == 0, 1, totals)[step.row]
     step = walks = step.tocsr()
@@ -82,6 +105,10 @@ def _laplacian(g: BareGraph, who_needs: str) -> Any:
     matrix, scale = adj_external(g, scipy_fmt="coo"), g.topology.degrees(TARGET).cpu().numpy().clip(1) ** -0.5
     matrix.data = scale[matrix.row] * scale[matrix.col]
     return identity(len(scale), format="csr") - matrix.tocsr()
+
+
+def _random_signs(count: int) -> Tensor:
+    return 2 * torch.randint(2, (count,), device="cpu") - 1
 
 
 def _start(matrix: Any) -> np.ndarray:

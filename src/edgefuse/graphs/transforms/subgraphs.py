@@ -9,7 +9,8 @@ from torch import Tensor
 from edgefuse.common.errors import InvalidValueError
 from edgefuse.engine.topology import SOURCE, Topology, id_dtype
 from edgefuse.engine.torch_compile import outside_compiler
-from edgefuse.graphs.access.copies import to
+from edgefuse.graphs import dgl_rules
+from edgefuse.graphs.access.copies import to, with_frames
 from edgefuse.graphs.access.schema import get_ntype_id
 from edgefuse.graphs.bare import BareGraph, G
 from edgefuse.graphs.batches.boundaries import check_boundaries
@@ -34,13 +35,15 @@ def node_subgraph(
     """The graph of the `nodes` that ids or a mask pick, in that order, and of the edges among them, by source.
 
     With several node types, `nodes` is a dict by type. The features are copied, and `store_ids` keeps the old ids as
-    the fields `NID` and `EID`. Without `relabel_nodes` every node stays. `output_device` moves the result.
+    the fields `NID` and `EID`. Without `relabel_nodes` every node stays. `output_device` moves the result. Of a
+    batch it is a batch if the ids come graph by graph, and otherwise one graph.
 
     >>> part = ef.node_subgraph(ef.graph(([0, 1, 2], [1, 2, 3])), [2, 3])
     >>> part.edges(), part.ndata[ef.NID]
     ((tensor([0]), tensor([1])), tensor([2, 3]))
     """
     kept = picked_nodes(graph, nodes)
+    graph = _fit_for(graph, [(graph.node_frame(ntype), ids) for ntype, ids in kept.items()])
     numbers = numbering(graph, kept)
     for ntype, ids in kept.items():
         if not torch.equal(take(numbers[ntype], ids), _first(len(ids), like=numbers[ntype])):
@@ -74,6 +77,7 @@ def edge_subgraph(
     """
     given = {graph.relation(etype).etype: ids for etype, ids in _by_type(edges).items()}
     kept = {etype: Edges.of(own, _picked(given.get(etype, ()), edata)) for etype, own, edata in graph.relations}
+    graph = _fit_for(graph, [(edata, kept[etype].ids) for etype, _, edata in graph.relations])
     return to(of_edges(graph, kept, relabel_nodes, store_ids), output_device)
 
 
@@ -185,6 +189,15 @@ def assembled(g: BareGraph[G], nodes: Mapping[str, Tensor], edges: Mapping[EdgeT
         ntype: part(frame, nodes[ntype]) if ntype in nodes else frame.copy() for ntype, frame in g.node_frames().items()
     }
     return g.with_parts([relation(*own) for own in g.relations], frames)
+
+
+def _fit_for(g: BareGraph[G], picks: list[tuple[Frame, Tensor]]) -> BareGraph[G]:
+    """`g`; or, if it is a batch whose picked rows can't stay one, all its graphs as one."""
+    if Frame.are_single(g.all_node_frames()):
+        return g
+    if dgl_rules.apply or any((take(frame.partition.owners(), ids).diff() < 0).any() for frame, ids in picks):
+        return with_frames(g, Frame.as_one_graph)
+    return g
 
 
 def _by_type(choice: Choice) -> Mapping[Any, Ids]:

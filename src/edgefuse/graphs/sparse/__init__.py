@@ -1,0 +1,1 @@
+"""Edges and a value on each, as a sparse matrix. `edgefuse.sparse` lists the names."""

@@ -1,0 +1,1 @@
+"""Random walks, which run on the CPU."""

@@ -1,0 +1,163 @@
+"""Random walks from some nodes. `torch.manual_seed` decides them."""
+
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from edgefuse.common.errors import InvalidValueError
+from edgefuse.engine.topology import SOURCE, Topology
+from edgefuse.engine.torch_compile import outside_compiler
+from edgefuse.graphs.access.schema import get_ntype_id, plain_relation
+from edgefuse.graphs.bare import BareGraph
+from edgefuse.graphs.frames import Frame
+from edgefuse.graphs.parts.adjacency import by_pair, take
+from edgefuse.graphs.parts.host import as_weights, bad_weight, draw_key, on_host
+from edgefuse.graphs.parts.ids import Ids, checked_ids
+from edgefuse.graphs.relations import Etype, Relation
+
+_EQUAL_WEIGHTS = np.zeros(0, np.float32)
+
+
+@outside_compiler
+def random_walk(
+    g: BareGraph,
+    nodes: Ids,
+    *,
+    metapath: Sequence[Etype] | None = None,
+    length: int | None = None,
+    prob: str | None = None,
+    restart_prob: float | Tensor | None = None,
+    return_eids: bool = False,
+) -> tuple[Tensor, ...]:
+    """A walk of `length` edges from each of `nodes`; on a typed graph, along the relations `metapath` in turn.
+
+    Each step takes an edge out of the node, with equal chance or in proportion to the edge field `prob`, where its
+    relation has that. Before each step a walk stops with the chance `restart_prob`: a number, or one for each step.
+
+    Returns:
+        The nodes visited, [walks, steps + 1], with -1 once a walk has stopped or found no edge; with `return_eids`, the
+        edges taken, [walks, steps]; and the position in `ntypes` of the type of the nodes at each step, [steps + 1].
+
+    >>> ef.sampling.random_walk(ef.graph(([0, 1], [1, 2])), [0, 1], length=2)[0].tolist()
+    [[0, 1, 2], [1, 2, -1]]
+    """
+    from edgefuse.graphs.walks import compiled
+
+    relations = _relations_along(g, metapath, length)
+    first_type = relations[0].etype[0] if relations else None
+    _check_field(g, prob)
+    stops = np.asarray(0.0 if restart_prob is None else _on_cpu(restart_prob), float)
+    if stops.shape not in ((), (len(relations),)) or not ((stops >= 0) & (stops <= 1)).all():
+        raise InvalidValueError(
+            f"restart_prob must be a chance, or one for each of {len(relations)} steps; got {stops}"
+        )
+    exits = {etype: _exits(own, edata, prob) for etype, (_, own, edata) in {r.etype: r for r in relations}.items()}
+    walks, edges, keys = _start(g, nodes, first_type, len(relations), return_eids)
+    for step, (relation, stop) in enumerate(zip(relations, np.resize(stops, len(relations)), strict=True)):
+        own = exits[relation.etype]
+        if (bad := compiled.step(own, keys[step], stop, walks[step], walks[step + 1], edges[step])) >= 0:
+            raise bad_weight(own.weights, bad)
+    positions = {ntype: position for position, ntype in enumerate(g.ntypes)}
+    types = np.array([get_ntype_id(g, first_type), *(positions[own.etype[2]] for own in relations)])
+    return tuple(_by_walk(g, ids) for ids in ((walks, edges, types) if return_eids else (walks, types)))
+
+
+@outside_compiler
+def node2vec_random_walk(
+    g: BareGraph, nodes: Ids, p: float, q: float, walk_length: int, prob: str | None = None, return_eids: bool = False
+) -> Any:
+    """The walks of node2vec (arXiv 1607.00653): `walk_length` edges from each of `nodes`, as [walks, walk_length + 1].
+
+    An edge's weight, which is its field `prob` or 1, is divided by `p` if it leads back to the node before, and by `q`
+    if it leads to a node that has no edge to that one. With `return_eids` the result is (nodes, edges), as for
+    `random_walk`.
+    """
+    from edgefuse.graphs.walks import compiled
+
+    _, topology, edata = plain_relation(g, "node2vec_random_walk")
+    if not (0 < p < np.inf and 0 < q < np.inf):
+        raise InvalidValueError(f"p and q must be above 0, got {p} and {q}")
+    _check_field(g, prob)
+    exits, biases = _exits(topology, edata, prob, by_target=True), min(p, 1, q) / np.array([p, 1, q], float)
+    walks, edges, keys = _start(g, nodes, None, _checked_length(walk_length), return_eids)
+    for step, key in enumerate(keys):
+        if step == 0:
+            bad = compiled.step(exits, key, 0.0, walks[0], walks[1], edges[0])
+        else:
+            bad = compiled.biased_step(exits, key, biases, walks[step - 1 : step + 2], edges[step])
+        if bad >= 0:
+            raise bad_weight(exits.weights, bad)
+    return (_by_walk(g, walks), _by_walk(g, edges)) if return_eids else _by_walk(g, walks)
+
+
+def pack_traces(traces: Tensor, types: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """What `random_walk` gave, without the padding: (all nodes, their types, each walk's length, where each starts)."""
+    if traces.dim() != 2 or types.shape != traces.shape[1:]:
+        raise InvalidValueError(f"expected walks [n, k] and types [k], got {tuple(traces.shape)}, {tuple(types.shape)}")
+    walks, kinds = traces.cpu().numpy(), types.cpu().numpy()
+    is_node = walks >= 0
+    lengths = is_node.sum(1, dtype=walks.dtype)
+    starts = lengths.cumsum(dtype=walks.dtype) - lengths
+    parts = walks[is_node], np.broadcast_to(kinds, walks.shape)[is_node], lengths, starts
+    return tuple(torch.from_numpy(part).to(traces.device) for part in parts)  # type: ignore[return-value]
+
+
+def _relations_along(g: BareGraph, metapath: Sequence[Etype] | None, length: int | None) -> list[Relation]:
+    if metapath is None:
+        if length is None:
+            raise InvalidValueError("a random walk needs a length or a metapath")
+        return [plain_relation(g, "a random walk without a metapath")] * _checked_length(length)
+    g.node_frames()  # a block's targets are not its sources
+    relations = [g.relation(etype) for etype in metapath]
+    if any(before.etype[2] != after.etype[0] for before, after in itertools.pairwise(relations)):
+        etypes = [relation.etype for relation in relations]
+        raise InvalidValueError(f"each relation of a metapath must start where the last one ends, got {etypes}")
+    return relations
+
+
+def _checked_length(length: int) -> int:
+    if operator.index(length) < 0:
+        raise InvalidValueError(f"the length of a walk must be at least 0, got {length}")
+    return length
+
+
+def _check_field(g: BareGraph, prob: str | None) -> None:
+    shapes = [tuple(edata[prob].shape) for _, _, edata in g.relations if prob is not None and prob in edata]
+    if prob is not None and {len(shape) for shape in shapes} != {1}:
+        raise InvalidValueError(f"prob must name an edge field of shape [edges], but {prob!r} has {shapes or 'none'}")
+
+
+def _exits(topology: Topology, edata: Frame, prob: str | None, by_target: bool = False) -> Any:
+    from edgefuse.graphs.walks.compiled import Exits
+
+    host = on_host(topology)
+    offsets, targets, ids = host.rows(SOURCE)
+    if by_target:
+        order = by_pair(host)[1]
+        targets, ids = host.derived("exits by target", lambda: (take(host.targets, order), order.to(ids.dtype)))
+    weights = as_weights(edata[prob]) if prob is not None and prob in edata else _EQUAL_WEIGHTS
+    return Exits(offsets.numpy(), targets.numpy(), ids.numpy(), weights)
+
+
+def _start(g: BareGraph, nodes: Ids, ntype: str | None, steps: int, with_edges: bool) -> tuple[ndarray, ...]:
+    """Room for the nodes and the edges, step by step, and each step's key for random numbers."""
+    starts = checked_ids(nodes, g.node_frame(ntype).num_rows, "node", torch.device("cpu")).numpy()
+    walks = np.empty((steps + 1, len(starts)), np.int64)
+    walks[0] = starts
+    keys = np.arange(steps, dtype=np.uint64) + np.uint64(draw_key())
+    return walks, np.empty((steps, len(starts) * with_edges), np.int64), keys
+
+
+def _by_walk(g: BareGraph, by_step: ndarray) -> Tensor:
+    ids = by_step.T.astype(np.int32 if g.idtype is torch.int32 else np.int64, order="C")
+    return torch.from_numpy(ids).to(g.device)
+
+
+def _on_cpu(chances: float | Tensor) -> Any:
+    return chances.detach().cpu().numpy() if isinstance(chances, Tensor) else chances
