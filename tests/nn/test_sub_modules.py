@@ -44,6 +44,9 @@ OTHERS = {
     **{f"SAGEConv, {kind}": (lambda kind=kind: ef.nn.SAGEConv(4, 3, kind), [h]) for kind in ("mean", "gcn", "lstm")},
     "GATv2Conv, sparse": (lambda: ef.nn.GATv2Conv(4, 3, 2, residual=True), [words]),
     "EdgeMessage": (lambda: ef.nn.EdgeMessage(Gate()), [h, e]),
+    "EdgeGATConv": (lambda: ef.nn.EdgeGATConv(4, 4, 3, 2), [h, e]),
+    "SetTransformerEncoder": (lambda: ef.nn.SetTransformerEncoder(4, 1, 2, 3, 1, "isab", 2), [h]),
+    "SetTransformerDecoder": (lambda: ef.nn.SetTransformerDecoder(4, 1, 2, 3, 0, 2), [h]),
     "GatedMeanMaxPooling": (lambda: ef.nn.GatedMeanMaxPooling(4), [h]),
     "GatedSumPooling": (lambda: ef.nn.GatedSumPooling(two_layers(2), two_layers(2)), [h]),
     "SelfAttentionPooling": (lambda: ef.nn.SelfAttentionPooling(4), [h]),
@@ -54,7 +57,18 @@ OTHERS = {
     "GraphSAGE": (lambda: models.GraphSAGE(4, 2, 6), [words]),
     "LinkPredictor": (lambda: models.LinkPredictor(models.GCN(4, 3), 3), [h, torch.tensor([[1, 2], [3, 5]])]),
 }
+sets, pairs, hops = h.view(2, 6, 4), torch.randn(2, 6, 6, 4), torch.randint(1, 3, (2, 6, 6))
 WITHOUT_A_GRAPH = {
+    "DegreeEncoder": (lambda: ef.nn.DegreeEncoder(2, 3), [hops]),
+    "DenseSAGEConv": (lambda: ef.nn.DenseSAGEConv(4, 3), [torch.rand(12, 12), h]),
+    "EGTLayer": (lambda: ef.nn.EGTLayer(4, 4, 2, 1), [sets, pairs]),
+    "GraphormerLayer": (lambda: ef.nn.GraphormerLayer(4, 3, 2), [sets]),
+    "LapPosEncoder": (lambda: ef.nn.LapPosEncoder("DeepSet", 1, 4, 6), [h.cos(), h]),
+    "PathEncoder": (lambda: ef.nn.PathEncoder(2, 4), [hops, pairs.unsqueeze(3)]),
+    "SpatialEncoder": (lambda: ef.nn.SpatialEncoder(2), [hops]),
+    "SpatialEncoder3d": (lambda: ef.nn.SpatialEncoder3d(3), [sets, hops[:, 0]]),
+    "TransE": (lambda: ef.nn.TransE(3, 4), [e, e.cos(), etypes]),
+    "TransR": (lambda: ef.nn.TransR(3, 2, 4), [e, e.cos(), etypes]),
     "EdgePredictor": (lambda: ef.nn.EdgePredictor("cat", 4, 2), [h, h]),
     "GRUUpdate": (lambda: ef.nn.GRUUpdate(4, 4), [h.repeat(100, 1)] * 2),  # enough rows for a kernel
     "HeteroEmbedding": (lambda: ef.nn.HeteroEmbedding({"a": 3}, 2), [{"a": etypes}]),
@@ -152,6 +166,8 @@ def bend(out):
 def test_the_cases_cover_all_that_has_sub_modules():
     covered = {type(module).__name__ for case in CASES for module in build(case)[0].modules()}
     without = {"KNNGraph", "SegmentedKNNGraph", "RadiusGraph", "LabelPropagation", "MaxPooling", "WeightBasis"}
+    without |= {"DenseChebConv", "DenseGraphConv"}
+    without |= {"DeepWalk", "MetaPath2Vec", "GNNExplainer", "HeteroGNNExplainer"}  # no layers: they train by themselves
     assert {*ef.nn.__all__, *models.__all__} - covered == without | {"MessagePassing", "SparseFeatures", "functional"}
 
 

@@ -7,4 +7,5 @@ class AllowsZeroInDegree(nn.Module):
     """A layer in which a node with no incoming edge receives zeros. DGL's refuse such a node unless told otherwise."""
 
     def set_allow_zero_in_degree(self, set_value: bool) -> None:
-        """Does nothing, as nodes without incoming edges are always allowed."""
+        """Changes no result, as nodes without incoming edges are always allowed. Subclasses for DGL read the flag."""
+        self._allow_zero_in_degree = set_value
