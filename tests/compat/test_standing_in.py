@@ -12,6 +12,7 @@ import edgefuse as ef
 from benchmarks.importing import without_dgl
 from edgefuse.compat.namespaces import NAMESPACES
 from tests.compat.layer_cases import LAYERS
+from tests.support.twins import TYPED, twins
 
 
 def test_imports_in_every_spelling(stand_in):
@@ -122,3 +123,35 @@ def test_a_layer_that_dgl_pickled(dgl, endpoints, name):
         found = ours(ef.graph(edges), *inputs)
     assert type(ours) is getattr(ef.nn, name)
     assert_close(found, theirs(dgl.graph(edges), *inputs))
+
+
+def attributes(layer):
+    return {**vars(layer), **layer._modules, **layer._buffers}
+
+
+@pytest.mark.parametrize("name", sorted(LAYERS.keys() - {"HeteroGraphConv"}))
+def test_a_layer_has_the_attributes_of_dgls(dgl, stand_in, endpoints, name):
+    (arguments, inputs), g = LAYERS[name], ef.graph((endpoints[0], torch.arange(43) % 12))
+    ours, theirs = (getattr(library.nn, name)(*arguments(library)).eval() for library in (stand_in, dgl))
+    for attribute, expected in attributes(theirs).items():
+        found = getattr(ours, attribute)
+        assert (found is None) == (expected is None), attribute
+        assert not isinstance(expected, int | float | str) or found == expected, attribute
+    ours.load_state_dict(theirs.state_dict())
+    with ef.eager():
+        assert_close(ours(g, *inputs), theirs(dgl.graph(g.edges()), *inputs))
+
+
+def test_a_message_method_that_would_be_skipped_is_refused(stand_in):
+    class Layer(stand_in.nn.GINEConv):
+        def message(self, edges):
+            return {"m": edges.src["hn"]}
+
+    with pytest.raises(TypeError, match="calls no method `message`"):
+        Layer()
+
+
+def test_private_names_of_a_graph(dgl, stand_in):
+    ours, theirs = twins(dgl, TYPED)
+    for name in "_etype2canonical", "_canonical_etypes", "_etypes", "_ntypes":
+        assert getattr(ours, name) == getattr(theirs, name)

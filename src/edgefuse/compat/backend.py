@@ -14,14 +14,17 @@ data_type_dict = {
 }
 reverse_data_type_dict = {dtype: name for name, dtype in data_type_dict.items()}
 _AS_IN_PYTORCH = """
-    bool bfloat16 cat clamp clone cumsum exp float16 float32 float64 int8 int16 int32 int64 is_tensor
-    logical_and logical_not mean no_grad reshape split sqrt squeeze stack sum swapaxes uint8 unsqueeze zeros_like
+    bool bfloat16 cat clamp clone count_nonzero cumsum exp float16 float32 float64 int8 int16 int32 int64 inverse
+    is_tensor logical_and logical_not mean no_grad reshape split sqrt squeeze stack sum swapaxes uint8 unsqueeze
+    zeros_like
 """
 globals().update({name: getattr(torch, name) for name in _AS_IN_PYTORCH.split()})
 
 shape, dtype, ndim, context = map(attrgetter, ("shape", "dtype", "ndim", "device"))
 astype, equal, repeat = Tensor.to, torch.eq, torch.repeat_interleave
 reduce_sum, reduce_mean, reduce_max, reduce_min = torch.sum, torch.mean, torch.max, torch.min
+grad, device_type = attrgetter("grad"), attrgetter("type")
+record_grad, is_recording, backward = torch.enable_grad, torch.is_grad_enabled, Tensor.backward
 zerocopy_from_numpy = torch.as_tensor
 
 
@@ -93,3 +96,56 @@ def boolean_mask(input: Tensor, mask: Tensor) -> Tensor:
 
 def nonzero_1d(input: Tensor) -> Tensor:
     return input.nonzero().flatten()
+
+
+def full_1d(length: int, fill_value: float, dtype: torch.dtype, ctx: torch.device) -> Tensor:
+    return torch.full((length,), fill_value, dtype=dtype, device=ctx)
+
+
+def uniform(shape: tuple[int, ...], dtype: torch.dtype, ctx: torch.device, low: float, high: float) -> Tensor:
+    return torch.empty(shape, dtype=dtype, device=ctx).uniform_(low, high)
+
+
+def randint(shape: tuple[int, ...], dtype: torch.dtype, ctx: torch.device, low: int, high: int) -> Tensor:
+    return torch.randint(low, high, shape, dtype=dtype, device=ctx)
+
+
+def rand_shuffle(arr: Tensor) -> Tensor:
+    return arr[torch.randperm(len(arr))]
+
+
+def scatter_row(data: Tensor, row_index: Tensor, value: Tensor) -> Tensor:
+    return data.index_copy(0, row_index.long(), value)
+
+
+def narrow_row(x: Tensor, start: int, stop: int) -> Tensor:
+    return x[start:stop]
+
+
+def slice_axis(data: Tensor, axis: int, begin: int, end: int) -> Tensor:
+    return data.narrow(axis, begin, end - begin)
+
+
+def argsort(input: Tensor, dim: int, descending: bool) -> Tensor:
+    return input.argsort(dim, descending)
+
+
+def topk(input: Tensor, k: int, dim: int, descending: bool = True) -> Tensor:
+    return input.topk(k, dim, descending).values
+
+
+def argtopk(input: Tensor, k: int, dim: int, descending: bool = True) -> Tensor:
+    return input.topk(k, dim, descending).indices
+
+
+def replace_inf_with_zero(x: Tensor) -> Tensor:
+    return x.masked_fill(x.isinf(), 0)
+
+
+def attach_grad(x: Tensor) -> Tensor:
+    x.grad = None
+    return x.requires_grad_()
+
+
+def is_no_grad(x: Tensor) -> bool:
+    return x.grad is None or not x.grad.any()

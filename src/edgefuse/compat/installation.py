@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from edgefuse.compat.layers import add_dgls_attributes
 from edgefuse.compat.namespaces import NAMESPACES, SHADOWED, not_covered
 from edgefuse.compat.pickles import accept_pickled_layers
 from edgefuse.compat.spellings import OLDER_NAMES, add_older_attributes
@@ -46,6 +47,7 @@ def install_as_dgl() -> None:
         sys.meta_path.insert(0, MissingNameFinder)
     sys.path.insert(0, WORKERS_PATH)
     add_older_attributes()
+    add_dgls_attributes()
     accept_pickled_layers()
     storing.is_wanted = True
     dgl_rules.apply = True

@@ -1,7 +1,8 @@
 """DGL's modules, and the modules of edgefuse that hold their names."""
 
-TOP = ("edgefuse", "edgefuse.compat.traversal", "edgefuse.compat.transforms")
+TOP = ("edgefuse", "edgefuse.compat.traversal", "edgefuse.compat.transforms", "edgefuse.compat.matrices")
 LAYERS = ("edgefuse.nn", "edgefuse.nn.functional")
+SAMPLING = ("edgefuse.compat.sampling", "edgefuse.sampling")
 DATA = (
     "edgefuse.compat.files",
     "edgefuse.compat.dgl_dataset",
@@ -10,11 +11,12 @@ DATA = (
     "edgefuse.compat.datasets",
 )
 CONVOLUTIONS = """
-    agnn appnp atomic cf cheb dotgat edge egat egnn gat gatedgcn gatedgraph gatv2 gcn2 gin gine gmm graph hgt nn pna
-    relgraph sage sg tag
+    agnn appnp atomic cf cheb densecheb densegraph densesage dotgat edge edgegat egat egnn gat gatedgcn gatedgraph gatv2
+    gcn2 gin gine gmm graph hgt nn pna relgraph sage sg tag
 """
 LAYER_MODULES = " ".join(
-    ["conv factory functional glob hetero linear link link.edgepred softmax utils"]
+    ["conv explain explain.gnnexplainer factory functional glob gt hetero linear link network_emb softmax utils"]
+    + ["link.edgepred link.transe link.transr"]
     + [f"conv.{name}conv" for name in CONVOLUTIONS.split()]
 )
 
@@ -25,20 +27,25 @@ def _package(name: str, sources: tuple[str, ...], submodules: str = "") -> dict[
 
 
 NAMESPACES = {
-    **_package("dgl", TOP, "base batch convert generators heterograph merge propagate random readout subgraph"),
+    **_package("dgl", TOP, "base batch convert generators heterograph merge propagate readout subgraph"),
+    **_package("dgl", TOP, "homophily label_informativeness partition"),
     **_package("dgl", TOP, "transform transforms transforms.functional transforms.module traversal"),
     **_package("dgl.backend", ("edgefuse.compat.backend",), "pytorch pytorch.tensor"),
-    **_package("dgl.data", DATA, "citation_graph dgl_dataset gindt graph_serialize utils"),
-    **_package("dgl.dataloading", ("edgefuse.dataloading",), "base dataloader neighbor_sampler"),
+    **_package("dgl.data", DATA, "adapter citation_graph dgl_dataset gindt graph_serialize ppi reddit tu utils"),
+    **_package("dgl.data", DATA, "tensor_serialize"),
+    **_package("dgl.dataloading", ("edgefuse.dataloading",), "base dataloader graphsaint neighbor_sampler shadow"),
     **_package("dgl.dataloading.negative_sampler", ("edgefuse.dataloading.negative_sampler",)),
     **_package("dgl.frame", ("edgefuse.init", "edgefuse.graphs.access.schema")),
     **_package("dgl.function", ("edgefuse.function",), "base message reducer"),
+    **_package("dgl.geometry", ("edgefuse.geometry",), "fps"),
     **_package("dgl.init", ("edgefuse.init",)),
     **_package("dgl.multiprocessing", ("torch.multiprocessing",)),
     **_package("dgl.nn", LAYERS, LAYER_MODULES),
     **_package("dgl.nn.pytorch", LAYERS, LAYER_MODULES),
     **_package("dgl.ops", ("edgefuse.ops",), "edge_softmax gather_mm sddmm segment spmm"),
-    **_package("dgl.sampling", ("edgefuse.sampling",), "negative neighbor"),
+    **_package("dgl.random", ("edgefuse", "edgefuse.compat.sampling")),
+    **_package("dgl.sampling", SAMPLING, "negative neighbor node2vec_randomwalk pinsage randomwalks"),
+    **_package("dgl.sparse", ("edgefuse.sparse",), "sparse_matrix"),
     **_package("dgl.udf", ("edgefuse.udf",)),
     **_package("dgl.utils", ("edgefuse.utils",), "internal"),
 }

@@ -1,19 +1,24 @@
 """Names from earlier releases of DGL, and private ones that projects use, for things that edgefuse has."""
 
-import inspect
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 
 import edgefuse as ef
 from edgefuse import function as fn
+from edgefuse.compat import sampling
 from edgefuse.compat.namespaces import not_covered
 from edgefuse.compat.pickles import PICKLED_NAMES
+from edgefuse.dataloading.loader import collate_graphs
+from edgefuse.graphs.parts.ids import is_all
 from edgefuse.graphs.passing.builtins import BuiltinMessage, BuiltinReduce
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn import set_transformer
 from edgefuse.nn.atomic_conv import RadialPooling
 from edgefuse.nn.pna_conv import PNAConvTower
 
@@ -38,6 +43,16 @@ class DGLWarning(UserWarning):
     """For filters of warnings, which would hide all others if this were `UserWarning` itself."""
 
 
+def dgl_warning(message: str, category: type[Warning] = DGLWarning, stacklevel: int = 2) -> None:
+    warnings.warn(message, category, stacklevel + 1)
+
+
+def is_sorted_srcdst(src: torch.Tensor, dst: torch.Tensor, *counts: int | None) -> tuple[bool, bool]:
+    """Whether edges come in order of source; and whether they also do in order of target, for each source."""
+    by_source = bool((src.diff() >= 0).all())
+    return by_source, by_source and bool(((src.diff() > 0) | (dst.diff() >= 0)).all())
+
+
 # By the module of edgefuse that each adds to.
 OLDER_NAMES = {
     "edgefuse": SimpleNamespace(
@@ -49,14 +64,22 @@ OLDER_NAMES = {
         as_immutable_graph=lambda g: g,
         backend_name="pytorch",
         batch_hetero=ef.batch,
+        dgl_warning=dgl_warning,
+        is_all=is_all,
         laplacian_pe=ef.lap_pe,
-        seed=torch.manual_seed,
+        seed=lambda val: torch.manual_seed(val),
         to_hetero=ef.to_heterogeneous,
         to_homo=ef.to_homogeneous,
         to_simple_graph=ef.to_simple,
         unbatch_hetero=ef.unbatch,
         use_libxsmm=lambda flag: None,
     ),
+    "edgefuse.compat.files": SimpleNamespace(
+        generate_mask_tensor=lambda mask: torch.as_tensor(mask).bool(),
+        idx2mask=lambda idx, len: np.isin(np.arange(len), idx).astype(float),
+        loadtxt=lambda path, delimiter, dtype=None: np.loadtxt(path, dtype or float, delimiter=delimiter, ndmin=2),
+    ),
+    "edgefuse.dataloading": SimpleNamespace(GraphCollator=lambda: SimpleNamespace(collate=collate_graphs)),
     "edgefuse.function": SimpleNamespace(
         BuiltinFunction=BuiltinMessage | BuiltinReduce,
         copy_edge=lambda edge, out: fn.copy_e(edge, out),
@@ -65,12 +88,22 @@ OLDER_NAMES = {
     ),
     "edgefuse.nn": SimpleNamespace(
         Identity=torch.nn.Identity,
+        InducedSetAttentionBlock=set_transformer.InducedSetAttentionBlock,
+        MultiHeadAttention=set_transformer.MultiHeadAttention,
+        PMALayer=set_transformer.PMALayer,
         PNAConvTower=PNAConvTower,
+        SetAttentionBlock=set_transformer.SetAttentionBlock,
         RadialPooling=RadialPooling,
         expand_as_pair=ef.utils.expand_as_pair,
+        knn_graph=ef.knn_graph,
+        pairwise_squared_distance=lambda x: torch.cdist(x, x).square(),
+        radius_graph=ef.radius_graph,
+        segmented_knn_graph=ef.segmented_knn_graph,
         **PICKLED_NAMES,
     ),
-    "edgefuse.utils": SimpleNamespace(get_num_threads=torch.get_num_threads, set_num_threads=torch.set_num_threads),
+    "edgefuse.utils": SimpleNamespace(
+        get_num_threads=torch.get_num_threads, is_sorted_srcdst=is_sorted_srcdst, set_num_threads=torch.set_num_threads
+    ),
 }
 
 GRAPH_METHODS = {
@@ -81,14 +114,31 @@ GRAPH_METHODS = {
     "in_degree": "in_degrees",
     "out_degree": "out_degrees",
 }
+GRAPH_FUNCTIONS = (
+    ef.sampling.global_uniform_negative_sampling,
+    ef.sampling.select_topk,
+    sampling.sample_neighbors,
+    sampling.sample_neighbors_fused,
+)
+GRAPH_ATTRIBUTES: dict[str, Callable[[Graph], Any]] = {
+    "_canonical_etypes": attrgetter("canonical_etypes"),
+    "_edge_frames": lambda g: [relation.edata for relation in g.relations],
+    "_etype2canonical": lambda g: {own[1]: own if len(g.etype_ids(own[1])) == 1 else () for own in g.canonical_etypes},
+    "_etypes": attrgetter("etypes"),
+    "_node_frames": Graph.all_node_frames,
+    "_ntypes": attrgetter("ntypes"),
+    "is_pinned": lambda g: lambda: False,
+    "readonly": lambda g: lambda readonly_state=True: g,
+    # These only tune where and when DGL keeps its data.
+    **dict.fromkeys(["materialize_data", "pin_memory_", "unpin_memory_"], lambda g: lambda: g),
+}
 LAYER_OPTIONS = {
     "_aggre_type": "aggregator_type",
     **{f"_{name}": name for name in ("aggregator_type", "in_feats", "num_heads", "out_feats")},
 }
-CHANGEABLE_OPTIONS = ("alpha", "k", "norm")  # DGL's layers read these, with an underscore, on every call
 UNSUPPORTED_METHODS = """
-    get_edge_storage get_node_storage sample_etype_neighbors sample_labors sample_neighbors_biased
-    sample_neighbors_fused select_topk shared_memory to_cugraph
+    _graph get_edge_storage get_node_storage sample_etype_neighbors sample_labors sample_neighbors_biased shared_memory
+    to_cugraph
 """
 
 
@@ -100,17 +150,6 @@ class Computed:
 
     def __get__(self, instance: object, owner: type) -> Any:
         return self if instance is None else self._get(instance)
-
-
-def _alias(name: str) -> property:
-    """`_name` for `name`. A layer that DGL pickled arrives with only the former."""
-
-    def get(layer: Any) -> Any:
-        return (
-            vars(layer)[f"_{name}"] if f"_{name}" in vars(layer) and not hasattr(layer, name) else getattr(layer, name)
-        )
-
-    return property(get, lambda layer, value: setattr(layer, name, value))
 
 
 def add_older_attributes() -> None:
@@ -130,9 +169,10 @@ def add_older_attributes() -> None:
         add(Graph, old, attrgetter(new))
     for name in UNSUPPORTED_METHODS.split():
         add(Graph, name, refusal(name))
-    add(Graph, "readonly", lambda g: lambda readonly_state=True: g)
+    for name, get in GRAPH_ATTRIBUTES.items():
+        add(Graph, name, get)
+    for function in GRAPH_FUNCTIONS:
+        add(Graph, function.__name__, function.__get__)
     for layer_class in (getattr(ef.nn, name) for name in ef.nn.__all__ if name.endswith("Conv")):
         for old, new in LAYER_OPTIONS.items():
             add(layer_class, old, attrgetter(new))
-        for option in inspect.signature(layer_class).parameters.keys() & CHANGEABLE_OPTIONS:
-            setattr(layer_class, f"_{option}", _alias(option))

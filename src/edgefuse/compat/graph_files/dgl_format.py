@@ -16,6 +16,7 @@ from edgefuse.graphs.relations import Relation
 from edgefuse.graphs.structure import Graph
 
 MAGIC = NUMBER.pack(0xDD2E4FF046B4A13F)
+MAGIC_OF_TENSORS = NUMBER.pack(0xDD5A9FBE3FA2443F)
 HEADER_BYTES = 4096
 # Each part starts with its marker.
 GRAPH, TYPE_GRAPH, RELATION = 0xDD589FBE35224ABF, 0xDD3C5FFE20046ABF, 0xDD2E60F0F6B4A127
@@ -58,6 +59,12 @@ class Reader:
         g = _plain_graph(self._stream) if self._version == 1 else _typed_graph(self._stream)
         self._stream.require(self._stream.position == self._offsets[position + 1], "the end of a graph")
         return g
+
+
+def read_tensors(file: BufferedReader) -> dict[str, Tensor]:
+    stream = Stream(file)
+    stream.seek(len(MAGIC_OF_TENSORS) + NUMBER.size)  # their number comes twice
+    return stream.fields()
 
 
 def _plain_graph(stream: Stream) -> Graph:

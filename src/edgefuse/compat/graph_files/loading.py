@@ -1,7 +1,7 @@
 """Loading lists of graphs. A file's first bytes say which format it has, whatever its name."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
@@ -40,10 +40,29 @@ def load_labels(filename: PathLike) -> dict[str, Tensor]:
         return reader.labels()
 
 
+def save_tensors(filename: PathLike, tensor_dict: Mapping[str, Tensor]) -> None:
+    """Write tensors by name, as the labels of a file without graphs."""
+    saved_graphs.save_graphs(filename, [], tensor_dict)
+
+
+def load_tensors(filename: PathLike) -> dict[str, Tensor]:
+    """What `save_tensors` wrote, here or in DGL."""
+    with open(filename, "rb") as file:
+        if file.read(8) != dgl_format.MAGIC_OF_TENSORS:
+            return load_labels(filename)
+        with _blaming(filename):
+            return dgl_format.read_tensors(file)
+
+
 @contextmanager
 def _reading(filename: PathLike) -> Iterator[Reader]:
-    with open(filename, "rb") as file:
-        try:
-            yield dgl_format.Reader(file) if file.read(8) == dgl_format.MAGIC else saved_graphs.Reader(filename)
-        except (ValueError, TypeError, LookupError) as error:
-            raise InvalidValueError(f"can't load graphs from {filename}: {error}") from error
+    with open(filename, "rb") as file, _blaming(filename):
+        yield dgl_format.Reader(file) if file.read(8) == dgl_format.MAGIC else saved_graphs.Reader(filename)
+
+
+@contextmanager
+def _blaming(filename: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError) as error:
+        raise InvalidValueError(f"can't load graphs from {filename}: {error}") from error

@@ -1,42 +1,18 @@
-"""`dgl.transforms`: edits as objects, which a data set calls on each of its graphs. Each acts on every relation."""
+"""Transforms that give a graph with other nodes or edges. Those that take a typed graph act on every relation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 
 import edgefuse as ef
 from edgefuse.common.errors import InvalidValueError
+from edgefuse.compat.transforms.base import BaseTransform
 from edgefuse.engine.topology import Topology
+from edgefuse.graphs.access.schema import plain_relation
 from edgefuse.graphs.frames import Frame
-from edgefuse.graphs.relations import EdgeType, Relation
+from edgefuse.graphs.relations import EdgeType, Etype, Relation
 from edgefuse.graphs.structure import Graph
-
-__all__ = [
-    "AddReverse",
-    "AddSelfLoop",
-    "BaseTransform",
-    "Compose",
-    "DropEdge",
-    "DropNode",
-    "RemoveSelfLoop",
-    "ToSimple",
-]
-
-
-class BaseTransform:
-    def __call__(self, g: Graph) -> Graph:
-        raise NotImplementedError(f"{type(self).__name__} must define __call__(g)")
-
-
-@dataclass(eq=False)
-class Compose(BaseTransform):
-    transforms: Sequence[Callable[[Graph], Graph]]
-
-    def __call__(self, g: Graph) -> Graph:
-        for transform in self.transforms:
-            g = transform(g)
-        return g
 
 
 class RemoveSelfLoop(BaseTransform):
@@ -123,6 +99,64 @@ class DropNode(BaseTransform):
         for ntype in g.ntypes:
             g = ef.remove_nodes(g, _drawn(g.num_nodes(ntype), self.p), ntype)
         return g
+
+
+@dataclass(eq=False)
+class AddEdge(BaseTransform):
+    """Adds `ratio` times as many edges as there are, between random nodes."""
+
+    ratio: float = 0.2
+
+    def __call__(self, g: Graph) -> Graph:
+        for etype, topology, _ in g.relations:
+            size = [int(self.ratio * topology.num_edges)]
+            ends = (torch.randint(max(count, 1), size) for count in (topology.num_sources, topology.num_targets))
+            g = ef.add_edges(g, next(ends), next(ends), etype=etype)
+        return g
+
+
+@dataclass(eq=False)
+class AddMetaPaths(BaseTransform):
+    """Adds a relation for each of `metapaths`, by name, as `metapath_reachable_graph` makes it."""
+
+    metapaths: Mapping[str, Sequence[Etype]]
+    keep_orig_edges: bool = True
+
+    def __call__(self, g: Graph) -> Graph:
+        relations = []
+        for name, metapath in self.metapaths.items():
+            [((source_type, _, target_type), topology, edata)] = ef.metapath_reachable_graph(g, metapath).relations
+            relations.append(Relation((source_type, name, target_type), topology, edata))
+        return _with_more_relations(g if self.keep_orig_edges else g.with_parts([], g.node_frames()), relations)
+
+
+@dataclass(eq=False)
+class LineGraph(BaseTransform):
+    backtracking: bool = True
+
+    def __call__(self, g: Graph) -> Graph:
+        return ef.line_graph(g, self.backtracking, shared=True)
+
+
+@dataclass(eq=False)
+class KHopGraph(BaseTransform):
+    k: int
+
+    def __call__(self, g: Graph) -> Graph:
+        return ef.khop_graph(g, self.k)
+
+
+class ToLevi(BaseTransform):
+    """Makes each edge a node of the type "edge", with its fields, between two of the type "node"."""
+
+    def __call__(self, g: Graph) -> Graph:
+        plain_relation(g, "ToLevi")
+        sources, targets, ids = g.edges("all")
+        edges = {("node", "n2e", "edge"): (sources, ids), ("edge", "e2n", "node"): (ids, targets)}
+        levi = ef.heterograph(edges, {"node": g.num_nodes(), "edge": g.num_edges()})
+        levi.nodes["node"].data.update(g.ndata)
+        levi.nodes["edge"].data.update(g.edata)
+        return levi
 
 
 def _within_a_type(g: Graph) -> list[EdgeType]:
