@@ -34,16 +34,15 @@ class Earlier:
             return None
         if not kind.members:
             raise ValueError(f"only runs on molecules and texts can start from another, and this is on {kind.name}")
-        is_named = settings.model is None or isinstance(settings.model, str)
         name, recipe = settings.recipe(kind)
-        run = load(settings.start_from, None if is_named else recipe)
+        run = load(settings.start_from, None if settings.names_model else recipe)
         if run.kind.name != kind.name:
             raise ValueError(f"can't go on from a run on {run.kind.name} with {kind.name}")
         if not run.models or name in kind.members:
             raise ValueError("only a network can go on training, and one of the two runs has none")
         if settings.width or settings.layers:
             raise ValueError("the network keeps the earlier run's width and layers; leave those options out")
-        if is_named:
+        if settings.names_model:
             stored = read_json(run.folder / RUN)
             network = stored["plan"]["model"] if stored["plan"]["model"] in kind.recipes else next(iter(kind.recipes))
             if name not in (COMBINED, network):

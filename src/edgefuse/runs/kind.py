@@ -51,7 +51,8 @@ class Kind(ABC, Generic[Data]):
 
     name: ClassVar[str]
     recipes: ClassVar[Mapping[str, Recipe]]  # by the model's name. The first is the default
-    members: ClassVar[tuple[str, ...]] = ()  # the cheap models that by default join that one; they need `describe`
+    small_recipes: ClassVar[Mapping[str, Recipe]] = {}  # those that take their place if the training rows are few
+    members: ClassVar[tuple[str, ...]] = ()  # the cheap models that by default join the first; they need `describe`
     paths: ClassVar[tuple[str, ...]] = ("path",)  # the fields that name files
     predict_options: ClassVar[tuple[str, ...]] = ()  # the fields that may differ in predicting
     file_options: ClassVar[tuple[str, ...]] = ()  # those that describe the training files, and so not later ones

@@ -16,6 +16,7 @@ from edgefuse.training import Recipe
 
 SPLITS = ("random", "stratified", "scaffold")
 COMBINED = "combined"  # the default network with the kind's cheap members
+FEW_ROWS = 2000
 SIZE_ARGUMENTS = {"width": ("hidden_feats",), "layers": ("num_layers", "rounds", "depth")}  # as models call them
 
 
@@ -64,6 +65,11 @@ class Settings:
         """Whether a new split is asked for, whatever the table marks."""
         return bool(self.split or self.split_date or self.split_group)
 
+    @property
+    def names_model(self) -> bool:
+        """Whether the model is one of edgefuse's, and not the user's own."""
+        return self.model is None or isinstance(self.model, str)
+
     def _check_one_split(self) -> None:
         given = [name for name in ("split_column", "split_date", "split_group") if getattr(self, name)]
         if self.split and (self.split_date or (self.split_group and self.split == "scaffold")):
@@ -72,13 +78,14 @@ class Settings:
             first, second = (f"--{name.replace('_', '-')}" for name in given[:2])
             raise ValueError(f"{first} and {second} are two ways to split the rows; choose one")
 
-    def recipe(self, kind: Kind) -> tuple[str, Recipe]:
-        """The model's name and its recipe. A user's own model trains as the default one does."""
+    def recipe(self, kind: Kind, rows: int = FEW_ROWS) -> tuple[str, Recipe]:
+        """The model's name, and its recipe for so many training `rows`. A user's model trains as the default does."""
         default, model = next(iter(kind.recipes)), self.model
         if model is None or isinstance(model, str):
             others = (COMBINED, *kind.members) if kind.members else ()
             name = (model or next(iter(others), default)).lower()
-            recipe = choose(dict.fromkeys(others, kind.recipes[default]) | dict(kind.recipes), name, "model")
+            recipes = {**kind.recipes, **(kind.small_recipes if rows < FEW_ROWS else {})}
+            recipe = choose(dict.fromkeys(others, recipes[default]) | recipes, name, "model")
         else:
             recipe = model if isinstance(model, Recipe) else replace(kind.recipes[default], model=model)
             name = getattr(getattr(recipe.model, "func", recipe.model), "__name__", "model").strip("<>")
@@ -87,9 +94,7 @@ class Settings:
 
     def members(self, kind: Kind) -> tuple[str, ...]:
         """The names of the cheap models to fit."""
-        if self.model is not None and not isinstance(self.model, str):
-            return ()
-        name = (self.model or COMBINED).lower()
+        name = str(self.model or COMBINED).lower() if self.names_model else None
         return tuple(member for member in kind.members if name in (COMBINED, member))
 
     def networks(self, kind: Kind) -> int:

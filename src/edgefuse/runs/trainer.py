@@ -166,10 +166,13 @@ def _gives_its_last_loss(state: State, model: nn.Module, task: Supervised) -> bo
 def _with_suitable_scores(schedule: Schedule, task: Supervised) -> Schedule:
     """The validation scores that choose the epoch must suit the task."""
     objective = task.objective
-    if objective.task == "regression" and len(objective.targets) == 1:
-        return replace(schedule, watched=("mae",))  # in a squared error, one outlier would pick the epoch
+    if not all(target.classes for target in objective.targets):
+        # In a squared error, one outlier would pick the epoch. And until a falling rate has come down, the errors swing
+        # so that an early epoch may win by luck, to do worse than the last on other rows.
+        watched = "mae" if len(objective.targets) == 1 else "error"
+        return replace(schedule, watched=(watched,), unjudged=0.5 if schedule.rate else 0)
     seen = (task.values[task.rows(part)] for part in ("train", "validation"))
     if objective.task == "classification" and not rare_classes(objective, *seen):
         return schedule
-    # Accuracy can't judge numbers, and rewards a model for never predicting a rare class or label.
+    # Accuracy rewards a model for never predicting a rare class or label.
     return replace(schedule, watched=tuple(name for name in schedule.watched if name != "accuracy") or ("loss",))

@@ -46,8 +46,7 @@ def train(
     if resume and out and settings.model is None and released_model(Path(out).expanduser()) in list(kind.recipes)[:1]:
         settings = replace(settings, model=next(iter(kind.recipes)))
     name, recipe = settings.recipe(kind)
-    if earlier := Earlier.open(kind, settings):
-        recipe = earlier.recipe
+    earlier = Earlier.open(kind, settings)
     kind = kind if settings.networks(kind) else kind.without_network()
     kind = replace(kind, missing=tuple(as_list(settings.missing or kind.missing)))
     with ExitStack() as stack:
@@ -59,10 +58,11 @@ def train(
         if ranks.is_first():
             stack.enter_context(claimed(folder, plan, resume))
         if ranks.from_first(lambda: is_finished(folder)):
-            return load(folder, recipe) if ranks.is_first() else None
+            return load(folder, None if settings.names_model else recipe) if ranks.is_first() else None
 
         kind = kind.at(folder)
         problem = read_problem(kind, settings, earlier)
+        recipe = earlier.recipe if earlier else settings.recipe(kind, len(problem.splits[0]["train"]))[1]
         title = f"{name.upper()} on {kind.title()}"
         shown = title if progress and ranks.is_first() else None
         trainer = Trainer(problem, settings, recipe, earlier, device, folder, shown)

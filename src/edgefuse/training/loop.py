@@ -64,8 +64,9 @@ def fit(
             on_epoch(training.history)
             if file:
                 file.write_if_due(training.state)
-    if not training.history.kept:
-        last = training.history.validation[-1]
+    history = training.history
+    if not history.kept or any(math.isnan(history.validation[history.kept - 1][name]) for name in schedule.watched):
+        last = history.validation[-1]
         raise FloatingPointError(f"training diverged: expected finite validation metrics, got {last}")
     if file:
         file.write(training.state())
@@ -95,7 +96,10 @@ class _Training:
         losses = self._take_steps(task)
         validation = {name: float(score) for name, score in evaluate(self.model, task, "validation").items()}
         validation = ranks.from_first(lambda: validation)  # so that all stop together, however their machines round
-        self.history.record(float(torch.stack(losses).mean()), validation, self.schedule.watched)
+        is_judged = self.history.epochs >= int(self.schedule.unjudged * self.schedule.epochs)
+        self.history.record(float(torch.stack(losses).mean()), validation, self.schedule.watched if is_judged else ())
+        if not is_judged:
+            self.history.last_progress = self.history.epochs
         if self.history.kept == self.history.epochs:
             self.best_weights = {name: weight.clone() for name, weight in self.model.state_dict().items()}
 

@@ -25,6 +25,7 @@ class Schedule:
     watched: tuple[str, ...] = ("loss",)
     rate: Rate | None = None
     max_gradient_norm: float | None = None
+    unjudged: float = 0.0  # the share of the epochs, at the start, whose validation metrics don't count
 
     def __post_init__(self) -> None:
         if self.epochs < 1 or (self.patience is not None and self.patience < 1):

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -60,12 +60,17 @@ class Supervised:
         return (self._loss(self._run(model, rows), rows) for rows in self._batches())
 
     def metrics(self, model: nn.Module, split: str) -> Metrics:
-        """The loss and the accuracy, or RMSE and MAE in the targets' units. Each is a mean over the targets."""
+        """The loss and the accuracy, or RMSE and MAE in the targets' units. Each is a mean over the targets.
+
+        Several targets with a number among them also have "error": the loss with absolute errors in place of squares.
+        """
         rows = self.rows(split)
         outputs = self._outputs(model, rows)
         predicted = self.objective.predict(outputs)
-        values, loss = self._settled(predicted, rows), float(self._loss(outputs, rows))
-        return self.objective.scores(predicted, values, False) | {"loss": loss}
+        metrics = self.objective.scores(predicted, self._settled(predicted, rows), False)
+        if len(self.objective.targets) > 1 and "mae" in metrics:
+            metrics["error"] = float(self._loss(outputs, rows, replace(self.objective, criterion=torch.abs)))
+        return metrics | {"loss": float(self._loss(outputs, rows))}
 
     def predict(self, model: nn.Module, split: str) -> Tensor:
         """A split's probabilities and numbers, [rows, width] on the CPU. The model is left in evaluation mode."""
@@ -127,12 +132,12 @@ class Supervised:
         outputs = partial(self.feed.outputs, model)
         return outputs(rows) if self.batch_size is None else shared(outputs, rows)
 
-    def _loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
+    def _loss(self, outputs: Tensor, rows: Tensor, objective: Objective | None = None) -> Tensor:
         positions = send(rows, self._standardised.device)
         standardised = self._standardised.index_select(0, positions)
         if self._bounds is not None:
             standardised = self.objective.settled(outputs, standardised, self._bounds.index_select(0, positions))
-        return self.objective.loss(outputs, standardised) / max(int(self._known[rows].sum()), 1)
+        return (objective or self.objective).loss(outputs, standardised) / max(int(self._known[rows].sum()), 1)
 
 
 class NodeClassification(Supervised):

@@ -23,7 +23,7 @@ from edgefuse.runs.kinds.feature_columns import (
     note_unknown_features,
 )
 from edgefuse.runs.kinds.molecule_rows import MoleculeRows
-from edgefuse.runs.kinds.recipes import MOLECULE_RECIPES
+from edgefuse.runs.kinds.recipes import MOLECULE_RECIPES, SMALL_MOLECULE_RECIPES
 from edgefuse.runs.members.description import Description
 from edgefuse.runs.notes import log
 from edgefuse.runs.row_names import id_column
@@ -51,6 +51,7 @@ class Molecules(WithFeatureColumns[MoleculeRows]):
 
     name = "molecules"
     recipes = MOLECULE_RECIPES
+    small_recipes = SMALL_MOLECULE_RECIPES
     members = ("kernel", "trees")
     predict_options = ("smiles", "keep_salts", "id")
     most_numbered_classes = 10

@@ -26,4 +26,11 @@ MOLECULE_RECIPES = {
     **{name: GRAPH_RECIPES[name] for name in ("dmpnn", "gilmer", "gin")},
 }
 
+# On hundreds of molecules, a narrower network in larger batches errs less, in half the time.
+SMALL_MOLECULE_RECIPES = {
+    "attentive": replace(
+        MOLECULE_RECIPES["attentive"], model=partial(AttentiveDMPNN, hidden_feats=64), least_batches=14
+    )
+}
+
 TEXT_RECIPES = {name: replace(GRAPH_RECIPES[name], least_batches=28) for name in ("texting", "mpad")}
