@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -28,3 +29,8 @@ def dgl() -> ModuleType:
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` as one graph, specialised to every size that is not marked dynamic."""
     return torch.compile(function, fullgraph=True, dynamic=False)
+
+
+def use_packages_kept_apart(name: str) -> None:
+    """Those whose requirements clash with the others'. `make bench` installs them into folders of their own."""
+    sys.path.insert(0, str(Path(sys.prefix) / "apart" / name))

@@ -94,8 +94,14 @@ def seeded_torch():
 
 @pytest.fixture(autouse=True)
 def no_policy_left_by_standing_in(monkeypatch):
-    monkeypatch.setattr("edgefuse.engine.deferred.storing.is_wanted", False)
     monkeypatch.setattr("edgefuse.graphs.dgl_rules.apply", False)
+
+
+@pytest.fixture(autouse=True)
+def accelerate_fuses_tiny_graphs(monkeypatch):
+    monkeypatch.setattr("edgefuse.engine.backends.cpu.LEAST_DEFERRED_BYTES", 1)
+    if torch.get_default_device().type != "cpu" or os.environ.get("TRITON_INTERPRET") == "1":
+        monkeypatch.setattr("edgefuse.engine.backends.gpu.LEAST_DEFERRED_BYTES", 1)
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,12 @@
 from . import data, dataloading, function, geometry, init, models, nn, ops, runs, sampling, sparse, training, udf, utils
+from .acceleration.accelerating import accelerate
 from .common.errors import DGLError
 from .compat.graph_files import load_graphs
 from .compat.installation import install_as_dgl
 from .data.converters import from_pandas, from_pyg, to_pandas, to_pyg, to_scipy
 from .dataloading.blocks import to_block
 from .engine.caches import release_memory
+from .engine.contraction import Contraction
 from .engine.core import aggregate, edge_softmax, source, target
 from .engine.modes import eager
 from .engine.regions.fused import fused
@@ -61,7 +63,6 @@ from .graphs.transforms.paths import khop_adj, khop_graph, line_graph, metapath_
 from .graphs.transforms.spectra import lap_pe, laplacian_lambda_max, norm_by_dst, random_walk_pe, svd_pe
 from .graphs.transforms.subgraphs import edge_subgraph, node_subgraph, remove_edges, remove_nodes
 from .graphs.transforms.type_subgraphs import edge_type_subgraph, node_type_subgraph
-from .pyg.acceleration import accelerate
 from .pyg.message_passing import MessagePassing
 
 __all__ = [
@@ -70,6 +71,7 @@ __all__ = [
     "ETYPE",
     "NID",
     "NTYPE",
+    "Contraction",
     "DGLError",
     "DGLGraph",
     "DGLHeteroGraph",

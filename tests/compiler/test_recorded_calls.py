@@ -14,6 +14,7 @@ from edgefuse.engine.backends import reference, runner
 from edgefuse.engine.execution import programs
 from edgefuse.engine.recording import templates
 from edgefuse.engine.recording.calls import RECORDERS, autocast
+from edgefuse.engine.recording.calls.contractions import contract
 from tests.compiler.call_cases import ARBITRARY_UNLESS_FINITE, FUSED, INVALID, STORED
 from tests.support.oracle import TOLERANCE, as_list, gradients
 
@@ -95,7 +96,7 @@ def compare(call, function, dtype, pool=None):
 
 
 def test_every_recorded_function_has_a_case():
-    covered = {function for case in FUSED_CALLS for function in case.values[0]}
+    covered = {function for case in FUSED_CALLS for function in case.values[0]} | {contract}  # which has its own tests
     assert [function for function in RECORDERS if function not in covered] == []
     assert [case.id for case in FUSED_CALLS if not case.values[0]] == []
 

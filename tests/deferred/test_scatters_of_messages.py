@@ -16,11 +16,11 @@ SCATTERS = {
     "scatter_add_": lambda start, index, m: start.scatter_add_(0, along(index, m), m),
     "mean": lambda start, index, m: start.scatter_reduce_(0, along(index, m), m, "mean", include_self=False),
     "amax": lambda start, index, m: torch.scatter_reduce(start, 0, along(index, m), m, "amax", include_self=False),
+    "scaled": lambda start, index, m: start.index_add(0, index, m, alpha=2),
+    "with the start": lambda start, index, m: start.scatter_reduce(0, along(index, m), m, "amax"),
 }
 OTHERS = {
-    "scaled": lambda start, index, m: start.index_add(0, index, m, alpha=2),
     "other index": lambda start, index, m: start.index_add(0, index.flip(0), m),
-    "with the start": lambda start, index, m: start.scatter_reduce(0, along(index, m), m, "amax"),
 }
 
 

@@ -221,7 +221,8 @@ def test_typed_graphs():
     for users in (3, 5):
         g = ef.heterograph({("user", "buys", "item"): ([0, users - 1], [1, 1]), ("item", "near", "item"): ([0], [1])})
         g.ndata["h"] = h = {ntype: torch.randn(g.num_nodes(ntype), 2, requires_grad=True) for ntype in g.ntypes}
-        assert "Python" not in str(check(lambda: both(g), list(h.values())))  # noqa: B023
+        report = check(lambda: both(g), list(h.values()))  # noqa: B023
+        assert [event.kind for event in report.events] == ["forward", "backward"]
 
 
 def test_fields_that_it_sets_or_deletes_are_kept():

@@ -12,7 +12,6 @@ from edgefuse.compat.layers import add_dgls_attributes
 from edgefuse.compat.namespaces import NAMESPACES, SHADOWED, not_covered
 from edgefuse.compat.pickles import accept_pickled_layers
 from edgefuse.compat.spellings import OLDER_NAMES, add_older_attributes
-from edgefuse.engine.deferred import storing
 from edgefuse.graphs import dgl_rules
 
 VERSION = "2.1.0"  # the release of DGL that the tests compare with
@@ -49,7 +48,6 @@ def install_as_dgl() -> None:
     add_older_attributes()
     add_dgls_attributes()
     accept_pickled_layers()
-    storing.is_wanted = True
     dgl_rules.apply = True
 
 

@@ -20,7 +20,7 @@ _LIBRARIES = (f"{Path(__file__).parents[1]}{os.sep}", f"{Path(torch.__file__).pa
 class Event(NamedTuple):
     """Its `kind` is "forward" or "backward" for a fused step, and "stored" or "eager" for work that didn't fuse.
 
-    "python" says what an `ef.fused` function leaves to Python, which costs time but stores nothing on the edges.
+    "python" says what `ef.fused` or `ef.accelerate` leaves to Python, which costs time but stores no messages.
     """
 
     kind: str
@@ -80,6 +80,10 @@ def note(kind: str, detail: str, kernels: int = 0, operations: int = 0) -> None:
     if not torch.compiler.is_compiling():
         for report in state.reports:
             report.events.append(Event(kind, detail, _users_line(), kernels, operations))
+
+
+def count_events() -> int:
+    return sum(len(report.events) for report in state.reports)
 
 
 def note_plans(kind: str, plans: Sequence[Plan]) -> None:

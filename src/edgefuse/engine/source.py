@@ -30,5 +30,6 @@ class Source:
         self._lines.append(text)
 
     def function(self, result: str) -> Callable[..., Any]:
-        exec("\n    ".join([*self._lines, f"return {result}"]), self._globals)
+        text = "\n    ".join([*self._lines, f"return {result}"])
+        exec(compile(text, f"{__file__} (generated)", "exec"), self._globals)
         return self._globals.pop("generated")

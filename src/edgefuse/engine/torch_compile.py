@@ -28,4 +28,7 @@ def outside_compiler(function: Callable[P, T]) -> Callable[P, T]:
 
 @never_compiled
 def _uncompiled(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-    return function(*args, **kwargs)
+    if (capture := state.capture) is None:
+        return function(*args, **kwargs)
+    with capture.paused():  # the library's own steps know their graph
+        return function(*args, **kwargs)

@@ -52,6 +52,29 @@ no_func_transforms = _required("torch:_C._DisableFuncTorch")
 no_autocast = _required("torch:_C._DisableAutocast")
 below_autograd = _required("torch:_C._AutoDispatchBelowADInplaceOrView")
 
+_count_function_modes = _required("torch:_C._len_torch_function_stack")
+_function_mode_at = _required("torch:_C._get_function_stack_at")
+are_overrides_on = _required("torch:_C._is_torch_function_enabled")
+
+
+def is_innermost(mode: torch.overrides.TorchFunctionMode) -> bool:
+    count = _count_function_modes()
+    return count > 0 and _function_mode_at(count - 1) is mode
+
+
+def around_scripted_functions(prefers_python: Callable[[tuple[Any, ...]], bool]) -> None:
+    """Have each function of `torch.jit.script` run as the Python that it came from, if its arguments ask for that."""
+    scripted: Any = torch.jit.ScriptFunction.__call__
+
+    @functools.wraps(scripted)
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if prefers_python((*args, *kwargs.values())) and (python := vars(self).get("_torchdynamo_inline")):
+            return python(*args, **kwargs)
+        return scripted(self, *args, **kwargs)
+
+    torch.jit.ScriptFunction.__call__ = call  # type: ignore[method-assign, assignment]
+
+
 # The modes that the running code is in
 
 _count_dispatch_modes = _required("torch:_C._len_torch_dispatch_stack", _never)
@@ -98,6 +121,7 @@ _is_symbolic_zero = _required("torch:Tensor._is_zerotensor")
 _version = _required("torch:Tensor._version")
 _parse_to = _required("torch:_C._nn._parse_to")
 _will_execute = _optional("torch:_C._will_engine_execute_node")
+keeps_graph = _required("torch:_C._autograd._get_current_graph_task_keep_graph")  # whether this backward may run again
 _assert_async = _optional("torch:_assert_async")
 _storage_use_count = _optional("torch:_C._storage_Use_Count")
 

@@ -5,13 +5,12 @@ A layer reads a sub-module's weights, or calls it on other rows than the equatio
 module is called as the equation says. That is what makes hooks, adapters, pruning and parametrisations work.
 """
 
-import math
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.overrides import handle_torch_function
 
+from edgefuse.engine.execution import programs
 from edgefuse.engine.regions.stand_ins import Traced
 from edgefuse.engine.torch_internals import has_hooks, is_tracing
 
@@ -36,7 +35,7 @@ def has_overflowed(x: Tensor) -> bool:
         if x.is_cpu:
             handle_torch_function(_require_finite, (x,), x)
         return False
-    return is_inspectable(x) and not math.isfinite(x.detach().sum(dtype=torch.promote_types(x.dtype, torch.float32)))
+    return is_inspectable(x) and programs.has_overflowed([x])
 
 
 def _require_finite(x: Tensor) -> None:

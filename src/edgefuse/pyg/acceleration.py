@@ -13,14 +13,19 @@ from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from edgefuse.engine import report
+from edgefuse.engine.capture.mode import is_large
+from edgefuse.engine.capture.shadows import remove_shadows
 from edgefuse.engine.deferred.targets import note_targets, remembering_targets
 from edgefuse.engine.execution.borrowing import borrowing
+from edgefuse.engine.indices import plain_ids
+from edgefuse.engine.recording.arguments import all_of
+from edgefuse.engine.recording.scope import Recorded
 from edgefuse.engine.topology import TARGET, Place, Topology
 from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.engine.torch_internals import is_tracing
@@ -33,10 +38,8 @@ from edgefuse.pyg.edges import (
     topology_between,
 )
 from edgefuse.pyg.groups import fusing_groups
-from edgefuse.pyg.ids import check_edge_index, plain_ids
+from edgefuse.pyg.ids import check_edge_index
 from edgefuse.pyg.message_passing import MessagePassing
-
-Model = TypeVar("Model", bound=nn.Module)
 
 _STEP_HOOKS = "_propagate", "_message", "_aggregate"
 
@@ -51,24 +54,11 @@ class _Step(NamedTuple):
 _running: ContextVar[_Step | None] = ContextVar("running", default=None)
 
 
-def accelerate(model: Model) -> Model:
-    """Make the PyG layers in `model` run as fused kernels, in place, and return it.
-
-    Its parameters and results stay the same, also under PyG's hooks and explainers. What cannot fuse runs as before,
-    and so do all other instances; `explain()` tells what did fuse.
-
-    >>> from torch_geometric.nn import SAGEConv
-    >>> layer = ef.accelerate(SAGEConv(4, 2))
-    >>> with ef.explain() as report:
-    ...     result = layer(torch.randn(3, 4), torch.tensor([[0, 1], [1, 2]]))
-    >>> report.fused
-    True
-    """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"accelerate expects a torch.nn.Module, got {type(model).__name__}")
+def accelerate_layers(model: nn.Module) -> None:
+    """Those of PyG's in it. Their results stay the same, also under PyG's hooks and explainers."""
     pyg = sys.modules.get("torch_geometric")
     if pyg is None:
-        return model
+        return
     for layer in model.modules():
         if not isinstance(layer, pyg.nn.MessagePassing):
             continue
@@ -80,7 +70,6 @@ def accelerate(model: Model) -> Model:
                     _shadow(module, "reduce", _reduce)
                 for name in _methods_calling(pyg.utils.softmax, module):
                     _shadow(module, name, _run_with_fusing_softmax, name)
-    return model
 
 
 def _accelerate_layer(layer: nn.Module, softmax: Callable[..., Tensor]) -> None:
@@ -114,13 +103,14 @@ def _needs_shadow(module: nn.Module, name: str) -> bool:
 def _stay_accelerated(layer: nn.Module, inputs: Any) -> None:
     """PyG resets `propagate` when an explainer starts or ends, and a shallow copy has the original's shadows."""
     if not is_tracing() and _needs_shadow(layer, "propagate"):
-        accelerate(layer)
+        accelerate_layers(layer)
 
 
 def _prepare_for_torchscript(layer: Any) -> nn.Module:
     """TorchScript compiles the class's own methods, but would stop at our hook."""
     vars(layer).pop("_acceleration_hook").remove()
     del layer.__prepare_scriptable__
+    remove_shadows(layer)
     return layer
 
 
@@ -132,13 +122,13 @@ def _run_step(layer: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
     if is_tracing():
         return original(layer, *args, **kwargs)
     if "_acceleration_hook" not in vars(layer):  # in a pickle of release 0.1.0, or after TorchScript
-        accelerate(layer)
+        accelerate_layers(layer)
 
     reduces = method == "propagate"
     names = layer._user_args if reduces else layer._edge_user_args
     gathered = {name[:-2] for name in names if name[-2:] in SIDES}
     try:
-        step = _step_for(layer, args, kwargs, names, reduces)
+        step = _step_for(layer, args, kwargs, names, reduces) if _is_worth_fusing(layer, args, kwargs) else None
     except (TypeError, ValueError) as reason:
         # PyG has its own paths for sparse matrices, and its own errors for bad input.
         report.note("eager", f"PyG runs this step: {reason}")
@@ -158,6 +148,17 @@ def _run_step(layer: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
             return original(layer, *args, **{name: prepared(name, value) for name, value in kwargs.items()})
     finally:
         _running.reset(token)
+
+
+def _is_worth_fusing(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    edges = args[0] if args else kwargs.get("edge_index")
+    if not isinstance(edges, Tensor) or edges.layout != torch.strided or edges.dim() != 2:
+        return True  # so that it is reported
+    tensors = [x for x in all_of(Tensor, (), kwargs) if x.numel() and x.is_floating_point()]
+    if not tensors or any(isinstance(x, Recorded) for x in tensors):
+        return True
+    widths = (x.numel() // x.shape[layer.node_dim] if -x.dim() <= layer.node_dim < x.dim() else 1 for x in tensors)
+    return is_large(edges.shape[1], max(widths), tensors[0])
 
 
 def _step_for(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any], names: list[str], reduces: bool) -> _Step:

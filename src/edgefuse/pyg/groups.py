@@ -11,10 +11,11 @@ from edgefuse.common.options import choose
 from edgefuse.engine import core
 from edgefuse.engine.backends import plain
 from edgefuse.engine.deferred.targets import sorted_by
+from edgefuse.engine.indices import plain_ids
 from edgefuse.engine.recording.scope import Recorded
 from edgefuse.engine.topology import TARGET, Topology
 from edgefuse.engine.torch_internals import is_tracing
-from edgefuse.pyg.ids import UncheckedTopology, check_index, count_nodes, ids_from_offsets, plain_ids
+from edgefuse.pyg.ids import UncheckedTopology, check_index, count_nodes, ids_from_offsets
 from edgefuse.pyg.other_axis import EdgesOnAxis, rows_along
 
 MIN_VARIANCE = 1e-5  # PyG's "std" is 0 up to here, which keeps its gradient finite

@@ -1,7 +1,5 @@
 """Checking and counting the node ids that users pass."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -45,8 +43,3 @@ def ids_from_offsets(offsets: Tensor) -> Tensor:
 def _check_integers(ids: Tensor, name: str) -> None:
     if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
         raise TypeError(f"{name} must hold integers, but it is {ids.dtype}")
-
-
-def plain_ids(ids: Any) -> Any:
-    """The tensor inside PyG's `EdgeIndex` or `Index`."""
-    return ids.as_tensor() if hasattr(ids, "as_tensor") else ids

@@ -25,6 +25,7 @@ class Linked(Protocol):
 class Backend(Protocol):
     KERNEL_PRODUCT_LIMIT: int  # elements of a weight that kernels over blocks of edges apply; 0 if it has none
     PLANS_FOR_THE_GRAPH: bool  # whether dense graphs, and those with a huge hub, get plans of their own
+    LEAST_DEFERRED_BYTES: int  # of a tensor on the edges; PyTorch is done with a smaller one before it is recorded
     STORED_BYTES: int  # up to here, a step stores its products on the edges, and doesn't repeat them in backward
 
     def link(self, procedure: Procedure) -> Linked | None: ...

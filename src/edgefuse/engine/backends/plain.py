@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from edgefuse.engine.compiler.polynomials import Polynomial, evaluate
 from edgefuse.engine.topology import TARGET, Place, Topology
 
 COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
@@ -43,6 +44,15 @@ linear = F.linear
 def outer(left: Tensor, right: Tensor) -> Tensor:
     """The sum over all rows of left [..., m] times right [..., k]."""
     return left.reshape(-1, left.shape[-1]).T @ right.reshape(-1, right.shape[-1])
+
+
+def contract(polynomial: Polynomial, *operands: Tensor) -> Tensor:
+    """Of operands [rows or 1, components, channels or 1]."""
+    zeros = operands[0].new_zeros(torch.broadcast_shapes(*(x[:, 0].shape for x in operands)))
+    components = [x.unbind(1) for x in operands]
+    scalars = frozenset(i for i, x in enumerate(operands) if x.shape[-1] < zeros.shape[-1])
+    sums = (evaluate(nested, lambda at: components[at[0]][at[1]]) for nested in polynomial.nested(scalars))
+    return torch.stack([zeros + total for total in sums], 1)
 
 
 def identity(kind: str, dtype: torch.dtype) -> float:

@@ -98,5 +98,6 @@ _STRUCTURAL: dict[str, Callable[..., Tensor]] = {
     "cat": _cat,
     "linear": lambda node, t, x, weight: F.linear(x, weight[0]),
     "outer": lambda node, t, a, b: plain.outer(a, b).unsqueeze(0),
+    "contract": lambda node, t, *operands: plain.contract(node.params[0], *operands),
     "matmul": lambda node, t, a, b: _ranked(a, len(node.shape)) @ _ranked(b, len(node.shape)),
 }

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from edgefuse.engine.compiler.polynomials import Polynomial
 from edgefuse.engine.topology import EDGE, SHARED, Place
 
 Shape = tuple[int, ...]
@@ -354,6 +355,20 @@ def matmul(left: Node, right: Node) -> Node:
     shape = (*broadcast(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
     args, place = _meet((left, right))
     return Node("matmul", args, shape, left.dtype, place)
+
+
+def contract(polynomial: Polynomial, operands: Sequence[Node]) -> Node:
+    """A polynomial of operands [components, channels or 1], for each channel: [its own components, channels]."""
+    channels = max(x.shape[-1] for x in operands)
+    if any(len(x.shape) != 2 or x.shape[-1] not in (1, channels) for x in operands):
+        raise ValueError(f"cannot contract shapes {[x.shape for x in operands]}")
+    shape, used = (polynomial.components, channels), list(dict.fromkeys(operands[i] for i in polynomial.operands))
+    if not used:
+        return spread(expand(constant(0, operands[0].dtype), shape), _meet(tuple(operands))[1])
+    polynomial = polynomial.renumbered(tuple([used.index(x) if x in used else -1 for x in operands]))
+    args, place = _meet(tuple(used))
+    own = polynomial.components, max(x.shape[-1] for x in args)
+    return expand(Node("contract", args, own, args[0].dtype, place, (polynomial,)), shape)
 
 
 # Traversal

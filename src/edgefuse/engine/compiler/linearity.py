@@ -25,6 +25,17 @@ def is_sum_onto_nodes(node: Node) -> bool:
     return node.op == "reduce" and node.params[0] == "sum" and node.place is not SHARED
 
 
+def rearranged_from(x: Node) -> Node | None:
+    """The one value whose elements x holds in another order, if that takes a transpose."""
+    steps, bases = [x], set()
+    for step in steps:
+        if step.op in ("reshape", "permute", "narrow", "cat", "clone"):
+            steps += step.args
+        else:
+            bases.add(step)
+    return bases.pop() if len(bases) == 1 and any(step.op == "permute" for step in steps) else None
+
+
 class _Sum(NamedTuple):
     """A sum onto one side, in which each edge counts `scale` times."""
 
@@ -46,6 +57,8 @@ class _Sum(NamedTuple):
         total = None
         if x.op == "linear":
             total = ir.linear(self.of(x.args[0]), x.args[1])
+        elif (base := rearranged_from(x)) and base.op == "contract":
+            (total,) = ir.transform([x], lambda step: ir.placed(step, self.side), {base: self.of(base)})
         elif x.op == "reshape":
             total = self.moved(x.args[0])
         elif x.op == "permute":

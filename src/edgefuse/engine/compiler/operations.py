@@ -5,7 +5,7 @@ it. A row without a lowering is a primitive. Derivatives follow PyTorch's, at ki
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -130,14 +130,28 @@ def _likewise(reduction: Node, kind: str, x: Node) -> Node:
 
 def _narrowed(g: Node, y: Node, x: Node) -> list[Node]:
     axis, start = y.params
-    parts = [ir.zeros_along(g, axis, start), g, ir.zeros_along(g, axis, x.shape[axis] - start - g.shape[axis])]
-    return [ir.cat([part for part in parts if part.size], axis)]
+    return [among_zeros({start: g}, axis, x.shape[axis])]
+
+
+def among_zeros(slices: Mapping[int, Node], axis: int, length: int) -> Node:
+    """Slices that don't overlap, by where each starts, with zeros around them up to that length."""
+    parts, end = [], 0
+    for start, part in sorted(slices.items()):
+        parts += [ir.zeros_along(part, axis, start - end), part]
+        end = start + part.shape[axis]
+    parts.append(ir.zeros_along(parts[-1], axis, length - end))
+    return ir.cat([part for part in parts if part.size], axis)
 
 
 def _multiply_and_fold(left: Node, right: Node) -> Node:
     *batch, rows, inner = left.shape
     terms = ir.reshape(left, (*batch, rows, inner, 1)) * ir.reshape(right, (*right.shape[:-2], 1, *right.shape[-2:]))
     return ir.reshape(ir.fold("sum", terms, -2), (*terms.shape[:-2], terms.shape[-1]))
+
+
+def _contracted(g: Node, y: Node, *operands: Node) -> list[Node]:
+    gradients = (y.params[0].gradient(i, x.shape[0], len(operands)) for i, x in enumerate(operands))
+    return [ir.contract(gradient, [*operands, g]) for gradient in gradients]
 
 
 def sum_to_shape(x: Node, shape: ir.Shape) -> Node:
@@ -216,6 +230,7 @@ _ROWS = [
     _structural("cat", lambda g, y, *parts: ir.split_like(g, parts, *y.params)),
     _structural("linear", lambda g, y, x, weight: [ir.linear(g, ir.transpose(weight)), ir.outer(g, x)]),
     _structural("outer", lambda g, y, a, b: [ir.linear(b, g), ir.linear(a, ir.transpose(g))]),
+    _structural("contract", _contracted),
     _structural(
         "matmul", lambda g, y, a, b: [ir.matmul(g, ir.transpose(b)), ir.matmul(ir.transpose(a), g)], _multiply_and_fold
     ),
@@ -228,3 +243,4 @@ _ROWS = [
 OPERATIONS = {row.name: row for row in _ROWS}
 VIEWS = ("reshape", "expand", "permute", "narrow")
 PRODUCTS = ("linear", "outer")
+EDGE_BY_EDGE = ("lookup", "table_sum", "contract")  # these have no form that takes several edges at once

@@ -1,13 +1,13 @@
 """The whole pipeline for one expression: its forward plan, what it saves, and its backward plans."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from edgefuse.engine.compiler import ir
 from edgefuse.engine.compiler.derivatives import differentiable, differentiate
 from edgefuse.engine.compiler.factoring import factor_out_cotangents
 from edgefuse.engine.compiler.ir import Node
-from edgefuse.engine.compiler.operations import PRODUCTS
+from edgefuse.engine.compiler.operations import EDGE_BY_EDGE, PRODUCTS
 from edgefuse.engine.compiler.plan import Plan
 from edgefuse.engine.compiler.rewrites import (
     apply_small_weights_in_kernels,
@@ -17,6 +17,7 @@ from edgefuse.engine.compiler.rewrites import (
 )
 from edgefuse.engine.compiler.schedule import Products, schedule
 from edgefuse.engine.compiler.simplify import Simplifier
+from edgefuse.engine.compiler.slicing import compute_only_what_is_read
 from edgefuse.engine.compiler.tiling import SMALL_WEIGHT
 from edgefuse.engine.topology import EDGE, SHARED, SOURCE, TARGET
 
@@ -37,6 +38,7 @@ class Backward(NamedTuple):
 
     given: tuple[bool, ...]
     has_residuals: bool
+    unasked: frozenset[int] = frozenset()  # the positions of leaves whose gradients nothing will use
 
 
 class Program:
@@ -60,18 +62,18 @@ class Program:
     ) -> None:
         limit, dense, stores_products, literal = self.options = options
         self.leaves, self.outputs = tuple(leaves), tuple(outputs)
-        self.variables = [leaf for leaf, is_wanted in zip(leaves, wanted, strict=True) if is_wanted]
+        self.wanted = [position for position, is_wanted in enumerate(wanted) if is_wanted]
+        self.variables = [leaves[position] for position in self.wanted]
         active = differentiable(ir.walk(outputs), set(self.variables))
         self.differentiable = tuple(output in active for output in outputs)
         self.cotangents = [ir.input_like(output) for output in outputs]
-        written = compute_in_float32(_without_markers(outputs, active, literal))
+        written = compute_only_what_is_read(compute_in_float32(_without_markers(outputs, active, literal)))
         hoisted = written if literal else move_work_to_endpoints(written, dense)
         reordered = written if literal else move_work_after_sums(hoisted)
         has_safer_form = not literal and any(node.op == "unless_overflow" for node in ir.walk(outputs))
         self.forward_may_overflow = has_safer_form or reordered != hoisted
         self.backward_may_overflow = has_safer_form or reordered != written
-        # A block of edges has no one entry of a table to work on.
-        in_blocks = limit > 0 and all(node.op not in ("lookup", "table_sum") for node in ir.walk(written))
+        in_blocks = limit > 0 and all(node.op not in EDGE_BY_EDGE for node in ir.walk(written))
         self._products = Products.WHOLE if stores_products else Products.IN_BLOCKS if in_blocks else Products.IN_TILES
         self.product_bytes = _product_bytes(reordered)
         in_kernels = limit if self._products is Products.IN_BLOCKS else SMALL_WEIGHT
@@ -105,7 +107,7 @@ class Program:
                 roots = [*self._simplify(self.rewritten), *self._saved]
             else:
                 saved = dict(zip(self._saved, self.residuals, strict=True)) if backward.has_residuals else {}
-                roots = ir.transform(list(self._gradients(backward.given).values()), known=saved)
+                roots = ir.transform(list(self.gradients(backward).values()), known=saved)
             self._plans[key] = schedule(roots, split_rows, self._products, self._exact)
         return self._plans[key]
 
@@ -113,11 +115,14 @@ class Program:
         """How many of that plan's first outputs must be finite, or else the literal program is to run."""
         if backward is None:
             return len(self.outputs) * self.forward_may_overflow
-        return len(self._gradients(backward.given)) * self.backward_may_overflow
+        return len(self.gradients(backward)) * self.backward_may_overflow
 
-    def served(self, given: tuple[bool, ...]) -> Iterable[int]:
-        """The positions of the leaves whose gradients that plan gives."""
-        return self._gradients(given).keys()
+    def gradients(self, backward: Backward) -> dict[int, Node]:
+        """What that plan gives, by the position of each leaf."""
+        gradients = self._gradients(backward.given)
+        if not backward.unasked:
+            return gradients
+        return {position: node for position, node in gradients.items() if position not in backward.unasked}
 
     def _gradients(self, given: tuple[bool, ...]) -> dict[int, Node]:
         if given not in self._differentiated:

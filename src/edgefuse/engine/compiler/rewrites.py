@@ -8,7 +8,7 @@ import torch
 from edgefuse.engine.compiler import ir
 from edgefuse.engine.compiler.formulas import masked_on_isolated_nodes
 from edgefuse.engine.compiler.ir import Node
-from edgefuse.engine.compiler.linearity import is_sum_onto_nodes, move_products_after_sums
+from edgefuse.engine.compiler.linearity import is_sum_onto_nodes, move_products_after_sums, rearranged_from
 from edgefuse.engine.compiler.operations import OPERATIONS, VIEWS
 from edgefuse.engine.topology import EDGE, SHARED, SOURCE, TARGET, Place
 
@@ -79,8 +79,14 @@ def hoist_onto_nodes(node: Node, dense: bool) -> Node:
     Nodes that no edge reads were never part of the computation, and may hold anything. Masking whatever enters the
     hoisted work keeps their NaNs out of every gradient.
     """
-    worthwhile = node.op == "linear" or OPERATIONS[node.op].costly or (dense and _merges_rows(node))
-    side = _only_endpoint(node) if worthwhile and node.place is EDGE else None
+    if node.op == "contract" and node.place is EDGE:  # its operands are often transposed first
+        node = node.with_args([_hoisted(arg) if rearranged_from(arg) else arg for arg in node.args])
+    worthwhile = node.op in ("linear", "contract") or OPERATIONS[node.op].costly or (dense and _merges_rows(node))
+    return _hoisted(node) if worthwhile else node
+
+
+def _hoisted(node: Node) -> Node:
+    side = _only_endpoint(node) if node.place is EDGE else None
     if side is None:
         return node
     lifted: dict[Node, Node] = {}

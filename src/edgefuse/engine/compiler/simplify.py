@@ -8,6 +8,8 @@ from edgefuse.engine.compiler.ir import Node
 from edgefuse.engine.compiler.operations import OPERATIONS, VIEWS
 from edgefuse.engine.topology import EDGE, SHARED
 
+WIDEST_TRANSPOSE = 64  # elements that are rearranged for each edge, and not once for each node
+
 
 class Simplifier:
     """Applies the rules below and merges equal expressions, also across calls. With `lower`, only primitives remain."""
@@ -67,7 +69,8 @@ def _gather_first(node: Node, dense: bool) -> Node | None:
         return ir.spread(x.args[0], EDGE)
     widened = x.op == "cast" and x.args[0].op == "input"
     scaled = x.op == "mul" and _is_input(x.args[0]) and x.args[1].size == 1 < x.size and _holds_no_reduce(x.args[1])
-    if x.op in VIEWS or widened or (scaled and not dense):
+    is_cheap_view = x.op in VIEWS and (x.op != "permute" or x.size <= WIDEST_TRANSPOSE)
+    if is_cheap_view or widened or (scaled and not dense):
         args = tuple(arg if arg.place is SHARED else ir.gather(arg) for arg in x.args)
         return Node(x.op, args, x.shape, x.dtype, EDGE, x.params)
     if ir.is_masked(x):

@@ -1,15 +1,14 @@
 """Batch normalisation of a value on the edges, in training: fused passes take its statistics, and it stays deferred."""
 
-import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from edgefuse.engine.compiler import formulas, ir, rewrites
+from edgefuse.engine.compiler import formulas, ir
 from edgefuse.engine.compiler.ir import Node
-from edgefuse.engine.execution import macros
-from edgefuse.engine.execution.programs import PROGRAMS, Formula
+from edgefuse.engine.deferred.expression import formula_on
+from edgefuse.engine.execution import planner
 from edgefuse.engine.modes import Unsupported
 from edgefuse.engine.recording.arguments import Arguments, Keywords
 from edgefuse.engine.recording.operands import Recording
@@ -19,6 +18,7 @@ from edgefuse.engine.topology import EDGE, Topology
 from edgefuse.engine.torch_internals import with_torch_function
 
 FEW_ELEMENTS = 1 << 17
+PASSES = 5  # over its input, forward and backward
 
 
 def batch_norm(input: Tensor, running_mean: Any, running_var: Any, **options: Any) -> Tensor:
@@ -32,11 +32,11 @@ def batch_norm(input: Tensor, running_mean: Any, running_var: Any, **options: An
         raise Unsupported("its running statistics need gradients")
     values = template.values(tensors)
     roots = template.nodes(scope := Scope(input.topology), values)
-    formula, _ = macros.formula_of(roots)
-    if sum(leaf.size for leaf in formula.leaves if leaf.place is EDGE) >= input.shape[1:].numel():
+    formula = formula_on(input.topology, next(x for x in roots[0].args if x.place is EDGE), scope.bindings)
+    if planner.takes_no_more_memory(formula):
         input.data_for(None)  # deferring would save no memory, and later layers would repeat the work
         raise Unsupported("an edge state is quicker to normalise in PyTorch")
-    if _keeps_a_product_on_the_edges(formula):  # each of five passes would repeat it
+    if planner.is_quicker_stored(formula, repeats=PASSES):
         input.data_for(None)
         if input.numel() < FEW_ELEMENTS:
             raise Unsupported("so few stored values are quicker to normalise in PyTorch")
@@ -47,12 +47,6 @@ def batch_norm(input: Tensor, running_mean: Any, running_var: Any, **options: An
         statistic.data.lerp_(now, options["momentum"])  # like PyTorch, without a new version: earlier calls saved it
     with with_torch_function():
         return torch.addcmul(offset, input - centre, scale)
-
-
-@functools.lru_cache(PROGRAMS)
-def _keeps_a_product_on_the_edges(formula: Formula) -> bool:
-    steps = ir.walk(rewrites.move_work_to_endpoints(formula.roots, dense=False))
-    return any(step.op in ("linear", "matmul") and step.place is EDGE for step in steps)
 
 
 def _statistics(_: None, topology: Topology, args: Arguments, kwargs: Keywords) -> tuple[Any, dict[Node, Any]]:

@@ -1,18 +1,18 @@
 """What a deferred value will compute."""
 
-import functools
 import weakref
+from collections.abc import Iterable
 
-from edgefuse.engine.compiler import ir
 from edgefuse.engine.compiler.ir import Node
-from edgefuse.engine.execution import macros
-from edgefuse.engine.execution.programs import PROGRAMS, Formula
+from edgefuse.engine.execution import macros, planner
+from edgefuse.engine.execution.endpoints import Endpoints, are_open
+from edgefuse.engine.execution.programs import Formula
 from edgefuse.engine.modes import state
 from edgefuse.engine.recording.scope import Scope
-from edgefuse.engine.topology import EDGE
+from edgefuse.engine.topology import EDGE, Topology
 from edgefuse.engine.torch_internals import saved_tensor_hooks
 
-LONGEST_HISTORY = 64  # calls in one expression; a state carried through many layers is stored now and then
+DELIBERATE = "it is quicker to store"  # which is no failure to fuse
 
 
 class Expression:
@@ -33,31 +33,25 @@ class Expression:
                 return "the gradient of one of its operands is watched"
         if self.saved_tensor_hooks != saved_tensor_hooks():
             return "it crosses the border of a checkpoint"
-        if scope.builds_value and self._is_worth_storing():
-            return "it is a state that later layers build on"
+        if scope.builds_value and self._is_carried_on(scope.topology):
+            return DELIBERATE
         return None
 
-    def is_cheaper_stored(self) -> bool:
-        """Whether it takes a matrix product to make, and no more memory than the edge tensors that it keeps anyway."""
-        if sum(leaf.size for leaf in self.bindings if leaf.place is EDGE) < self.node.size:
+    def is_cheaper_stored(self, topology: Topology) -> bool:
+        """Whether storing it saves time, and takes no more memory than the edge tensors that it keeps anyway."""
+        if not any(leaf.place is EDGE for leaf in self.bindings):
             return False
-        return _multiplies_edge_tensors(macros.formula_of([self.node])[0])
+        formula = formula_on(topology, self.node, self.bindings)
+        return planner.takes_no_more_memory(formula) and planner.is_quicker_stored(formula)
 
-    def _is_worth_storing(self) -> bool:
+    def _is_carried_on(self, topology: Topology) -> bool:
         """Whether building on this would make the cost of a deep stack of layers quadratic."""
-        if len(self.history) >= LONGEST_HISTORY:
+        if len(self.history) >= planner.LONGEST_INLINED:
             return True
         # Several aggregations of one call's messages are no stack.
         is_carried = self._computed_in and not (state.borrowed and self._computed_in == weakref.ref(state.borrowed))
-        return bool(is_carried) and _has_product_on_edges(macros.formula_of([self.node])[0])
+        return bool(is_carried) and planner.is_quicker_stored(formula_on(topology, self.node, self.bindings))
 
 
-@functools.lru_cache(PROGRAMS)
-def _multiplies_edge_tensors(formula: Formula) -> bool:
-    from_edge_tensors = ir.dependents(formula.roots, (leaf for leaf in formula.leaves if leaf.place is EDGE))
-    return any(node.op == "linear" and node.args[1].size > node.size for node in from_edge_tensors)
-
-
-@functools.lru_cache(PROGRAMS)
-def _has_product_on_edges(formula: Formula) -> bool:
-    return any(node.op in ("linear", "matmul") and node.place is EDGE for node in ir.walk(formula.roots))
+def formula_on(topology: Topology, node: Node, leaves: Iterable[Node]) -> Formula:
+    return macros.formula_of(Endpoints([node], topology).roots if are_open(leaves, topology) else [node])[0]

@@ -12,14 +12,14 @@ from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from edgefuse.engine.compiler.ir import Node
-from edgefuse.engine.deferred import storing
 from edgefuse.engine.deferred.batch_norm import batch_norm
 from edgefuse.engine.deferred.scatters import SCATTERS, scatter
 from edgefuse.engine.execution import borrowing
 from edgefuse.engine.execution.watching import gradient_proxy
+from edgefuse.engine.indices import OpenEdges
 from edgefuse.engine.modes import Unsupported, state, why_eager
 from edgefuse.engine.recording import views
-from edgefuse.engine.recording.arguments import Arguments, Keywords, first_of, replaced, writes_in_place
+from edgefuse.engine.recording.arguments import Arguments, Keywords, all_of, first_of, replaced, writes_in_place
 from edgefuse.engine.recording.calls import record
 from edgefuse.engine.recording.scope import Recorded, Scope
 from edgefuse.engine.torch_internals import never_compiled, no_overrides
@@ -125,14 +125,14 @@ def recorded(function: Any, args: Arguments, kwargs: Keywords) -> Any:
     first = first_of(OnEdges, args, kwargs)
     if first is None:
         raise Unsupported("it is not in the table of operations")
+    if type(first.topology) is OpenEdges:  # it can join a graph's own values, but those can't join it
+        first = next((x for x in all_of(OnEdges, args, kwargs) if type(x.topology) is not OpenEdges), first)
     if reason := why_eager(first.topology):
         raise Unsupported(reason)
-    if function is torch.nn.functional.linear and args and storing.is_cheap_product(*args):
-        raise Unsupported("a product of this size is faster stored, as such code uses it several times")
     if function is torch.nn.functional.batch_norm and kwargs["training"]:
         return batch_norm(*args, **kwargs)
     if function in SCATTERS:
-        return scatter(function, *args, **kwargs)
+        return scatter(function, args, kwargs)
     return record(Scope(first.topology, builds_value=True), function, args, kwargs, first.deferring)
 
 

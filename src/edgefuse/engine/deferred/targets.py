@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from edgefuse.engine.indices import OpenEdges
 from edgefuse.engine.modes import state
 from edgefuse.engine.recording.scope import Recorded
 from edgefuse.engine.topology import TARGET, Topology, is_capturing
@@ -38,7 +39,7 @@ def sorted_by(tensor: Tensor, index: Tensor, count: int | None) -> Topology | No
     if not isinstance(tensor, Recorded) or index.dtype not in (torch.int32, torch.int64):
         return None
     topology = tensor.topology
-    if count not in (None, topology.num_targets) or index.device != topology.device:
+    if type(topology) is OpenEdges or count not in (None, topology.num_targets) or index.device != topology.device:
         return None
     for owner, ids, version in state.targets or ():
         if owner is topology and type(index) is Tensor and index.is_set_to(ids) and version_of(ids) == version:

@@ -10,10 +10,11 @@ from torch import Tensor
 from edgefuse.engine import report
 from edgefuse.engine.compiler import ir
 from edgefuse.engine.compiler.ir import Node
-from edgefuse.engine.deferred.expression import Expression
+from edgefuse.engine.deferred.expression import DELIBERATE, Expression
 from edgefuse.engine.deferred.interception import OnEdges, recorded
 from edgefuse.engine.execution import autograd, borrowing
 from edgefuse.engine.execution.watching import Watch, gradient_proxy
+from edgefuse.engine.indices import OpenEdges
 from edgefuse.engine.modes import KERNEL_TYPES, Unsupported, state, why_eager, why_no_kernel_reads
 from edgefuse.engine.recording import views
 from edgefuse.engine.recording.arguments import Arguments, Keywords, replaced
@@ -50,6 +51,7 @@ class Deferred(OnEdges):
         None  # of a view: the grad mode in which autograd takes a write to it as one to its base
     )
     _is_new_view = False  # made by the viewing call that is under way
+    _was_inlined = False
     _watch: Watch | None = None
     # How autograd saw it when it was made. Anything else means that it has a gradient which we know nothing of.
     _autograd_state: tuple[Any, bool] | None = None
@@ -134,13 +136,14 @@ class Deferred(OnEdges):
     def enter(self, scope: Scope) -> Node | Tensor:
         expression = self._expression  # read first, as another thread may store the value
         if reason := self._why_not_inlined(scope):
-            self.data_for(reason)
+            self.data_for(None if reason is DELIBERATE else reason)
             return self
         assert expression is not None
         self._inline(expression, scope)
         return expression.node
 
     def _inline(self, expression: Expression, scope: Scope) -> None:
+        self._was_inlined = True
         scope.bindings |= expression.bindings
         scope.history |= expression.history
         scope.history.add(expression)
@@ -169,7 +172,7 @@ class Deferred(OnEdges):
 
     def store_if_cheaper(self) -> None:
         """An edge state is computed once, here, and not again by each reduce that reads it and by their gradients."""
-        if self._base_value is None and self._expression and self._expression.is_cheaper_stored():
+        if self._base_value is None and self._expression and self._expression.is_cheaper_stored(self.topology):
             with no_overrides():
                 self.data_for(None)
 
@@ -181,9 +184,13 @@ class Deferred(OnEdges):
                     self._buffer = whole.as_strided(self.shape, self.stride(), self.storage_offset())
                 else:
                     if reason:
-                        report.note("stored", f"a tensor of shape {tuple(self.shape)} is stored, as {reason}")
-                    with no_func_transforms():
-                        (self._buffer,) = autograd.evaluate([expression.node], expression.bindings, self.topology, {})
+                        is_trifle = type(self.topology) is OpenEdges and expression.node.size == 1
+                        report.note(
+                            "python" if is_trifle else "stored",
+                            f"a tensor of shape {tuple(self.shape)} is stored, as {reason}",
+                        )
+                    with no_func_transforms(), no_overrides():
+                        self._buffer = autograd.store(expression.node, expression.bindings, self.topology, self.grad_fn)
             self._expression = None
         assert self._buffer is not None
         return self._buffer
@@ -191,6 +198,12 @@ class Deferred(OnEdges):
     def as_plain(self, reason: str) -> Tensor:
         self.data_for(reason)
         return aten.alias.default(self)
+
+    def as_result(self) -> Tensor:
+        """Stored. It stays itself if something was computed from it, so that its gradient can still be asked for."""
+        is_used = self.requires_grad and (self._was_inlined or self._expression is None)
+        self.data_for(None)
+        return self if is_used else aten.alias.default(self)
 
     def for_pytorch(self) -> Tensor:
         return self  # so that autograd sees writes to it; its buffer is swapped in below autograd

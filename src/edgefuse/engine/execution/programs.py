@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -21,6 +21,8 @@ from edgefuse.engine.compiler.program import Backward, Options, Program
 from edgefuse.engine.modes import PLAIN_TYPES, state
 from edgefuse.engine.topology import Topology
 from edgefuse.engine.torch_internals import below_autograd, no_torch_function
+
+T = TypeVar("T")
 
 PROGRAMS = 1024
 _GIVEN_AS_THEY_ARE = PLAIN_TYPES | {type(None), bool, int, float}
@@ -132,6 +134,15 @@ def _run_stages(
     if (checked := program.count_checked(backward)) and has_overflowed(results[:checked]):
         raise Overflow
     return results
+
+
+def unless_overflow(attempt: Callable[[bool], T]) -> T:
+    """`attempt(literal=False)` or, if that raises `Overflow`, the same with the sums in the order as written."""
+    try:
+        return attempt(False)
+    except Overflow:
+        pass
+    return attempt(True)
 
 
 def has_overflowed(results: Iterable[Tensor]) -> bool:

@@ -21,6 +21,12 @@ def first_of(kind: type[T], args: Arguments, kwargs: Keywords) -> T | None:
     return None
 
 
+def all_of(kind: type[T], args: Arguments, kwargs: Keywords) -> list[T]:
+    found: list[T] = []
+    replaced(kind, found.append, (args, kwargs))
+    return found
+
+
 def replaced(kind: type[T], convert: Callable[[T], Any], tree: Any) -> Any:
     """Nested lists, tuples and dicts with each value of that kind converted. It is quicker than a pytree."""
     if isinstance(tree, kind):

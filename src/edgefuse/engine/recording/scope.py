@@ -60,9 +60,11 @@ class Scope:
                 if value.place is like.place:
                     return value
                 (value,) = self.evaluate([value])
-        leaf = Node(like.op, (), like.shape, like.dtype, like.place, like.params)
+        return self.bind(Node(like.op, (), like.shape, like.dtype, like.place, like.params), value)
+
+    def bind(self, leaf: Node, value: Any) -> Node:
         self.bindings[leaf] = value
-        if like.op == "input" and not like.params:  # else it was made for this call
+        if leaf.op == "input" and not leaf.params:  # else it was made for this call
             self.fresh.append(leaf)
             self.tracks_gradients |= value.requires_grad
         return leaf

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from edgefuse.engine.compiler.ir import Node
+from edgefuse.engine.compiler.polynomials import Polynomial
 from edgefuse.engine.execution import macros
 from edgefuse.engine.modes import Unsupported
 from edgefuse.engine.recording.arguments import Arguments, Keywords
@@ -23,7 +24,7 @@ from edgefuse.engine.torch_internals import is_any_autocast_enabled
 
 TEMPLATES = 4096
 FUNCTIONS = FunctionType, BuiltinFunctionType
-_OPTIONS = frozenset({type(None), str, torch.dtype, torch.device, torch.memory_format, *FUNCTIONS})
+_OPTIONS = frozenset({type(None), str, torch.dtype, torch.device, torch.memory_format, Polynomial, *FUNCTIONS})
 
 Getter = Callable[[Sequence[Tensor]], Any]
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from edgefuse.engine import report
+from edgefuse.engine.compiler.polynomials import Polynomial
 from edgefuse.engine.modes import PLAIN_TYPES, setting, state, why_nothing_is_recorded
 from edgefuse.engine.recording.randomness import RandomState
 from edgefuse.engine.recording.symbol import AbortTrace
@@ -29,7 +30,7 @@ T = TypeVar("T")
 KINDS = 256  # of arguments, for one function and owner
 VARIANTS = 8  # for one kind
 FIRST_TRACES, CALLS_PER_TRACE = 16, 1000  # so that a function that keeps changing spends little time on traces
-_OPTIONS = frozenset({type(None), bool, int, str, torch.dtype, torch.device, types.BuiltinFunctionType})
+_OPTIONS = frozenset({type(None), bool, int, str, torch.dtype, torch.device, Polynomial, types.BuiltinFunctionType})
 
 
 def fused(function: Callable[P, T]) -> Callable[P, T]:

@@ -171,7 +171,7 @@ class NativePlan:
             )
             values = *step.inputs, *cotangents, *self._residuals[position]
             inputs = {node: value for node, value in zip(program.inputs, values, strict=True) if value is not None}
-            gradients = dict(zip(program.served(backward.given), new_values, strict=False))
+            gradients = dict(zip(program.gradients(backward), new_values, strict=False))
             plan, checked = program.plan(backward, False), program.count_checked(backward)
             return Run(plan, step.topology, inputs, [*gradients.values()], checked), gradients
 

@@ -12,12 +12,10 @@ from dataclasses import dataclass, field
 
 from edgefuse.engine.compiler import ir
 from edgefuse.engine.compiler.ir import Node
-from edgefuse.engine.compiler.operations import OPERATIONS
 from edgefuse.engine.execution import macros
+from edgefuse.engine.execution.planner import LONGEST_INLINED, is_quicker_stored
 from edgefuse.engine.regions.tape import KernelCall, Value
 from edgefuse.engine.topology import EDGE, SHARED, TARGET, Place
-
-LONGEST_INLINED = 64  # calls; a state that is carried through many layers is stored now and then
 
 
 @dataclass(eq=False)
@@ -114,15 +112,14 @@ class _Partition:
             return None if is_inlinable and [place for _, place in spots] == [TARGET] else (self._nearest[call], TARGET)
         else:
             own = Group(call.topology, call.level), TARGET
-        return None if is_inlinable and (len(spots) == 1 or not self._is_worth_storing(call)) else own
+        return None if is_inlinable and (len(spots) == 1 or not self._is_worth_storing(call, len(spots))) else own
 
-    def _is_worth_storing(self, call: KernelCall) -> bool:
-        nodes = ir.walk(call.formula.roots)
-        takes_a_pass = call.is_row_wise and any(node.op in ("linear", "reduce") for node in nodes)
+    def _is_worth_storing(self, call: KernelCall, uses: int) -> bool:
+        takes_a_pass = call.is_row_wise and any(node.op in ("linear", "reduce") for node in ir.walk(call.formula.roots))
         if takes_a_pass or self._length[call] == LONGEST_INLINED:
             return True
-        is_costly = any(OPERATIONS[node.op].costly or node.op == "matmul" for node in nodes)
-        return is_costly and (call not in self._edges_of or self._fits(call))
+        # Each use computes it in forward, and again in both passes of backward.
+        return is_quicker_stored(call.formula, 3 * uses - 2) and (call not in self._edges_of or self._fits(call))
 
     def steps(self) -> list[Group]:
         nodes: dict[tuple[Value, Group, Place], Node] = {}

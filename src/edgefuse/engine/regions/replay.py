@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from edgefuse.engine.backends.devices import backend_for
+from edgefuse.engine.execution.planner import most_rows_stored
 from edgefuse.engine.execution.programs import Formula
 from edgefuse.engine.regions.partition import Group, partition
 from edgefuse.engine.regions.region import Region
@@ -69,10 +69,8 @@ def guards_of(tape: Tape, arguments: Sequence[Value], constants: Mapping[Value, 
 
 def _fits(tape: Tape, call: KernelCall) -> bool:
     """It is a guard, so a graph on the other side of the limit gets a tape of its own."""
-    limit = backend_for(call.topology.example.device).STORED_BYTES
-    row_bytes = sum(root.size * root.dtype.itemsize for root in call.formula.roots)
     rows = tape.look_up(getattr, call.topology, "num_targets" if call.is_row_wise else "num_edges")
-    return tape.compare(int.__lt__, rows, limit // row_bytes)
+    return tape.compare(int.__lt__, rows, most_rows_stored(call.formula, call.topology.example))
 
 
 def _without_unused(calls: Sequence[PythonCall], used: set[Value]) -> list[PythonCall]:

@@ -17,6 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from edgefuse.engine.compiler.polynomials import Polynomial
 from edgefuse.engine.regions.bytecode import names_in
 from edgefuse.engine.source import Source
 from edgefuse.engine.topology import Topology
@@ -177,7 +178,7 @@ class _Search:
                 self._keep_for_restoring(namespace if isinstance(namespace, dict) else vars(namespace), name)
 
     def _visit(self, x: Any) -> None:
-        if (isinstance(x, _CONSTANTS) and not hasattr(x, "__dict__")) or id(x) in self._seen:
+        if (isinstance(x, _CONSTANTS) and not hasattr(x, "__dict__")) or type(x) is Polynomial or id(x) in self._seen:
             return
         self._seen.add(id(x))
         if isinstance(x, Tensor):

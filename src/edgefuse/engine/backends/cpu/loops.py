@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from edgefuse.engine.backends.cpu.vectors import width_for
 from edgefuse.engine.compiler import ir
 from edgefuse.engine.compiler.ir import Node
-from edgefuse.engine.compiler.operations import VIEWS
+from edgefuse.engine.compiler.operations import EDGE_BY_EDGE, VIEWS
 from edgefuse.engine.compiler.plan import Kernel
 from edgefuse.engine.compiler.reductions import Levels, reduces_edges
 from edgefuse.engine.topology import EDGE
@@ -71,7 +71,7 @@ class Loops:
         """Unrolling pays for work on narrow values, and for counting ties. It costs the padding of the last turn."""
         nodes = [node for loop in self.loops for node in loop.nodes if node in self.per_edge]
         totals = [total for loop in self.loops for total in loop.totals]
-        if not self.loops or any(node.op in ("lookup", "table_sum") for node in (*nodes, *totals)):
+        if not self.loops or any(node.op in EDGE_BY_EDGE for node in (*nodes, *totals)):
             return 1
         work = [*filter(_is_work, nodes), *(total for total in totals if total.params[0] != "sum")]
         narrow = [node for node in work if 2 * node.size <= self._width]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from edgefuse.engine.backends.cpu import folds
+from edgefuse.engine.backends.cpu import contraction, folds
 from edgefuse.engine.backends.cpu.lanes import ORIGIN, Lanes, Walker, positions
 from edgefuse.engine.backends.cpu.primitives import primitive
 from edgefuse.engine.backends.cpu.vectors import I8, I64, Address, Lane, Value, Vectors
@@ -102,6 +102,10 @@ class Values:
             elif node.op == "fold" and not self.is_narrow(node.args[0]):
                 address = self.new_buffer(node)
                 folds.fold_wide(self, node, address)
+                self.bind_address(node, address)
+            elif node.op == "contract":
+                operands, address = [self.in_memory(arg) for arg in node.args], self.new_buffer(node)
+                contraction.contract(self.walker, node, operands, address)
                 self.bind_address(node, address)
             elif node.op == "cat" and not self.is_narrow(node):
                 self._join(node)

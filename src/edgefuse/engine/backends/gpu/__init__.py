@@ -12,6 +12,7 @@ __all__ = ["allocate", "launch", "linear", "outer"]
 
 KERNEL_PRODUCT_LIMIT = 0
 PLANS_FOR_THE_GRAPH = False  # a kernel splits hubs by itself, and compiling a second one takes seconds
+LEAST_DEFERRED_BYTES = 64 << 20
 STORED_BYTES = 0
 TILE_BYTES = 2 << 30  # a tile must keep the device busy while Python launches the next
 OLDEST_CAPABILITY = (8, 0)

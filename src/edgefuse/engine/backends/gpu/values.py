@@ -1,11 +1,13 @@
 """The term for any element of any node."""
 
+import functools
 import math
 from typing import Protocol
 
 from edgefuse.engine.backends.gpu.indexing import Index, Indexing
 from edgefuse.engine.backends.gpu.primitives import Primitives
 from edgefuse.engine.backends.gpu.terms import Loop, Term, lanes_of, power_of_two
+from edgefuse.engine.compiler import ir, polynomials
 from edgefuse.engine.compiler.ir import Node
 from edgefuse.engine.compiler.operations import VIEWS
 from edgefuse.engine.compiler.recursion import deeply_recursive
@@ -32,10 +34,20 @@ def folds_in_a_loop(node: Node) -> bool:
     return node.op == "fold" and fold_lanes(node) < node.args[0].shape[node.params[2]]
 
 
+def _unrolled(contraction: Node) -> Node:
+    operands, channels = contraction.args, contraction.shape[-1]
+    component = functools.cache(lambda factor: ir.narrow(operands[factor[0]], 0, factor[1], 1))
+    scalars = frozenset(i for i, x in enumerate(operands) if x.shape[-1] < channels)
+    sums = [polynomials.evaluate(nested, component) for nested in contraction.params[0].nested(scalars)]
+    nodes = [total if isinstance(total, Node) else ir.constant(total, contraction.dtype) for total in sums]
+    return ir.cat([ir.expand(node, (1, channels)) for node in nodes], 0)
+
+
 class Values:
     def __init__(self, t: Primitives, indexing: Indexing, sources: Sources, exact: bool) -> None:
         self._t, self._indexing, self._sources, self._exact = t, indexing, sources, exact
         self._known: dict[tuple[Node, Index, int], Term] = {}
+        self._unrolled: dict[Node, Node] = {}
         self.folded_at: list[Index] = []
 
     def read(self, node: Node, index: Index, slot: int) -> Term:
@@ -60,6 +72,8 @@ class Values:
             case "fold":
                 self.folded_at.append(index)
                 return self._folded_once(node, index, slot) or self._fold(node, index, slot)
+            case "contract":
+                return self._contracted(node, index, slot)
             case "reduce":
                 return self._sources.total(node, index)
         args = [self.read(arg, self._indexing.operand(node, arg, index), slot) for arg in node.args]
@@ -77,6 +91,12 @@ class Values:
         for part, position, is_before_its_end in reversed(others):
             joined = self._t.where((is_before_its_end,), self.read(part, position, slot), joined)
         return joined
+
+    def _contracted(self, node: Node, index: Index, slot: int) -> Term:
+        """Each component's sum is computed for the channels alone, and then the lanes select theirs."""
+        if node not in self._unrolled:
+            self._unrolled[node] = _unrolled(node)
+        return self.read(self._unrolled[node], index, slot)
 
     def _fold(self, node: Node, index: Index, slot: int) -> Term:
         t, indexing, (x,), (kind, _, along) = self._t, self._indexing, node.args, node.params

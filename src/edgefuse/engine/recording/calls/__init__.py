@@ -2,6 +2,7 @@
 
 from edgefuse.engine.recording.calls import (
     activations,
+    contractions,
     einsum,
     elementwise,
     indexing,
@@ -15,6 +16,7 @@ from edgefuse.engine.recording.calls.registry import RECORDERS, record
 __all__ = [
     "RECORDERS",
     "activations",
+    "contractions",
     "einsum",
     "elementwise",
     "indexing",

@@ -1,0 +1,1 @@
+"""`ef.accelerate`, and the layers of other libraries that it recognises."""

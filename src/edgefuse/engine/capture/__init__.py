@@ -1,0 +1,1 @@
+"""Finding message passing in a model that indexes and scatters plain tensors, while it runs."""
