@@ -107,11 +107,12 @@ class Program(nn.Module):
         return results
 
     def on_edges(self, draw, m, other, indices):
+        ramp = torch.arange(EDGES)[:, None] / EDGES  # BLAS rounds equal rows differently, and so breaks ties by chance
         match draw.randrange(8):
             case 0:
-                return self.narrow(F.silu(self.widen(m))) * other
+                return self.narrow(F.silu(self.widen(m + ramp))) * other
             case 1:
-                return self.widen(m).chunk(3, 1)[draw.randrange(3)] * other
+                return self.widen(m + ramp).chunk(3, 1)[draw.randrange(3)] * other
             case 2:
                 return softmax_by_hand(m, draw.choice(indices)) * other
         return draw.choice(ON_EDGES)(m, other)
@@ -133,6 +134,8 @@ def outcome_or_error(model, inputs, needs_gradients):
             results = model(*inputs)
         return [*results, *gradients(results, [*inputs[:2], *model.parameters()])]
     except (RuntimeError, IndexError) as error:
+        if "not implemented" in str(error) or "Double backward is unsupported" in str(error):
+            pytest.skip("PyTorch lacks this second derivative")
         return type(error)
 
 
