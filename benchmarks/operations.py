@@ -5,6 +5,7 @@ comes back has its fields read, since DGL copies them lazily.
 """
 
 import argparse
+import importlib
 import math
 import pickle
 import warnings
@@ -95,6 +96,30 @@ class Inputs:
     def network(self) -> Any:
         return networkx.gnm_random_graph(min(self.nodes, 2000), min(self.edges, 10_000), seed=0)
 
+    @cached_property
+    def weighted(self) -> Any:
+        g = self.g.local_var()
+        g.edata["w"] = g.edata["w"].flatten()
+        return g
+
+    @cached_property
+    def classes(self) -> Tensor:
+        return self.ids(5, self.nodes, seed=9).long()
+
+    @cached_property
+    def modest(self) -> Any:
+        """A graph with reverse edges that is small enough for work on all pairs of nodes."""
+        return self.library.to_bidirected(self.new(share=400)).long()
+
+    @cached_property
+    def wide(self) -> Any:
+        """With the int64 ids that DGL's SAINTSampler needs."""
+        return self.filled(self.new().long())
+
+    @cached_property
+    def saint(self) -> Any:
+        return self.library.dataloading.SAINTSampler("walk", (max(self.nodes // 30, 2), 4))
+
 
 def _seeded(seed: int) -> torch.Generator:
     return torch.Generator().manual_seed(seed)
@@ -119,6 +144,19 @@ def _functions(lib: Any, reducer: str) -> tuple[Any, Any]:
 
 def _each_relation(lib: Any, reducer: str) -> dict[Any, Any]:
     return dict.fromkeys(RELATIONS, _functions(lib, reducer))
+
+
+def _shape(result: Tensor) -> Tensor:
+    """All that two random results have in common."""
+    return torch.tensor(result.shape)
+
+
+def _walks(lib: Any, x: Inputs, **options: Any) -> Tensor:
+    return _shape(lib.sampling.random_walk(x.weighted, x.some_nodes, length=20, **options)[0])
+
+
+def _measure(name: str) -> Callable[[Any, Inputs], Any]:
+    return lambda lib, x: torch.tensor(round(getattr(lib, name)(x.g, x.classes), 3))
 
 
 CASES: dict[str, Callable[[Any, Inputs], Any]] = {
@@ -176,6 +214,22 @@ CASES: dict[str, Callable[[Any, Inputs], Any]] = {
     ),
     "pull": lambda lib, x: _passed(x.g, lambda g: g.pull(x.few_nodes, *_functions(lib, "sum"))),
     "send_and_recv": lambda lib, x: _passed(x.g, lambda g: g.send_and_recv(x.some_edges, *_functions(lib, "sum"))),
+    "random_walk": _walks,
+    "random_walk, weighted": partial(_walks, prob="w"),
+    "random_walk, metapath": lambda lib, x: _shape(
+        lib.sampling.random_walk(x.typed, x.some_nodes // 3, metapath=["ab", "ba"] * 5)[0]
+    ),
+    "node2vec_random_walk": lambda lib, x: _shape(lib.sampling.node2vec_random_walk(x.g, x.some_nodes, 0.5, 2, 20)),
+    "pack_traces": lambda lib, x: lib.sampling.pack_traces(x.ends[0].view(-1, 8), x.ends[1][:8]),
+    "select_topk": lambda lib, x: lib.sampling.select_topk(x.weighted, 3, "w", x.some_nodes),
+    "SAINTSampler": lambda lib, x: _shape(x.saint.sample(x.wide, None).ndata["x"][0]),
+    "farthest_point_sampler": lambda lib, x: lib.geometry.farthest_point_sampler(x.cloud[None], len(x.cloud) // 10, 0),
+    "shortest_dist": lambda lib, x: lib.shortest_dist(x.g, 0),
+    "shortest_dist, all paths": lambda lib, x: lib.shortest_dist(x.modest, return_paths=True),
+    "double_radius_node_labeling": lambda lib, x: lib.double_radius_node_labeling(x.modest, 0, 1),
+    "random_walk_pe": lambda lib, x: lib.random_walk_pe(x.modest, 8),
+    "svd_pe": lambda lib, x: lib.svd_pe(x.modest, 4).abs(),
+    **{name: _measure(name) for name in ("node_homophily", "linkx_homophily", "edge_label_informativeness")},
 }
 
 
@@ -211,6 +265,7 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
+    importlib.import_module(".geometry", peers.dgl().__name__)
     rows = []
     for size in arguments.sizes:
         inputs = {OURS: Inputs(ef, *SIZES[size]), "DGL": Inputs(peers.dgl(), *SIZES[size])}

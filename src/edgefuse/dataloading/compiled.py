@@ -3,37 +3,11 @@
 The loops are serial and release the GIL: workers are threads, each with a batch of its own. None checks an index.
 """
 
-from typing import Any
-
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 from numpy import ndarray
 
 from edgefuse.common.jit import compiled
-from edgefuse.common.random_bits import STEP, random_bits, random_fraction
-
-_index = np.uint64  # spares the test for a negative index
-AHEAD = 32  # how many items before its use a random read is started
-SORTED_BY_INSERTION = 32  # up to this many picks from a row
-
-
-_intrinsic: Any = intrinsic  # its callers leave out the first argument, which mypy doesn't know
-
-
-@_intrinsic
-def _prefetch(typing: Any, array: Any, index: Any) -> Any:
-    """Start loading `array[index]` into the cache."""
-
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        address = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
-        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(prefetch, [builder.bitcast(address, pointer), word(0), word(3), word(1)])  # read, keep, data
-
-    return numba.void(array, numba.int64), emit
+from edgefuse.common.loop_parts import AHEAD, STEP, index, prefetch, random_bits, random_fraction
 
 
 @compiled
@@ -61,12 +35,12 @@ def pick_uniformly(
             for draw in range(len(picks)):
                 last = degree - len(picks) + draw
                 pick = int(random_fraction(stream, draw) * (last + 1))
-                was_taken = is_taken[_index(pick)]
-                is_taken[_index(pick)] = True
-                is_taken[_index(last)] |= was_taken
+                was_taken = is_taken[index(pick)]
+                is_taken[index(pick)] = True
+                is_taken[index(last)] |= was_taken
                 picks[draw] = start + (last if was_taken else pick)
             for position in picks:
-                is_taken[_index(position - start)] = False
+                is_taken[index(position - start)] = False
 
 
 @compiled
@@ -142,18 +116,18 @@ def number_nodes(ids: ndarray, keep_repeats: bool, hashed: bool, table: ndarray,
     `table` has a position plus one for each node: at its id or, if `hashed`, at or after a hash of it.
     """
     for i in range(len(ids)):
-        _prefetch(table, _slot(ids[min(i + AHEAD, len(ids) - 1)], hashed, len(table)))
+        prefetch(table, _slot(ids[min(i + AHEAD, len(ids) - 1)], hashed, len(table)))
         node = ids[i]
         slot = _slot(node, hashed, len(table))
         if hashed:
             while table[slot] != 0 and nodes[table[slot] - 1] != node:
                 slot = (slot + 1) & (len(table) - 1)
         # Whether a node is new can't be predicted, so this doesn't branch on it.
-        known = table[_index(slot)]
-        nodes[_index(count)] = node
+        known = table[index(slot)]
+        nodes[index(count)] = node
         count += (known == 0) | keep_repeats
         known += count * (known == 0)
-        table[_index(slot)] = known
+        table[index(slot)] = known
         ids[i] = known - 1
     return count
 
@@ -167,8 +141,8 @@ def _slot(node: int, hashed: bool, size: int) -> np.int64:
 def take(values: ndarray, positions: ndarray, taken: ndarray) -> None:
     """`values[positions]`, for positions all over a large array."""
     for i in range(len(positions)):
-        _prefetch(values, positions[min(i + 2 * AHEAD, len(positions) - 1)])
-        taken[i] = values[_index(positions[i])]
+        prefetch(values, positions[min(i + 2 * AHEAD, len(positions) - 1)])
+        taken[i] = values[index(positions[i])]
 
 
 @compiled
@@ -176,7 +150,7 @@ def fill_owners(offsets: ndarray, owners: ndarray) -> None:
     """The row of each position."""
     for row in range(len(offsets) - 1):
         for position in range(offsets[row], offsets[row + 1]):
-            owners[_index(position)] = row
+            owners[index(position)] = row
 
 
 @compiled
@@ -192,31 +166,6 @@ def find_in_rows(
         while low < high and values[low] != wanted[i]:
             low += 1
         positions[i] = low if low < high else -1
-
-
-@compiled
-def pick_least(starts: ndarray, ends: ndarray, keys: ndarray, offsets: ndarray, positions: ndarray) -> None:
-    """Fill each row of `positions` with those from `starts[row]` to `ends[row]` that have the least keys, in order.
-
-    `keys` has those of one row after another's.
-    """
-    first = 0
-    for row in range(len(starts)):
-        picks, own = positions[offsets[row] : offsets[row + 1]], keys[first : first + ends[row] - starts[row]]
-        first += len(own)
-        if len(picks) > SORTED_BY_INSERTION:
-            picks[:] = np.argsort(own, kind="mergesort")[: len(picks)]
-        else:
-            for rank in range(len(own)):
-                place = min(rank, len(picks))
-                while place > 0 and own[rank] < own[picks[place - 1]]:
-                    if place < len(picks):
-                        picks[place] = picks[place - 1]
-                    place -= 1
-                if place < len(picks):
-                    picks[place] = rank
-        for place in range(len(picks)):
-            picks[place] += starts[row]
 
 
 @compiled

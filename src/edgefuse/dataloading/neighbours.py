@@ -11,7 +11,7 @@ import torch
 from edgefuse.common.errors import InvalidValueError
 from edgefuse.common.options import choose
 from edgefuse.dataloading.blocks import Sample, sampled_block
-from edgefuse.dataloading.picking import ALL, Candidates, Picks, derived_keys, take
+from edgefuse.dataloading.picking import ALL, NO_IDS, Candidates, Picks, derived_keys, take
 from edgefuse.dataloading.samplers import BlockSampler, FieldNames, Job, moved
 from edgefuse.dataloading.taken import taken_rows
 from edgefuse.dataloading.typed import Nodes, TypedIds, as_given, by_edge_type, edge_ids, node_ids
@@ -184,14 +184,14 @@ def _candidates(
     g: Graph, edge_dir: str, prob: str | None, exclude: TypedIds | None
 ) -> list[tuple[Relation, Candidates]]:
     """Each relation, turned so that its edges point to the nodes that sample them."""
-    is_outward, excluded = choose(_IS_OUTWARD, edge_dir, "edge_dir"), edge_ids(g, {} if exclude is None else exclude)
+    is_outward, excluded = choose(_IS_OUTWARD, edge_dir, "edge_dir"), {} if exclude is None else edge_ids(g, exclude)
     if prob is not None:  # some relation must have the field; those without it are sampled uniformly
         lookup({name: None for relation in g.relations for name in relation.edata}, prob, "edge")
     found = []
     for etype, topology, edata in g.relations:
         inward = Relation(etype[::-1], topology.reversed(), edata) if is_outward else Relation(etype, topology, edata)
         weights = edata[prob] if prob is not None and prob in edata else None
-        found.append((inward, Candidates(inward.topology, weights, excluded[etype])))
+        found.append((inward, Candidates(inward.topology, weights, excluded.get(etype, NO_IDS))))
     return found
 
 

@@ -5,15 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy import ndarray
 from torch import Tensor
 
 from edgefuse.common.errors import InvalidValueError
 from edgefuse.engine.topology import TARGET, Topology
 from edgefuse.formats.disk_graphs.paging import expect_reads
-from edgefuse.graphs.parts.adjacency import runs
 from edgefuse.graphs.parts.host import as_weights, bad_weight, on_host
+from edgefuse.graphs.parts.ids import FEW
 
 ALL = -1  # the fan-out that takes every edge
 MOST_DRAWS = 1 << 40
@@ -59,16 +58,11 @@ class Candidates:
 
     def by_rank(self, nodes: ndarray, count: int, ascending: bool) -> Picks:
         """Each node's `count` edges of the highest weights, or the lowest, in that order. Ties go by edge id."""
-        from edgefuse.dataloading import compiled
+        from edgefuse.graphs.parts.compiled import pick_ranked
 
-        assert self._weights is not None
-        starts, ends = take(self.offsets, nodes), self.offsets[1:].take(nodes)
-        slots = runs(torch.from_numpy(starts), torch.from_numpy(ends - starts)).numpy()
-        keys = take(self._weights, self.edge_ids.take(slots))
-        if not ascending:
-            keys = -keys if keys.dtype.kind == "f" else ~keys
+        starts, ends = self.offsets.take(nodes), self.offsets[1:].take(nodes)
         picks = _room_for(ends - starts if count == ALL else _counts(ends - starts, count, replace=False))
-        compiled.pick_least(starts, ends, keys, *picks)
+        pick_ranked(starts, ends, self.edge_ids, self._weights, 1 if ascending else -1, *picks)
         return picks
 
     def has_edges(self, sources: ndarray, targets: ndarray) -> ndarray:
@@ -126,6 +120,8 @@ class Candidates:
 
 def take(values: ndarray, positions: ndarray, slack: int = 0, dtype: np.dtype | None = None) -> ndarray:
     """`values[positions]` and then `slack` zeros, for checked positions all over an array that may be on disk."""
+    if len(positions) <= FEW and not slack and dtype is None:
+        return values.take(positions)
     from edgefuse.dataloading import compiled
 
     expect_reads(values.ctypes.data, values.itemsize, positions)

@@ -46,7 +46,8 @@ def by_edge_type(g: Graph, values: Any) -> dict[EdgeType, Any]:
 def host_ids(ids: Ids, count: int, kind: str) -> ndarray:
     """An int64 copy of `ids`, each in [0, count)."""
     array = as_ids(ids, kind, _CPU).numpy().astype(np.int64)
-    if len(array) and not 0 <= array.min() <= array.max() < count:
+    unsigned = array.view(np.uint64)  # so a negative id is out of range too
+    if len(array) and unsigned.item(unsigned.argmax()) >= count:
         checked_ids(array, count, kind, _CPU)
     return array
 

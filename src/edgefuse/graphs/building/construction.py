@@ -12,7 +12,7 @@ from edgefuse.common.errors import InvalidTypeError
 from edgefuse.engine.topology import INT32_LIMIT, Topology
 from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.engine.torch_internals import is_tracing
-from edgefuse.graphs.endpoints import Counts, Device, parts_of
+from edgefuse.graphs.endpoints import Counts, Device, checked_idtype, parts_of
 from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.relations import UNTYPED, EdgeType, Relation
 from edgefuse.graphs.structure import Graph
@@ -44,7 +44,8 @@ def graph(
     """
     if isinstance(data, list) and len(data) == 2:  # [(0, 1), (2, 3)] could mean two edges, or sources and targets
         raise InvalidTypeError("expected the edges as a tuple (sources, targets), got list")
-    if idtype is None and device is None and (g := _small_graph(data, num_nodes)) is not None:
+    if device is None and (g := _small_graph(data, num_nodes)) is not None:
+        g.idtype = g.idtype if idtype is None else checked_idtype(idtype)
         return g
     return heterograph({UNTYPED: data}, None if num_nodes is None else {UNTYPED[0]: num_nodes}, idtype, device)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from edgefuse.common.errors import InvalidTypeError, InvalidValueError, MissingKeyError
-from edgefuse.graphs.building.construction import heterograph
+from edgefuse.graphs.building.construction import graph, heterograph
 from edgefuse.graphs.endpoints import Device, inverse_permutation, networkx_edges
 from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.parts.ids import as_ids
@@ -43,8 +43,11 @@ def bipartite_from_scipy(
     if len(sp_mat.shape) != 2 or (utype == vtype and sp_mat.shape[0] != sp_mat.shape[1]):
         raise InvalidValueError(f"expected a square matrix for one type of node, got shape {sp_mat.shape}")
     matrix = sp_mat.tocoo()
-    counts = {utype: matrix.shape[0], vtype: matrix.shape[1]}
-    g = heterograph({(utype, etype, vtype): (matrix.row, matrix.col)}, counts, idtype or torch.int64, device)
+    ends, (height, width), idtype = (matrix.row, matrix.col), matrix.shape, idtype or torch.int64
+    if (utype, etype, vtype) == UNTYPED:
+        g = graph(ends, num_nodes=height, idtype=idtype, device=device)
+    else:
+        g = heterograph({(utype, etype, vtype): ends}, {utype: height, vtype: width}, idtype, device)
     if eweight_name is not None:
         g.edata[eweight_name] = torch.tensor(matrix.data, device=g.device)
     return g

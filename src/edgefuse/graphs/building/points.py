@@ -6,6 +6,7 @@ Many points in few dimensions on the CPU go through a k-d tree. The rest are com
 import operator
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edgefuse.common.errors import InvalidTypeError, InvalidValueError
+from edgefuse.common.jit import on_threads
 from edgefuse.common.options import choose
-from edgefuse.engine.topology import TARGET, Topology
+from edgefuse.engine.topology import TARGET, Topology, id_dtype
 from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.parts.adjacency import sort_stably, take, where
+from edgefuse.graphs.parts.arrays import arrays_on
+from edgefuse.graphs.parts.host import threads_for
 from edgefuse.graphs.parts.partition import Partition
 from edgefuse.graphs.relations import UNTYPED, Relation
 from edgefuse.graphs.structure import Graph
 
+LEAF = 24  # the most points in a cell of a tree that is not split further
 TILE = {True: 1 << 19, False: 1 << 26}  # distances at a time, by whether they are on the CPU, whose cache they fit
 # Whether the caller asks for more than a matrix product's accuracy in the points' own precision.
 _IS_EXACT = {"bruteforce-blas": False} | dict.fromkeys(
@@ -60,19 +65,21 @@ def segmented_knn_graph(
     If the smallest set can't give `k` neighbours, all get fewer, with a warning.
     """
     x, sets = _points(x, (2,)).detach(), Partition.of(segs, "point", x.device)
-    if sets.num_rows != len(x) or sets.counts.min(initial=len(x)) < 1:
+    if sets.num_rows != len(x) or (fewest := min(sets.counts.tolist(), default=len(x))) < 1:
         raise InvalidValueError(f"expected sets of at least one point each and {len(x)} in all, got {sets.counts}")
     if operator.index(k) < 1:
         raise InvalidValueError(f"k must be at least 1, got {k}")
-    if k > (most := int(sets.counts.min()) - exclude_self):
+    if k > (most := fewest - exclude_self):
         warnings.warn(f"a set of points is too small for k={k}; using k={most}", stacklevel=2)
     k = min(k, most)
     exact = choose(_IS_EXACT, algorithm, "algorithm") and x.device.type != "mps"
     x = x.to(torch.float64 if exact else torch.promote_types(x.dtype, torch.float32))
     if choose({"euclidean": False, "cosine": True}, dist, "dist"):
         x = F.normalize(x, dim=1)
-    sources, targets = _nearest_in_sets(x, sets, k, exclude_self), torch.arange(len(x), device=x.device)
-    topology = Topology.trusted(sources.flatten(), targets.repeat_interleave(k), len(x), len(x), None, {TARGET: k})
+    count, dtype, xp = sets.num_rows, id_dtype(sets.num_rows, sets.num_rows * k), arrays_on(x.device)
+    sources = _nearest_in_sets(x, sets, k, exclude_self).to(dtype).flatten()
+    targets = xp.tensor(xp.repeat(xp.arange(count), k, count * k)).to(dtype)
+    topology = Topology.trusted(sources, targets, count, count, None, {TARGET: k})
     edata = Frame.of("edge", Partition(sets.counts * k, x.device), {})
     return Graph([Relation(UNTYPED, topology, edata)], {UNTYPED[0]: Frame.of("node", sets, {})})
 
@@ -120,10 +127,10 @@ def _suits_a_tree(points: Tensor, per_cell: int) -> bool:
     return points.is_cpu and count >= per_cell << width and bool(points.isfinite().all())
 
 
-def _tree(points: Tensor) -> Any:
+def _tree(points: Tensor, is_balanced: bool = False) -> Any:
     from scipy.spatial import KDTree  # slow to import
 
-    return KDTree(points.numpy(), leafsize=24, balanced_tree=False)
+    return KDTree(points.numpy(), LEAF, balanced_tree=is_balanced)
 
 
 def _tiles(count: int, each: int, on_cpu: bool) -> Iterator[slice]:
@@ -138,7 +145,8 @@ def _nearest_in_sets(x: Tensor, sets: Partition, k: int, exclude_self: bool) -> 
     def search(points: Tensor, starts: np.ndarray) -> Tensor:
         points = points.reshape(len(starts), -1, x.shape[1])
         method = _nearest_by_tree if _suits_a_tree(points, per_cell=128) else _nearest_by_tiles
-        return method(points, k, exclude_self).add_(torch.from_numpy(starts[:, None, None]).to(x.device)).flatten(0, 1)
+        ids = method(points, k, exclude_self)
+        return (ids.add_(torch.from_numpy(starts[:, None, None]).to(x.device)) if len(sets) > 1 else ids).flatten(0, 1)
 
     if len(sizes := set(sets.counts.tolist())) == 1:
         return search(x, sets.starts)
@@ -151,32 +159,35 @@ def _nearest_in_sets(x: Tensor, sets: Partition, k: int, exclude_self: bool) -> 
 
 
 def _nearest_by_tree(sets: Tensor, k: int, exclude_self: bool) -> Tensor:
-    def search(points: Tensor) -> Tensor:
-        tree, count = _tree(points), k + exclude_self
-        own = tree.indices[:, None]  # in the tree's own order, one search leaves the next one's points in the cache
-        found = tree.query(tree.data[tree.indices], count, workers=torch.get_num_threads())[1].reshape(-1, count)
-        # Among equal points, one may find itself late or not at all. It changes places with the first.
-        found = np.where(found == own, found[:, :1], found)
-        found[:, :1] = own
-        nearest = np.empty((len(points), k), np.int64)
-        nearest[tree.indices] = found[:, count - k :]
-        return torch.from_numpy(nearest)
+    from edgefuse.graphs.building import compiled
 
-    return torch.stack([search(points) for points in sets])
+    size, count = sets.shape[1], k + exclude_self
+    starts = np.array([0, size])
+    while size > LEAF * (len(starts) - 1):  # as a balanced tree halves its cells
+        starts = np.sort(np.concatenate([starts, starts[:-1] + np.diff(starts) // 2]))
+    nearest, found = np.empty((len(sets), size, k), np.int64), np.empty((size, count), np.int64)
+    boxes, threads = np.empty((2 * len(starts), 2, sets.shape[2])), threads_for(4 * found.size)
+    for own, points in zip(nearest, sets, strict=True):
+        tree = _tree(points, is_balanced=True)
+        in_order = np.ascontiguousarray(tree.data[tree.indices].T)
+        compiled.bound_cells(in_order, starts, boxes)
+        on_threads(compiled.find_nearest, size, threads, in_order, starts, boxes, found)
+        own[tree.indices] = tree.indices.take(found[:, count - k :])
+    return torch.from_numpy(nearest)
 
 
 def _nearest_by_tiles(sets: Tensor, k: int, exclude_self: bool) -> Tensor:
-    size, nearest = sets.shape[1], []
+    (count, size, _), nearest = sets.shape, []
     sets = sets - sets.mean(1, keepdim=True)  # far from the origin, the products would cancel to noise
     norms = (sets * sets).sum(2).unsqueeze(1)
-    with torch.autocast(sets.device.type, enabled=False):
-        for some in _tiles(len(sets), size * size, sets.is_cpu):
+    with torch.autocast(sets.device.type, enabled=False) if sets.dtype is torch.float32 else nullcontext():
+        for some in _tiles(count, size * size, sets.is_cpu):
             for rows in _tiles(size, size, sets.is_cpu):
                 # |a - b|² without |a|², which is the same all along a row
                 distances = torch.baddbmm(norms[some], sets[some, rows], sets[some].mT, alpha=-2)
                 distances.diagonal(rows.start, 1, 2).fill_(torch.inf if exclude_self else -torch.inf)
                 nearest.append(distances.topk(k, largest=False).indices.flatten(0, 1))
-    return torch.cat(nearest).view(len(sets), size, k)
+    return (torch.cat(nearest) if len(nearest) > 1 else nearest[0]).view(count, size, k)
 
 
 def _within_by_tree(points: Tensor, radius: float, p: float, self_loop: bool) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,6 @@
 """Finding edges in a topology by their endpoints, in time that follows the number found."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from edgefuse.engine.topology import SOURCE, Place, Topology
 from edgefuse.engine.torch_internals import is_tracing
 
 MANY = 4096  # for this many nodes or pairs, a method that takes time to set up pays
+SHORT_ROW = 256  # up to this many edges of a node, reading them all is quicker than searching sorted pairs
 
 
 class Edges(NamedTuple):
@@ -42,6 +43,10 @@ def repeat(values: Tensor, counts: Tensor) -> Tensor:
 
 def runs(starts: Tensor, lengths: Tensor) -> Tensor:
     """`lengths[i]` numbers from each `starts[i]`, all in one vector."""
+    if _is_on_host(starts):
+        counts = lengths.numpy()
+        numbers = (starts.numpy() - counts.cumsum() + counts).repeat(counts)
+        return torch.from_numpy(np.add(numbers, np.arange(len(numbers)), out=numbers))
     shifts = repeat(starts - lengths.cumsum(0) + lengths, lengths)
     return shifts.add_(torch.arange(len(shifts), device=shifts.device))
 
@@ -55,25 +60,17 @@ def slots_of(topology: Topology, side: Place, nodes: Tensor) -> tuple[Tensor, Te
 
 def edges_at(topology: Topology, side: Place, nodes: Tensor) -> Edges:
     """The edges that have those nodes as that endpoint: node by node, and then by id."""
-    if len(nodes) >= MANY and _is_on_host(nodes):  # SciPy copies whole rows, and needs no index for each edge
-        rows = topology.derived(("matrix", side), lambda: _matrix(topology, side))[nodes.numpy()]
-        others, ids, degrees = map(torch.from_numpy, (rows.indices, rows.data, np.diff(rows.indptr)))
+    if len(nodes) >= MANY and _is_on_host(nodes) and topology.check():
+        from edgefuse.graphs.parts import compiled
+
+        rows, count = [ids.numpy() for ids in topology.rows(side)], int(take(topology.degrees(side), nodes).sum())
+        found = np.empty((3, count + compiled.AT_ONCE), rows[1].dtype)
+        compiled.copy_rows(*rows, nodes.long().contiguous().numpy(), found)
+        own, others, ids = map(torch.from_numpy, found[:, :count])
     else:
         (slots, degrees), (_, neighbours, edge_ids) = slots_of(topology, side, nodes), topology.rows(side)
-        others, ids = neighbours.gather(0, slots), edge_ids.gather(0, slots)
-    own = repeat(nodes.to(ids.dtype), degrees)
+        own, others, ids = repeat(nodes.to(edge_ids.dtype), degrees), take(neighbours, slots), take(edge_ids, slots)
     return Edges(own, others, ids) if side is SOURCE else Edges(others, own, ids)
-
-
-def _matrix(topology: Topology, side: Place) -> Any:
-    """`topology.rows(side)` as SciPy's matrix of edge ids, on the same memory."""
-    from scipy.sparse import csr_array  # slow to import
-
-    topology.check()
-    offsets, neighbours, ids = (array.numpy() for array in topology.rows(side))
-    return csr_array(
-        (ids, neighbours, offsets.astype(ids.dtype)), (topology.count(side), topology.count(side.opposite))
-    )
 
 
 def sort_stably(keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:
@@ -106,6 +103,12 @@ def by_pair(topology: Topology) -> tuple[Tensor, Tensor]:
 
 def first_between(topology: Topology, sources: Tensor, targets: Tensor) -> Tensor:
     """The lowest id of an edge from each source to its target, or -1."""
+    if len(sources) >= MANY and _is_on_host(sources) and topology.degree_bound(SOURCE) <= SHORT_ROW:
+        from edgefuse.graphs.parts import compiled
+
+        pairs, found = torch.stack([sources, targets]).long().numpy(), np.empty(len(sources), np.int64)
+        compiled.first_in_rows(*(ids.numpy() for ids in topology.rows(SOURCE)), pairs, found)
+        return torch.from_numpy(found)
     (keys, ids), wanted = by_pair(topology), pair_keys(topology, sources, targets)
     if not topology.num_edges:
         return torch.full_like(wanted, -1)

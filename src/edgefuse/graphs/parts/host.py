@@ -7,6 +7,8 @@ from torch import Tensor
 from edgefuse.common.errors import InvalidValueError
 from edgefuse.engine.topology import Topology
 
+READS_PER_THREAD = 100_000
+
 
 def on_host(topology: Topology) -> Topology:
     """The edges on the CPU, where sampling runs. Those of another device are copied once."""
@@ -18,9 +20,8 @@ def on_host(topology: Topology) -> Topology:
 def as_weights(weights: Tensor) -> ndarray:
     if weights.numel() != len(weights):
         raise InvalidValueError(f"expected one sampling weight for each edge, got shape {tuple(weights.shape)}")
-    weights = weights.detach().cpu().flatten()
     is_half = weights.is_floating_point() and weights.itemsize < 4
-    return (weights.float() if is_half else weights).contiguous().numpy()
+    return (weights.float() if is_half else weights).numpy(force=True).ravel()
 
 
 def bad_weight(weights: ndarray, edge: int) -> Exception:
@@ -30,3 +31,8 @@ def bad_weight(weights: ndarray, edge: int) -> Exception:
 def draw_key(generator: torch.Generator | None = None) -> int:
     """The one number that a sample takes from PyTorch's generator."""
     return int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator))
+
+
+def threads_for(reads: int) -> int:
+    """How many of PyTorch's threads it pays to start for that many reads from all over memory."""
+    return min(torch.get_num_threads(), reads // READS_PER_THREAD)

@@ -12,6 +12,7 @@ from torch import Tensor
 from edgefuse.common.errors import InvalidValueError
 from edgefuse.engine.topology import SOURCE, Topology
 from edgefuse.engine.torch_compile import outside_compiler
+from edgefuse.engine.torch_internals import is_tracing
 from edgefuse.graphs.access.matrices import adj_external
 from edgefuse.graphs.access.schema import plain_relation
 from edgefuse.graphs.bare import BareGraph, G
@@ -29,14 +30,9 @@ def line_graph(g: BareGraph[G], backtracking: bool = True, shared: bool = False)
     """
     _, topology, edata = plain_relation(g, "line_graph")
     check_boundaries(g)
-    slots, counts = slots_of(topology, SOURCE, topology.targets)
-    _, neighbours, ids = topology.rows(SOURCE)
-    firsts, seconds = repeat(torch.arange(len(ids), dtype=ids.dtype, device=g.device), counts), take(ids, slots)
-    # An edge that would follow itself is a self loop, and so also leads back.
-    kept = where(firsts != seconds if backtracking else take(neighbours, slots) != repeat(topology.sources, counts))
     nodes = edata.copy(shared)
     nodes.kind = "node"
-    return _joining(g, UNTYPED, {UNTYPED[0]: nodes}, take(firsts, kept), take(seconds, kept))
+    return _joining(g, UNTYPED, {UNTYPED[0]: nodes}, *_consecutive_edges(topology, backtracking))
 
 
 @outside_compiler
@@ -66,6 +62,22 @@ def metapath_reachable_graph(g: BareGraph[G], metapath: Sequence[Etype]) -> G:
     sources, targets = (torch.from_numpy(ids).to(g.device) for ids in reachable.nonzero())
     etype = etypes[0][0], UNTYPED[1], etypes[-1][2]
     return _joining(g, etype, {ntype: g.node_frames()[ntype].copy() for ntype in sorted(etype[::2])}, sources, targets)
+
+
+def _consecutive_edges(topology: Topology, backtracking: bool) -> tuple[Tensor, Tensor]:
+    if topology.checked and topology.sources.is_cpu and not is_tracing():
+        from edgefuse.graphs.parts.compiled import consecutive_edges
+
+        pairs = consecutive_edges(
+            topology.sources.numpy(), topology.targets.numpy(), topology.num_sources, backtracking
+        )
+        return torch.from_numpy(pairs[0]), torch.from_numpy(pairs[1])
+    slots, counts = slots_of(topology, SOURCE, topology.targets)
+    _, neighbours, ids = topology.rows(SOURCE)
+    firsts, seconds = repeat(torch.arange(len(ids), dtype=ids.dtype, device=ids.device), counts), take(ids, slots)
+    # An edge that would follow itself is a self loop, and so also leads back.
+    kept = where(firsts != seconds if backtracking else take(neighbours, slots) != repeat(topology.sources, counts))
+    return take(firsts, kept), take(seconds, kept)
 
 
 def _walks(g: BareGraph, k: int) -> Any:

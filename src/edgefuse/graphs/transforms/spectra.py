@@ -9,15 +9,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edgefuse.common.errors import InvalidValueError
-from edgefuse.engine.topology import TARGET
+from edgefuse.engine.topology import TARGET, Topology
 from edgefuse.graphs import dgl_rules
 from edgefuse.graphs.access.matrices import adj_external
 from edgefuse.graphs.access.schema import plain_relation
 from edgefuse.graphs.bare import BareGraph
 from edgefuse.graphs.batches.boundaries import check_boundaries
+from edgefuse.graphs.parts.host import as_weights, on_host
 from edgefuse.graphs.relations import Etype
 
-DENSE_NODES = 256  # up to here, finding every eigenvalue is faster than iterating towards a few
+DENSE_NODES = 256  # up to here, work on a dense matrix is faster than on a sparse one
 
 
 def laplacian_lambda_max(g: BareGraph) -> list[float]:
@@ -76,19 +77,18 @@ def random_walk_pe(g: BareGraph, k: int, eweight_name: str | None = None) -> Ten
 
     The walk takes an edge in proportion to the edge field `eweight_name`, or by default any with equal chance.
     """
-    _, _, edata = plain_relation(g, "random_walk_pe")
-    step = adj_external(g, scipy_fmt="coo")
-    if eweight_name is not None:
-        counts = step.tocsr()
-        step.data = edata[eweight_name].detach().reshape(len(step.data)).double().cpu().numpy()
-        step = counts.multiply(step.tocsr()).tocoo() if dgl_rules.apply else step
-    totals = np.bincount(step.row, step.data, g.topology.num_targets)
-    step.data = step.data / np.where(totals == 0, 1, totals)[step.row]
-    step = walks = step.tocsr()
-    chances = np.empty((g.topology.num_targets, k), np.float32)
-    for steps in range(k):
-        walks = walks @ step if steps else step
-        chances[:, steps] = walks.diagonal()
+    _, topology, edata = plain_relation(g, "random_walk_pe")
+    weights = None if eweight_name is None else as_weights(edata[eweight_name])
+    step = _weighted_adjacency(topology, weights)
+    if weights is not None and dgl_rules.apply:
+        step = step * _weighted_adjacency(topology, None)
+    totals = step.sum(1)
+    step = walks = step * (1 / np.where(totals == 0, 1, totals))[:, None]
+    chances = np.empty((topology.num_targets, k), np.float32)
+    chances[:, :1] = step.diagonal()[:, None]
+    for steps in range(2, k + 1):  # a walk back is two halves, so only half the powers are needed
+        shorter, walks = walks, step @ walks if steps % 2 else walks
+        chances[:, steps - 1] = (walks * shorter.T).sum(1)
     return torch.from_numpy(chances).to(g.device)
 
 
@@ -96,6 +96,17 @@ def norm_by_dst(g: BareGraph, etype: Etype = None) -> Tensor:
     """One over the in-degree of each edge's target, [edges]: the weights that turn a sum of messages into a mean."""
     topology = g.relation(etype).topology
     return 1 / topology.degrees(TARGET).index_select(0, topology.targets)
+
+
+def _weighted_adjacency(topology: Topology, weights: np.ndarray | None) -> Any:
+    """NumPy's matrix if it is small, and otherwise SciPy's."""
+    sources, targets, count = on_host(topology).sources.numpy(), on_host(topology).targets.numpy(), topology.num_targets
+    weights = np.ones(len(sources)) if weights is None else weights
+    if count <= DENSE_NODES:
+        return np.bincount(sources * count + targets, weights, count * count).reshape(count, count)
+    from scipy.sparse import csr_array  # slow to import
+
+    return csr_array((weights.astype(float), (sources, targets)), (count, count))
 
 
 def _laplacian(g: BareGraph, who_needs: str) -> Any:

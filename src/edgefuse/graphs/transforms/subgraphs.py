@@ -16,7 +16,7 @@ from edgefuse.graphs.bare import BareGraph, G
 from edgefuse.graphs.batches.boundaries import check_boundaries
 from edgefuse.graphs.endpoints import Device
 from edgefuse.graphs.frames import Frame
-from edgefuse.graphs.parts.adjacency import Edges, repeat, slots_of, take, where
+from edgefuse.graphs.parts.adjacency import Edges, edges_at, take, where
 from edgefuse.graphs.parts.ids import Ids, as_tensor, checked_ids
 from edgefuse.graphs.relations import NID, EdgeType, Etype, Relation
 
@@ -50,14 +50,15 @@ def node_subgraph(
             raise InvalidValueError("the nodes of a subgraph must be distinct, but an id is repeated")
     edges = {}
     for etype, topology, _ in graph.relations:
-        slots, degrees = slots_of(topology, SOURCE, kept[etype[0]])
-        _, neighbours, ids = topology.rows(SOURCE)
-        targets = take(numbers[etype[2]], neighbours.gather(0, slots))
-        sources, inside = repeat(_first(len(degrees), like=ids), degrees), where(targets >= 0)
-        ids = ids.gather(0, take(slots, inside))
-        edges[etype] = (
-            Edges(take(sources, inside), take(targets, inside), ids) if relabel_nodes else Edges.of(topology, ids)
-        )
+        sources, targets, ids = edges_at(topology, SOURCE, kept[etype[0]])
+        targets = take(numbers[etype[2]], targets)
+        inside = where(targets >= 0)
+        if relabel_nodes:
+            edges[etype] = Edges(
+                take(numbers[etype[0]], take(sources, inside)), take(targets, inside), take(ids, inside)
+            )
+        else:
+            edges[etype] = Edges.of(topology, take(ids, inside))
     return to(assembled(graph, kept if relabel_nodes else {}, edges, store_ids), output_device)
 
 

@@ -11,13 +11,13 @@ from numpy import ndarray
 from torch import Tensor
 
 from edgefuse.common.errors import InvalidValueError
-from edgefuse.engine.topology import SOURCE, Topology
+from edgefuse.common.jit import on_threads
+from edgefuse.engine.topology import SOURCE, send, with_slack
 from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.graphs.access.schema import get_ntype_id, plain_relation
 from edgefuse.graphs.bare import BareGraph
-from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.parts.adjacency import by_pair, take
-from edgefuse.graphs.parts.host import as_weights, bad_weight, draw_key, on_host
+from edgefuse.graphs.parts.host import as_weights, bad_weight, draw_key, on_host, threads_for
 from edgefuse.graphs.parts.ids import Ids, checked_ids
 from edgefuse.graphs.relations import Etype, Relation
 
@@ -52,19 +52,13 @@ def random_walk(
     relations = _relations_along(g, metapath, length)
     first_type = relations[0].etype[0] if relations else None
     _check_field(g, prob)
-    stops = np.asarray(0.0 if restart_prob is None else _on_cpu(restart_prob), float)
-    if stops.shape not in ((), (len(relations),)) or not ((stops >= 0) & (stops <= 1)).all():
-        raise InvalidValueError(
-            f"restart_prob must be a chance, or one for each of {len(relations)} steps; got {stops}"
-        )
-    exits = {etype: _exits(own, edata, prob) for etype, (_, own, edata) in {r.etype: r for r in relations}.items()}
+    stops = _chances_to_stop(restart_prob, len(relations))
     walks, edges, keys = _start(g, nodes, first_type, len(relations), return_eids)
-    for step, (relation, stop) in enumerate(zip(relations, np.resize(stops, len(relations)), strict=True)):
-        own = exits[relation.etype]
-        if (bad := compiled.step(own, keys[step], stop, walks[step], walks[step + 1], edges[step])) >= 0:
-            raise bad_weight(own.weights, bad)
-    positions = {ntype: position for position, ntype in enumerate(g.ntypes)}
-    types = np.array([get_ntype_id(g, first_type), *(positions[own.etype[2]] for own in relations)])
+    types, step = np.full(len(walks), get_ntype_id(g, first_type)), 0
+    for etype, run in itertools.groupby(relations, operator.attrgetter("etype")):
+        end, exits = step + len(list(run)), _exits(g.relation(etype), prob)
+        _walk(compiled.take_steps, exits, keys[step:end], stops[step:end], walks[step : end + 1], edges[step:end])
+        types[step + 1 : end + 1], step = g.ntypes.index(etype[2]), end
     return tuple(_by_walk(g, ids) for ids in ((walks, edges, types) if return_eids else (walks, types)))
 
 
@@ -80,31 +74,27 @@ def node2vec_random_walk(
     """
     from edgefuse.graphs.walks import compiled
 
-    _, topology, edata = plain_relation(g, "node2vec_random_walk")
+    relation = plain_relation(g, "node2vec_random_walk")
     if not (0 < p < np.inf and 0 < q < np.inf):
         raise InvalidValueError(f"p and q must be above 0, got {p} and {q}")
     _check_field(g, prob)
-    exits, biases = _exits(topology, edata, prob, by_target=True), min(p, 1, q) / np.array([p, 1, q], float)
+    exits, biases = _exits(relation, prob, by_target=True), min(p, 1, q) / np.array([p, 1, q], float)
     walks, edges, keys = _start(g, nodes, None, _checked_length(walk_length), return_eids)
-    for step, key in enumerate(keys):
-        if step == 0:
-            bad = compiled.step(exits, key, 0.0, walks[0], walks[1], edges[0])
-        else:
-            bad = compiled.biased_step(exits, key, biases, walks[step - 1 : step + 2], edges[step])
-        if bad >= 0:
-            raise bad_weight(exits.weights, bad)
+    _walk(compiled.take_biased_steps, exits, keys, biases, walks, edges)
     return (_by_walk(g, walks), _by_walk(g, edges)) if return_eids else _by_walk(g, walks)
 
 
 def pack_traces(traces: Tensor, types: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """What `random_walk` gave, without the padding: (all nodes, their types, each walk's length, where each starts)."""
+    from edgefuse.graphs.walks import compiled
+
     if traces.dim() != 2 or types.shape != traces.shape[1:]:
         raise InvalidValueError(f"expected walks [n, k] and types [k], got {tuple(traces.shape)}, {tuple(types.shape)}")
     walks, kinds = traces.cpu().numpy(), types.cpu().numpy()
-    is_node = walks >= 0
-    lengths = is_node.sum(1, dtype=walks.dtype)
-    starts = lengths.cumsum(dtype=walks.dtype) - lengths
-    parts = walks[is_node], np.broadcast_to(kinds, walks.shape)[is_node], lengths, starts
+    nodes, node_types = np.empty(walks.size, walks.dtype), np.empty(walks.size, kinds.dtype)
+    compiled.pack(walks, kinds, nodes, node_types, lengths := np.empty(len(walks), walks.dtype))
+    ends = lengths.cumsum(dtype=walks.dtype)
+    parts = nodes[: lengths.sum()], node_types[: lengths.sum()], lengths, ends - lengths
     return tuple(torch.from_numpy(part).to(traces.device) for part in parts)  # type: ignore[return-value]
 
 
@@ -133,14 +123,16 @@ def _check_field(g: BareGraph, prob: str | None) -> None:
         raise InvalidValueError(f"prob must name an edge field of shape [edges], but {prob!r} has {shapes or 'none'}")
 
 
-def _exits(topology: Topology, edata: Frame, prob: str | None, by_target: bool = False) -> Any:
+def _exits(relation: Relation, prob: str | None, by_target: bool = False) -> Any:
     from edgefuse.graphs.walks.compiled import Exits
 
-    host = on_host(topology)
+    host, edata = on_host(relation.topology), relation.edata
     offsets, targets, ids = host.rows(SOURCE)
     if by_target:
         order = by_pair(host)[1]
-        targets, ids = host.derived("exits by target", lambda: (take(host.targets, order), order.to(ids.dtype)))
+        targets, ids = host.derived(
+            "exits by target", lambda: (with_slack(take(host.targets, order)), order.to(ids.dtype))
+        )
     weights = as_weights(edata[prob]) if prob is not None and prob in edata else _EQUAL_WEIGHTS
     return Exits(offsets.numpy(), targets.numpy(), ids.numpy(), weights)
 
@@ -150,14 +142,25 @@ def _start(g: BareGraph, nodes: Ids, ntype: str | None, steps: int, with_edges: 
     starts = checked_ids(nodes, g.node_frame(ntype).num_rows, "node", torch.device("cpu")).numpy()
     walks = np.empty((steps + 1, len(starts)), np.int64)
     walks[0] = starts
-    keys = np.arange(steps, dtype=np.uint64) + np.uint64(draw_key())
+    key = draw_key()
+    keys = np.arange(key, key + steps, dtype=np.uint64)
     return walks, np.empty((steps, len(starts) * with_edges), np.int64), keys
 
 
 def _by_walk(g: BareGraph, by_step: ndarray) -> Tensor:
     ids = by_step.T.astype(np.int32 if g.idtype is torch.int32 else np.int64, order="C")
-    return torch.from_numpy(ids).to(g.device)
+    return send(torch.from_numpy(ids), g.device)
 
 
-def _on_cpu(chances: float | Tensor) -> Any:
-    return chances.detach().cpu().numpy() if isinstance(chances, Tensor) else chances
+def _chances_to_stop(restart_prob: float | Tensor | None, steps: int) -> ndarray:
+    if restart_prob is None:
+        return np.zeros(steps)
+    chances = torch.as_tensor(restart_prob, dtype=torch.float64, device="cpu").detach().numpy()
+    if chances.shape not in ((), (steps,)) or not ((chances >= 0) & (chances <= 1)).all():
+        raise InvalidValueError(f"restart_prob must be a chance, or one for each of {steps} steps; got {chances}")
+    return np.full(steps, chances)
+
+
+def _walk(loop: Any, exits: Any, keys: ndarray, options: ndarray, walks: ndarray, edges: ndarray) -> None:
+    if (bad := max(on_threads(loop, walks.shape[1], threads_for(walks.size), exits, keys, options, walks, edges))) >= 0:
+        raise bad_weight(exits.weights, bad)

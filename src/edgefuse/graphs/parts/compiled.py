@@ -1,0 +1,92 @@
+"""Loops over the rows of sorted edges. Importing this imports Numba, so import it where a loop is about to run.
+
+None checks an index.
+"""
+
+import numpy as np
+from numpy import ndarray
+
+from edgefuse.common.jit import compiled
+from edgefuse.common.loop_parts import AHEAD, index, prefetch
+
+AT_ONCE = 16  # ids that are copied whatever a row's length, because the processor can't predict where it ends
+SORTED_BY_INSERTION = 32  # up to this many picks from a row
+
+
+@compiled
+def copy_rows(offsets: ndarray, neighbours: ndarray, edge_ids: ndarray, nodes: ndarray, found: ndarray) -> None:
+    """Fill `found` with the node, the neighbour and the id of each edge of `nodes`. It has room for `AT_ONCE` more."""
+    own, others, ids, count = found[0], found[1], found[2], 0
+    for i in range(len(nodes)):
+        later = offsets[nodes[min(i + AHEAD // 2, len(nodes) - 1)]]
+        prefetch(neighbours, later), prefetch(edge_ids, later), prefetch(offsets, nodes[min(i + AHEAD, len(nodes) - 1)])
+        node, start = nodes[i], offsets[nodes[i]]
+        degree = offsets[node + 1] - start
+        for first in range(0, max(degree, 1), AT_ONCE):  # sorted edges may be read beyond their end
+            read, written = index(start + first), index(count + first)
+            for rank in range(AT_ONCE):
+                own[written + index(rank)] = node
+                others[written + index(rank)] = neighbours[read + index(rank)]
+                ids[written + index(rank)] = edge_ids[read + index(rank)]
+        count += degree
+
+
+@compiled
+def first_in_rows(offsets: ndarray, neighbours: ndarray, edge_ids: ndarray, pairs: ndarray, found: ndarray) -> None:
+    """Fill `found` with the first edge of each node `pairs[0, i]` that has the neighbour `pairs[1, i]`, or -1."""
+    nodes, wanted, last = pairs[0], pairs[1], len(found) - 1
+    for i in range(len(found)):
+        later = offsets[nodes[min(i + AHEAD // 2, last)]]
+        prefetch(neighbours, later), prefetch(edge_ids, later), prefetch(offsets, nodes[min(i + AHEAD, last)])
+        start, end, position = offsets[nodes[i]], offsets[nodes[i] + 1], offsets[nodes[i] + 1]
+        for first in range(start, end, AT_ONCE):
+            for rank in range(AT_ONCE):
+                position = min(position, first + rank if neighbours[index(first + rank)] == wanted[i] else end)
+        found[i] = edge_ids[index(position)] if position < end else -1
+
+
+@compiled
+def pick_ranked(
+    starts: ndarray, ends: ndarray, ids: ndarray, keys: ndarray, sign: int, offsets: ndarray, positions: ndarray
+) -> None:
+    """Fill each row of `positions` with those from `starts[row]` to `ends[row]` that come first by `sign` × key.
+
+    The key of a position is that of its id. Ties go by position.
+    """
+    room = np.empty((ends - starts).max() if len(starts) else 0)
+    for row in range(len(starts)):
+        own = room[: ends[row] - starts[row]]
+        picks = positions[offsets[row] : min(offsets[row + 1], offsets[row] + len(own))]
+        for rank in range(len(own)):
+            own[rank] = sign * keys[ids[starts[row] + rank]]
+        if len(picks) > SORTED_BY_INSERTION:
+            picks[:] = np.argsort(own, kind="mergesort")[: len(picks)]
+        else:
+            for rank in range(len(own)):
+                place = min(rank, len(picks))
+                while place > 0 and own[rank] < own[picks[place - 1]]:
+                    if place < len(picks):
+                        picks[place] = picks[place - 1]
+                    place -= 1
+                if place < len(picks):
+                    picks[place] = rank
+        for place in range(len(picks)):
+            picks[place] += starts[row]
+
+
+@compiled
+def consecutive_edges(sources: ndarray, targets: ndarray, num_nodes: int, backtracking: bool) -> ndarray:
+    """[2, pairs]: each edge with every other that starts where it ends; without `backtracking`, none leading back."""
+    offsets, by_source = np.zeros(num_nodes + 2, np.int64), np.empty_like(sources)
+    for source in sources:
+        offsets[source + 2] += 1
+    offsets = offsets.cumsum()
+    for edge, source in enumerate(sources):
+        by_source[offsets[source + 1]] = edge
+        offsets[source + 1] += 1
+    pairs, count = np.empty((2, (offsets[targets + 1] - offsets[targets]).sum()), sources.dtype), 0
+    for first, target in enumerate(targets):
+        for second in by_source[offsets[target] : offsets[target + 1]]:
+            pairs[0, count], pairs[1, count] = first, second
+            count += first != second if backtracking else targets[second] != sources[first]
+    return pairs[:, :count]
