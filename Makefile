@@ -43,7 +43,7 @@ $(BIN)/python:
 
 .venv/.peers: .venv/.runtime
 	$(INSTALL) --editable '.[chem,peers]'
-	$(INSTALL) --no-deps dgl dgllife alignn jarvis-tools pydantic-settings python-dotenv spglib toolz xmltodict
+	$(INSTALL) --no-deps dgl dgllife alignn matgl jarvis-tools pydantic-settings python-dotenv spglib toolz xmltodict
 	@touch $@
 
 .venv/.reproduce: .venv/.runtime

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import edgefuse as ef
 
-PACKAGES = ("dgl", "dgllife", "alignn")
+PACKAGES = ("dgl", "dgllife", "alignn", "matgl")
 MODULES = {
     "dgl": "dgl",
     "models": "dgllife.model",
@@ -20,6 +20,7 @@ MODULES = {
     "atomwise": "alignn.models.alignn_atomwise",
     "ealignn": "alignn.models.ealignn_atomwise",
 }
+MATGL = {"dgl": "dgl", "models": "matgl.models", "pes": "matgl.apps.pes", "crystals": "matgl.ext.pymatgen"}
 
 
 @contextmanager
@@ -39,14 +40,15 @@ def without_dgl() -> Iterator[None]:
 
 
 @cache
-def projects(on_edgefuse: bool) -> SimpleNamespace:
-    """The modules of `MODULES`, unmodified. Real DGL must have been imported, as `peers.dgl` does."""
+def projects(on_edgefuse: bool, is_matgl: bool = False) -> SimpleNamespace:
+    """The modules of `MODULES` or `MATGL`, unmodified. Real DGL must have been imported, as `peers.dgl` does."""
+
+    def imported() -> SimpleNamespace:
+        names = MATGL if is_matgl else MODULES
+        return SimpleNamespace(**{short: importlib.import_module(name) for short, name in names.items()})
+
     if not on_edgefuse:
-        return _imported()
+        return imported()
     with without_dgl():
         ef.install_as_dgl()
-        return _imported()
-
-
-def _imported() -> SimpleNamespace:
-    return SimpleNamespace(**{short: importlib.import_module(name) for short, name in MODULES.items()})
+        return imported()

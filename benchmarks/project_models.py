@@ -1,4 +1,4 @@
-"""The models of DGL-LifeSci and ALIGNN, each with a batch that its own package makes."""
+"""The models of DGL-LifeSci, ALIGNN and matgl, each with a batch that its own package makes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -79,16 +79,20 @@ def on_distances(name: str, p: Project, count: int) -> Case:
     return _predictor(p, getattr(p.models, name)(), graphs, lambda g: (g.ndata["atomic_number"], g.edata["r"]))
 
 
+def _rock_salt(count: int) -> list[tuple[np.ndarray, np.ndarray, list[str]]]:
+    """Shaken cells with 8 atoms each, as (lattice, fractional positions, elements)."""
+    corners, random = np.indices((2, 2, 2)).reshape(3, -1).T, np.random.default_rng(0)
+    elements = ["Cl" if sum(corner) % 2 else "Na" for corner in corners]
+    return [(5.6 * np.eye(3), corners / 2 + random.uniform(0, 0.05, (8, 3)), elements) for _ in range(count)]
+
+
 def _crystals(p: Project, count: int) -> Callable[[], tuple]:
-    """Shaken cells of rock salt, with 8 atoms each, as (graphs, line graphs, lattices)."""
+    """Batches of (graphs, line graphs, lattices)."""
     from jarvis.core.atoms import Atoms
 
-    corners = np.indices((2, 2, 2)).reshape(3, -1).T
-    random, lattice = np.random.default_rng(0), 5.6 * np.eye(3)
-    elements = ["Cl" if sum(corner) % 2 else "Na" for corner in corners]
-    cells = [Atoms(lattice, corners / 2 + random.uniform(0, 0.05, (8, 3)), elements) for _ in range(count)]
-    graphs, lines = zip(*(p.crystals.Graph.atom_dgl_multigraph(cell) for cell in cells), strict=True)
-    lattices = torch.tensor(lattice, dtype=torch.float32).expand(count, 3, 3)
+    cells = _rock_salt(count)
+    graphs, lines = zip(*(p.crystals.Graph.atom_dgl_multigraph(Atoms(*cell)) for cell in cells), strict=True)
+    lattices = torch.tensor(np.stack([lattice for lattice, _, _ in cells]), dtype=torch.float32)
     return lambda: (p.dgl.batch(graphs), p.dgl.batch(lines), lattices)
 
 
@@ -109,6 +113,19 @@ def force_field(name: str, p: Project, count: int, **options: Any) -> Case:
     return model, forward
 
 
+def potential(name: str, p: Project, count: int, **options: Any) -> Case:
+    """One of matgl's models, with forces and stresses."""
+    from pymatgen.core import Structure
+
+    elements = "Na", "Cl"
+    model = p.pes.Potential(getattr(p.models, name)(element_types=elements, **options))
+    converter = p.crystals.Structure2Graph(elements, model.model.cutoff)
+    cells = [Structure(lattice, atoms, places) for lattice, places, atoms in _rock_salt(max(2, count // 8))]
+    graphs, lattices, states = zip(*map(converter.get_graph, cells), strict=True)
+    state = torch.tensor(np.stack(states), dtype=torch.float32) if name == "MEGNet" else None
+    return model, lambda: list(model(p.dgl.batch(graphs), torch.cat(lattices), state)[:3])
+
+
 # Each takes the projects and a number of molecules. A batch of crystals has an eighth as many.
 CASES: dict[str, Callable[[Project, int], Case]] = {
     "GCN": partial(on_atoms, "GCNPredictor"),
@@ -127,6 +144,14 @@ CASES: dict[str, Callable[[Project, int], Case]] = {
     "ALIGNN-FF": partial(force_field, "alignn_atomwise"),
     "eALIGNN-FF": partial(force_field, "ealignn_atomwise"),
 }
+MATGL_CASES: dict[str, Callable[[Project, int], Case]] = {
+    "M3GNet": partial(potential, "M3GNet", is_intensive=False),
+    "MEGNet": partial(potential, "MEGNet"),
+    "CHGNet": partial(potential, "CHGNet"),
+    "TensorNet": partial(potential, "TensorNet", is_intensive=False),
+    "SO3Net": partial(potential, "SO3Net", is_intensive=False, lmax=2),
+}
+CASES |= MATGL_CASES
 
 
 def without_dropout(model: nn.Module) -> None:

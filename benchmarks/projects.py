@@ -1,4 +1,4 @@
-"""Training steps of DGL-LifeSci's and ALIGNN's own models, on DGL and through `install_as_dgl()`.
+"""Training steps of DGL-LifeSci's, ALIGNN's and matgl's own models, on DGL and through `install_as_dgl()`.
 
 A step batches the graphs, runs forward and backward, and updates the weights with Adam.
 """
@@ -13,12 +13,12 @@ from torch import Tensor, nn
 
 from benchmarks.importing import projects
 from benchmarks.measure import OURS, TOLERANCE, interleaved_seconds, relative_error
-from benchmarks.project_models import CASES, without_dropout
+from benchmarks.project_models import CASES, MATGL_CASES, without_dropout
 
 
 def disagreement(name: str, count: int) -> tuple[float, dict]:
     """The error in results and gradients relative to DGL's, with its weights; and the case on each library."""
-    cases = {library: CASES[name](projects(library == OURS), count) for library in (OURS, "DGL")}
+    cases = {library: CASES[name](projects(library == OURS, name in MATGL_CASES), count) for library in (OURS, "DGL")}
     cases[OURS][0].load_state_dict(cases["DGL"][0].state_dict())
     found = []
     for model, forward in cases.values():

@@ -1,4 +1,4 @@
-"""DGL-LifeSci's and ALIGNN's models, unmodified, on edgefuse and on DGL."""
+"""DGL-LifeSci's, ALIGNN's and matgl's models, unmodified, on edgefuse and on DGL."""
 
 import importlib.util
 
@@ -9,8 +9,8 @@ from benchmarks.projects import disagreement
 
 QUICK = ("AttentiveFP", "ALIGNN")
 
-if not all(map(importlib.util.find_spec, ["dgllife", "alignn"])):
-    pytest.skip("needs dgllife and alignn", allow_module_level=True)
+if not all(map(importlib.util.find_spec, ["dgllife", "alignn", "matgl"])):
+    pytest.skip("needs dgllife, alignn and matgl", allow_module_level=True)
 
 
 @pytest.mark.filterwarnings("ignore")
