@@ -105,10 +105,6 @@ class Kind(ABC, Generic[Data]):
         """A copy of an example for each of `inputs`, which takes the place of its text or its molecule `position`."""
         raise NotImplementedError
 
-    def without_network(self) -> Self:
-        """This kind for a run that fits only a cheap member, and so needs nothing that is made for a network."""
-        return self
-
     def at(self, folder: Path) -> Self:
         """This kind, told the run's `folder`, in which it may keep files of its own."""
         return self

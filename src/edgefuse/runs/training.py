@@ -47,7 +47,6 @@ def train(
         settings = replace(settings, model=next(iter(kind.recipes)))
     name, recipe = settings.recipe(kind)
     earlier = Earlier.open(kind, settings)
-    kind = kind if settings.networks(kind) else kind.without_network()
     kind = replace(kind, missing=tuple(as_list(settings.missing or kind.missing)))
     with ExitStack() as stack:
         device = stack.enter_context(ranks.joined(usable_device(device)))

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -53,9 +53,10 @@ MAX_VOCABULARY = 50_000  # every step updates all of it
 class _Texts:
     texts: list[str]
     cache: Path | None  # for their encodings, if training may need them again
-    # These two suit every fold, so they are made once.
+    # These suit every fold, so they are made once.
     pretrained: Pretrained | None = None
     features: Tensor | None = None
+    mean_vectors: np.ndarray | None = None  # of each text's words
 
     @cached_property
     def counts(self) -> "list[csr_array]":
@@ -140,15 +141,12 @@ class Texts(WithFeatureColumns[_Texts]):
         fitted = {"featuriser": earlier["featuriser"], "words": pretrained and describe_words(pretrained)}
         return fitted | {"widths": earlier["widths"]} | self.fit_features(examples, train, earlier)
 
-    def without_network(self) -> Self:
-        return replace(self, words="learned")
-
     def describe(self, examples: Examples[_Texts], fitted: Fitted) -> Description:
-        words = Part(examples.data.counts, np.empty((len(examples.rows), 0), np.float32))
-        return Description([words, *feature_parts(examples, fitted)])
-
-    def inputs(self, examples: Examples[_Texts], example: int) -> list[str]:
-        return [examples.data.texts[example]]
+        data = examples.data
+        if fitted["words"] and data.mean_vectors is None:
+            self.feed(examples, fitted, torch.device("cpu"))
+        vectors = np.empty((len(data.texts), 0), np.float32) if data.mean_vectors is None else data.mean_vectors
+        return Description([Part(data.counts, vectors), *feature_parts(examples, fitted)])
 
     def variants(
         self, examples: Examples[_Texts], example: int, inputs: Sequence[str], fitted: Fitted, position: int = 0
@@ -170,6 +168,7 @@ class Texts(WithFeatureColumns[_Texts]):
         if data.features is None:
             source = data.pretrained or reopen_words(fitted["words"])
             data.features = source(texts, data.cache, device) if isinstance(source, TextEncoder) else source(texts)
+            data.mean_vectors = _means(data.features, texts.graphs.batch_num_nodes())
         texts.graphs.ndata["feat"] = data.features
         return GraphFeed(texts.dataset(*features), "feat", "weight")
 
@@ -189,6 +188,11 @@ class Texts(WithFeatureColumns[_Texts]):
 def _featuriser(fitted: Fitted) -> TextFeaturiser:
     """A run of version 0.1.0 names no rule for marks and emoji, and its vocabulary has neither."""
     return TextFeaturiser(**{"marks_and_emoji": False} | fitted["featuriser"])
+
+
+def _means(rows: Tensor, counts: Tensor) -> np.ndarray:
+    sums = rows.new_zeros(len(counts), rows.shape[1]).index_add_(0, torch.repeat_interleave(counts), rows)
+    return (sums / counts.clamp(min=1).unsqueeze(1)).numpy()
 
 
 def _screened(texts: list[str], cutter: WordCutter) -> tuple[list[str], dict[int, str]]:

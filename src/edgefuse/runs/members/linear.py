@@ -1,4 +1,4 @@
-"""A linear model on TF-IDF: a support vector machine for each class, and ridge regression for a number."""
+"""A linear model on TF-IDF and numbers: a support vector machine for each class, and ridge regression for the rest."""
 
 from __future__ import annotations
 
@@ -16,14 +16,16 @@ if TYPE_CHECKING:
 
 MOST_COEFFICIENTS = 1 << 23  # for each kind of counts, over all classes
 LATER_COUNTS = 0.5  # the weight of pairs of words, beside the words' 1
-NUMBERS = 0.25  # that of a standardised feature, beside a text of length 1
+NUMBERS = 0.5  # the usual length of a part's centred numbers, beside the TF-IDF's 1
 
 
 @dataclass(frozen=True, eq=False)
 class Linear(Member):
     columns: list[np.ndarray]  # of each kind of counts
     rarities: np.ndarray  # the inverse document frequency of all those
-    coefficients: np.ndarray  # [those and the numbers, width]
+    mean: np.ndarray  # of each number
+    scale: np.ndarray
+    coefficients: np.ndarray  # [the counts' columns and the numbers, width]
     intercepts: np.ndarray
 
     most_outputs = 256
@@ -35,7 +37,10 @@ class Linear(Member):
             columns.append(commonest_columns(counts, MOST_COEFFICIENTS // width, 2 if position else 1))
             rows = np.bincount(select_columns(counts, columns[-1]).indices)
             rarities.append((1 + np.log((1 + len(description)) / (1 + rows))) * (LATER_COUNTS if position else 1))
-        unfitted = cls(columns, np.concatenate(rarities), np.empty(0), np.empty(0))
+        lengths = [np.sqrt(part.numbers.var(0, dtype=np.float64).sum()) or 1 for part in description.parts]
+        scale = NUMBERS / np.repeat(lengths, [part.numbers.shape[1] for part in description.parts])
+        mean = description.numbers.mean(0, dtype=np.float64)
+        unfitted = cls(columns, np.concatenate(rarities), mean, scale, np.empty(0), np.empty(0))
         matrix, held_out = unfitted._matrix(description), np.full((len(description), width), np.nan)
         for fold in labels.folds:
             is_held_out = labels.fold_of_row == fold
@@ -53,7 +58,7 @@ class Linear(Member):
         matrix = sparse.hstack(list(map(select_columns, description.counts, self.columns)), "csr", np.float64)
         matrix.data = (1 + np.log(matrix.data)) * self.rarities[matrix.indices]
         matrix.data /= np.sqrt(matrix.power(2).sum(1)).repeat(np.diff(matrix.indptr))
-        return sparse.hstack([matrix, sparse.csr_array(NUMBERS * description.numbers)], "csr")
+        return sparse.hstack([matrix, sparse.csr_array((description.numbers - self.mean) * self.scale)], "csr")
 
 
 def _solved(matrix: csr_array, labels: Labels, rows: np.ndarray, num_counts: int) -> tuple[np.ndarray, np.ndarray]:
