@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8
-BENCHMARKS ?= epochs forces bandwidth nn operations projects sampling files command soak
+BENCHMARKS ?= epochs forces bandwidth nn operations projects sampling files command accuracy soak
 # `make bench CPU=avx2` holds edgefuse and every peer to AVX2.
 CPU ?= $(or $(EDGEFUSE_CPU),host)
 

@@ -61,6 +61,7 @@ def test_regression_scales_by_the_training_graphs_and_skips_gaps(paths):
     task, model = GraphRegression(GraphDataset(paths[:5], targets), splits), Constant(2)
     assert [(target.mean, target.scale) for target in task.objective.targets] == [(3, 2), (5, 1)]
     expected = {"rmse": (12.5**0.5 + 4) / 2, "mae": (3.5 + 4) / 2, "loss": (1.5**2 + 2**2 + 4**2) / 3}
+    expected["error"] = (1.5 + 2 + 4) / 3
     assert evaluate(model, task, "test") == pytest.approx(expected)
     [loss] = task.losses(model)
     assert (loss.item(), torch.autograd.grad(loss, model.value)[0].tolist()) == (0.5, [0, 0])
@@ -107,6 +108,14 @@ def test_a_labelled_graph_moves_whole():
     assert {part.device.type for part in (cora.graph, cora.features.values, cora.labels, *cora.splits.values())} == {
         "meta"
     }
+
+
+def test_a_prediction_beyond_its_bound_has_no_error(paths):
+    targets, bounds = torch.tensor([[-1.0], [1.0], [-1.0], [1.0]]), torch.tensor([[1], [-1], [0], [1]])
+    splits, model = {"train": torch.arange(4)}, Constant(1)
+    task = GraphRegression(GraphDataset(paths[:4], targets), splits, bounds=bounds)
+    assert evaluate(model, task, "train") == pytest.approx({"rmse": 0.5**0.5, "mae": 0.5, "loss": 0.5})
+    assert next(task.losses(model)).item() == 0.5
 
 
 def test_bad_targets_and_splits_are_named(paths):

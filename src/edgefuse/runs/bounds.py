@@ -33,8 +33,8 @@ def read_bounds(
             data = table.data.set_column(table.names.index(name), name, pa.array(numbers).take(positions))
             table = Table(table.file, table.lines, data, table.style)
             log.warning(
-                f"Column {name!r} has bounds, such as {cells[np.flatnonzero(signs)[0]]}, in "
-                f"{np.count_nonzero(sides[name]):,} rows. A prediction beyond its bound counts as right."
+                f"Cells of column {name!r} that are bounds, such as {cells[np.flatnonzero(signs)[0]]}: "
+                f"{np.count_nonzero(sides[name]):,}. A prediction beyond its bound counts as right."
             )
     return table, sides
 

@@ -34,7 +34,7 @@ def spread_out(columns: Columns, rows: np.ndarray, count: int) -> Columns:
 def _columns(objective: Objective, forecast: Forecast) -> Iterator[tuple[str, np.ndarray | list[str]]]:
     by_target = zip(objective.by_target(forecast.mean), objective.by_target(forecast.networks), strict=True)
     for index, ((target, mean), (_, networks)) in enumerate(by_target):
-        chosen = mean.argmax(1)
+        chosen = target.choose(mean)
         if target.classes:
             yield f"predicted_{target.name}", [target.classes[index] for index in chosen.tolist()]
             for label, probabilities in zip(target.classes, mean.T.float().numpy(), strict=True):

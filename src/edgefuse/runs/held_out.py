@@ -8,11 +8,13 @@ from torch import Tensor
 
 from edgefuse.runs.forecasts import Forecast
 from edgefuse.runs.kind import Fitted
-from edgefuse.runs.members.committee import MEMBERS, Committee
+from edgefuse.runs.members.committee import MEMBERS, Committee, fit_members
 from edgefuse.runs.members.description import Description
 from edgefuse.runs.members.member import Labels
+from edgefuse.runs.members.neighbours import Neighbours
 from edgefuse.runs.notes import log
 from edgefuse.runs.problem import Problem
+from edgefuse.runs.progress import progress_bar
 from edgefuse.runs.splits import Split
 from edgefuse.training import Objective
 
@@ -25,9 +27,11 @@ def fit_committee(
     split: Split,
     fitted: Fitted,
     objective: Objective,
-    members: Sequence[str],
     networks: Tensor,
+    *,
+    members: Sequence[str],
     seed: int,
+    shows_progress: bool,
 ) -> tuple[Committee, Forecast, Description | None]:
     """The fold's committee, its held-out forecast of the validation rows, and the description of all examples.
 
@@ -41,9 +45,17 @@ def fit_committee(
     inner = _inner_folds(problem, train, ENOUGH_ROWS - len(fold_of_row), seed) if members else np.full(len(train), -1)
     values = objective.standardise(problem.values[rows]).double().numpy()
     labels = Labels(objective, values, problem.bounds[rows].numpy(), np.append(fold_of_row, inner), seed)
-    compounds = None if smiles is None else ([smiles[row] for row in rows], kind.ids(examples, rows.tolist()))
-    own = None if description is None else description[rows]
-    return *Committee.fit(members, own, labels, networks, compounds, calibrates=bool(kind.members)), description
+    cheap, search = [], None
+    if description is not None and members:
+        title = " and ".join(members).capitalize() if shows_progress else None
+        with progress_bar(title, len(members), "models") as bar:
+            for member in fit_members(members, description[rows], labels):
+                cheap.append(member)
+                bar.update()
+    if description is not None and smiles:
+        ids = kind.ids(examples, rows.tolist())
+        search = Neighbours.fit(description[rows], [smiles[row] for row in rows], ids, labels.fold_of_row)
+    return *Committee.fit(cheap, networks, labels, search, calibrates=bool(kind.members)), description
 
 
 def _affordable(members: Sequence[str], objective: Objective, has_network: bool) -> list[str]:

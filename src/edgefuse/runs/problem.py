@@ -60,6 +60,9 @@ def read_problem(kind: Kind, settings: Settings, earlier: Earlier | None = None)
     usable, left_out = _usable(kind, examples, values, marks == "" if places is None else np.isnan(places))
     inputs = kind.input_keys(examples)
     seen = usable[earlier.has_seen(objective, kind.groups(examples, "random"))[usable]] if earlier else usable[:0]
+    if len(seen) and places is not None:  # no test row may share a group with such a row, or be as early as one
+        is_near = places[usable] <= places[seen].max() if settings.split_date else np.isin(places[usable], places[seen])
+        seen = usable[is_near]
     usable = np.setdiff1d(usable, seen)
 
     method = settings.split or ("random" if objective.task == "regression" else "stratified")

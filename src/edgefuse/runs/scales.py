@@ -22,26 +22,28 @@ def on_their_scales(
     """
     targets, values, bounds = list(objective.targets), values.copy(), bounds.copy()
     for index, (target, column, sides) in enumerate(zip(objective.targets, values.T, bounds.T, strict=True)):
-        known = column[train][~np.isnan(column[train])]
-        if target.classes or scale == "linear" or not (scale or _spans_decades(known)):
+        known, has_negatives = column[train][~np.isnan(column[train])], (column < 0).any()
+        if target.classes or scale == "linear" or not (scale or (_spans_decades(known) and not has_negatives)):
             continue
-        if (known < 0).any() or not known.any():
+        if has_negatives or not known.any():
             raise ValueError(f"{target.name!r} has no logarithm, since it is negative in some rows or positive in none")
-        least, is_zero = known[known > 0].min(), column <= 0
+        column[(column == 0) & (sides > 0)] = np.nan  # >0 holds for any logarithm
+        least, is_zero = known[known > 0].min(), column == 0
         sides[is_zero], column[is_zero] = -1, least
         np.log10(column, out=column)
         targets[index] = replace(target, log=True)
-        zeros = f" Its zeros count as <{least:g}." if is_zero.any() else ""
         if not scale:
             advice = "To learn it as it is, add --scale linear."
-            log.warning(f"{target.name!r} spans decades, so it is learned and scored as its log10.{zeros} {advice}")
+            log.warning(f"{target.name!r} spans decades, so it is learned and scored as its log10. {advice}")
+        if is_zero.any():
+            log.warning(f"Zero has no logarithm, so in {target.name!r} it counts as <{least:g}.")
     return replace(objective, targets=targets), values, bounds
 
 
 def _spans_decades(values: np.ndarray) -> bool:
     """Wide, and lopsided as only the logarithm would even out."""
     positive = values[values > 0]
-    if (values < 0).any() or len(positive) < max(LEAST_ROWS, (1 - MOST_ZEROS) * len(values)):
+    if len(positive) < max(LEAST_ROWS, (1 - MOST_ZEROS) * len(values)):
         return False
     low, middle, high = np.quantile(positive, [0.05, 0.5, 0.95])
     return bool(high >= SPAN * low and high - middle > 3 * (middle - low))

@@ -86,6 +86,8 @@ class Settings:
             name = (model or next(iter(others), default)).lower()
             recipes = {**kind.recipes, **(kind.small_recipes if rows < FEW_ROWS else {})}
             recipe = choose(dict.fromkeys(others, recipes[default]) | recipes, name, "model")
+            if name in kind.members and (self.epochs or self.width or self.layers or self.ensemble > 1):
+                raise ValueError(f"--epochs, --width, --layers and --ensemble are for a network, and {name} is none")
         else:
             recipe = model if isinstance(model, Recipe) else replace(kind.recipes[default], model=model)
             name = getattr(getattr(recipe.model, "func", recipe.model), "__name__", "model").strip("<>")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from dataclasses import asdict, dataclass
 from functools import partial
 from inspect import signature
@@ -137,10 +139,12 @@ def maker_from(fields: dict[str, Any] | None) -> Maker:
 def _save_fold(fold: Fold, folder: Path, number: int) -> dict[str, Any]:
     if tensors := {name: value for name, value in fold.fitted.items() if isinstance(value, Tensor)}:
         write_tensors(folder / f"fitted-{number}.safetensors", tensors)
+    checksum = None
     if fold.committee is not None:
         layout, arrays = take_apart(fold.committee)
         write_tensors(folder / f"members-{number}.safetensors", arrays)
         write_json(folder / f"members-{number}.json", {"committee": layout}, FORMAT)
+        checksum = _checksum(layout)
     fitted = {name: value for name, value in fold.fitted.items() if name not in tensors}
     targets = [asdict(target) for target in fold.objective.targets]
     return {
@@ -148,7 +152,7 @@ def _save_fold(fold: Fold, folder: Path, number: int) -> dict[str, Any]:
         "fitted": fitted,
         "tensors": [*tensors],
         "networks": len(fold.models),
-        "members": bool(fold.committee),
+        "members": checksum,
     }
 
 
@@ -162,9 +166,15 @@ def _load_fold(folder: Path, run: dict[str, Any], index: int, kind: Kind, maker:
     for number, model in enumerate(models, index * size + 1):
         model.load_state_dict(read_tensors(_model_file(folder, number)))
     if stored.get("members"):
-        layout = read_json(folder / f"members-{index + 1}.json")["committee"]
+        layout = read_json(file := folder / f"members-{index + 1}.json")["committee"]
+        if _checksum(layout) != stored["members"]:  # LightGBM may crash on a damaged model
+            raise DataError(file, None, "the file is damaged, or from another run")
         committee = put_together(layout, read_tensors(folder / f"members-{index + 1}.safetensors"))
     return Fold(objective, fitted, models, run["batch_size"], committee)
+
+
+def _checksum(layout: Any) -> str:
+    return hashlib.sha256(json.dumps(layout).encode()).hexdigest()
 
 
 def _model_file(folder: Path, number: int) -> Path:

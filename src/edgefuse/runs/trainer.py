@@ -71,7 +71,14 @@ class Trainer:
             return stacked([task.predict(model, part) for model in models], len(split[part]), task.objective)
 
         committee, validation, description = fit_committee(
-            problem, split, fitted, task.objective, members, networks_on("validation"), self.settings.seed
+            problem,
+            split,
+            fitted,
+            task.objective,
+            networks_on("validation"),
+            members=members,
+            seed=self.settings.seed,
+            shows_progress=self.title is not None,
         )
         for number, (model, history) in zip(numbers, trained, strict=True) if members else ():
             self._learn_validation_rows(model, task, recipe, history, number)

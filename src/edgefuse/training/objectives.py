@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edgefuse.training.progress import Metrics
+from edgefuse.training.scores import Weights, binary_scores, class_scores
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,18 @@ class Target:
     mean: float = 0.0
     scale: float = 1.0
     log: bool = False
+    positive: int = 1  # of two classes, the one that is looked for
+    threshold: float = 0.5  # it is predicted above this probability
 
     @property
     def width(self) -> int:
         return len(self.classes) or 1
+
+    def choose(self, probabilities: Tensor) -> Tensor:
+        """Each row's predicted class, from [rows, classes]."""
+        if len(self.classes) != 2:
+            return probabilities.argmax(1)
+        return torch.where(probabilities[:, self.positive] > self.threshold, self.positive, 1 - self.positive)
 
     def in_own_units(self, predicted: Tensor) -> Tensor:
         """A predicted number as the user's table would give it."""
@@ -159,13 +168,9 @@ def summarise(scores: Sequence[Metrics], statistic: Callable[[list[float]], floa
 
 def _f1_and_auc(probabilities: Tensor, truth: Tensor, is_label: bool) -> Metrics:
     """Means over the classes, each against the rest. A label that is on or off has only the F1 of being on."""
-    from sklearn.metrics import f1_score, roc_auc_score  # slow to import
-
-    present = truth.unique().tolist()
-    labels = [1] if is_label else None
-    scores = {}
-    if not is_label or 1 in present:
-        scores["f1"] = float(f1_score(truth, probabilities.argmax(1), labels=labels, average="macro", zero_division=0))
-    if len(present) > 1:
-        scores["auc"] = fmean(roc_auc_score(truth == label, probabilities[:, label]) for label in present)
-    return scores
+    given, classes, weights = probabilities.numpy(), truth.numpy(), Weights.equal(len(truth))
+    if given.shape[1] == 2:
+        scores = binary_scores(classes, given, weights, is_label=is_label)
+    else:
+        scores = class_scores(classes, given, weights)
+    return {name: scores[name].item() for name in ("f1", "auc") if name in scores}

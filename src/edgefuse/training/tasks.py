@@ -66,11 +66,11 @@ class Supervised:
         """
         rows = self.rows(split)
         outputs = self._outputs(model, rows)
-        predicted = self.objective.predict(outputs)
+        loss, predicted = float(self._loss(outputs, rows)), self.objective.predict(outputs)
         metrics = self.objective.scores(predicted, self._settled(predicted, rows), False)
         if len(self.objective.targets) > 1 and "mae" in metrics:
             metrics["error"] = float(self._loss(outputs, rows, replace(self.objective, criterion=torch.abs)))
-        return metrics | {"loss": float(self._loss(outputs, rows))}
+        return metrics | {"loss": loss}
 
     def predict(self, model: nn.Module, split: str) -> Tensor:
         """A split's probabilities and numbers, [rows, width] on the CPU. The model is left in evaluation mode."""

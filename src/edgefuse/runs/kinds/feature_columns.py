@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from edgefuse.formats.files import DataError
 from edgefuse.formats.tables import Table
+from edgefuse.formats.tables.contents import Contents, contents_of, read_quantities
+from edgefuse.formats.tables.labels import label_key
 from edgefuse.graphs.readouts import broadcast_nodes
 from edgefuse.graphs.structure import Graph
 from edgefuse.runs.kind import Data, Examples, Fitted, Kind, Maker, as_list
@@ -50,8 +52,15 @@ class WithFeatureColumns(Kind[Data]):
         return {"features": asdict(featuriser)} if featuriser.columns else {}
 
     def with_feature_cells(self, examples: Examples[Data], keys: Sequence[str]) -> Sequence[Any]:
-        """Each example's key with its features, since one molecule at two temperatures is no copy."""
-        columns = [np.array(examples.table[name], object)[examples.rows] for name in self.feature_columns()]
+        """Each example's key with its features, since one molecule at two temperatures is no copy. 7.40 is 7.4."""
+        table, categorical = examples.table, set(map(examples.table.name_of, as_list(self.categorical or ())))
+        columns = []
+        for name in map(table.name_of, self.feature_columns()):
+            if name not in categorical and contents_of(table, name, self.missing) is Contents.NUMBERS:
+                cells = list(map(repr, read_quantities(table, name, self.missing).tolist()))
+            else:
+                cells = list(map(label_key, table[name]))
+            columns.append([cells[row] for row in examples.rows])
         return list(zip(keys, *columns, strict=True)) if columns else keys
 
 

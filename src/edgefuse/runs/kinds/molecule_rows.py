@@ -101,8 +101,12 @@ class MoleculeRows:
         return [_as_seen(column[row], self.keep_salts)[0] for column in self.sources]
 
     def as_written(self, row: int) -> str:
-        sources = (column[row] for column in self.sources)
-        return BETWEEN.join(source if isinstance(source, str) else source.title for source in sources)
+        """The row's SMILES as the file spells them or, for a record of an SDF file, its title if it has one."""
+        names = [source if isinstance(source := column[row], str) else source.title for column in self.sources]
+        if all(names):
+            return BETWEEN.join(names)
+        with quiet():
+            return BETWEEN.join(map(chem().MolToSmiles, self.molecules(row)))
 
     @cached_property
     def _spellings(self) -> tuple[list[str], list[str]]:

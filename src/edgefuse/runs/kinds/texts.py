@@ -148,6 +148,9 @@ class Texts(WithFeatureColumns[_Texts]):
         vectors = np.empty((len(data.texts), 0), np.float32) if data.mean_vectors is None else data.mean_vectors
         return Description([Part(data.counts, vectors), *feature_parts(examples, fitted)])
 
+    def inputs(self, examples: Examples[_Texts], example: int) -> list[str]:
+        return [examples.data.texts[example]]
+
     def variants(
         self, examples: Examples[_Texts], example: int, inputs: Sequence[str], fitted: Fitted, position: int = 0
     ) -> Examples[_Texts]:

@@ -37,20 +37,16 @@ class Calibration:
         return outputs * self.slopes + self.offsets
 
 
-def log_softmax(logits: np.ndarray) -> np.ndarray:
-    shifted = logits - logits.max(1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
-
-
 def _likeliest(scores: np.ndarray, classes: np.ndarray, are_logits: bool) -> tuple[float, np.ndarray]:
     from scipy.optimize import minimize  # slow to import
+    from scipy.special import log_softmax
 
     right, width = (np.arange(len(classes)), classes.astype(np.int64)), scores.shape[1]
     deviations = np.array([LOG_SLOPE_OF_LOGITS if are_logits else LOG_SLOPE_OF_SCORES] + [OFFSET] * width)
 
     def cost_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         scaled = np.exp(parameters[0]) * scores
-        logs = log_softmax(scaled + parameters[1:])
+        logs = log_softmax(scaled + parameters[1:], axis=1)
         errors = np.exp(logs)
         errors[right] -= 1
         cost = np.square(parameters / deviations).sum() / 2 - logs[right].sum()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from edgefuse.runs.forecasts import NETWORK, Forecast, Nearest
-from edgefuse.runs.members.bounds import completed
 from edgefuse.runs.members.calibration import Calibration
+from edgefuse.runs.members.censoring import with_bounds_imputed
 from edgefuse.runs.members.description import Description
 from edgefuse.runs.members.intervals import NORMAL_QUANTILE, Interval
 from edgefuse.runs.members.kernel import Kernel
@@ -27,6 +27,20 @@ MEMBERS: Mapping[str, type[Member]] = {"kernel": Kernel, "trees": Trees, "linear
 Outputs = dict[str, np.ndarray]  # by member, [rows, width]
 
 
+def fit_members(
+    names: Sequence[str], description: Description, labels: Labels
+) -> Iterator[tuple[str, Member, np.ndarray]]:
+    """One after another, each cheap member with its name and its held-out outputs."""
+    exact = with_bounds_imputed(labels, MEMBERS[names[0]], description)
+    for name in names:
+        member, held_out = MEMBERS[name].fit(description, exact)
+        # A row has no held-out output for a target that it lacks, but the validation rows' forecast must be whole.
+        if (gaps := np.isnan(held_out) & (labels.fold_of_row == 0)[:, None]).any():
+            rows = gaps.any(1)
+            held_out[gaps] = member.outputs(description[rows])[gaps[rows]]
+        yield name, member, held_out
+
+
 @dataclass(frozen=True, eq=False)
 class Committee:
     """All that a fold predicts with, but for its networks. Members are mixed as logits and standardised numbers."""
@@ -34,7 +48,7 @@ class Committee:
     members: dict[str, Member]  # the cheap ones
     calibrations: dict[str, Calibration]  # for those and the network
     weights: dict[str, np.ndarray]  # [targets] for each
-    last_calibration: Calibration  # of the mix
+    mix_calibration: Calibration
     intervals: list[Interval | None]  # for each target that is a number
     cross_validated: list[str]  # the members whose errors and disagreement shaped the intervals
     neighbours: Neighbours | None
@@ -42,26 +56,20 @@ class Committee:
     @classmethod
     def fit(
         cls,
-        names: Sequence[str],
-        description: Description | None,
-        labels: Labels,
+        cheap: Sequence[tuple[str, Member, np.ndarray]],
         networks: Tensor,
-        compounds: tuple[list[str], list[str]] | None,
+        labels: Labels,
+        search: tuple[Neighbours, Nearest] | None,
         *,
         calibrates: bool,
     ) -> tuple[Committee, Forecast]:
-        """Fits the cheap members `names`, and also gives the held-out forecast of the validation rows.
+        """The committee, and its held-out forecast of the validation rows.
 
-        `networks` has their predictions of those rows, [models, rows, width]. `compounds` are all rows' SMILES and ids.
+        `cheap` is from `fit_members`, and `search` from `Neighbours.fit`. `networks` has their predictions of the
+        validation rows, [models, rows, width].
         """
-        members, held_out, is_validation = {}, {}, labels.fold_of_row == 0
-        neighbours = nearest = None
-        if names and description is not None:
-            filled = completed(labels, MEMBERS[names[0]], description)
-            for name in names:
-                members[name], held_out[name] = MEMBERS[name].fit(description, filled)
-        if compounds is not None and description is not None:
-            neighbours, nearest = Neighbours.fit(description, *compounds, labels.fold_of_row)
+        members, held_out = {name: member for name, member, _ in cheap}, {name: rows for name, _, rows in cheap}
+        (neighbours, nearest), is_validation = search or (None, None), labels.fold_of_row == 0
         if len(networks):
             held_out[NETWORK] = np.full((len(is_validation), labels.objective.width), np.nan)
             held_out[NETWORK][is_validation] = _as_outputs(labels.objective, networks.mean(0))
@@ -80,9 +88,6 @@ class Committee:
         committee = replace(committee, intervals=committee._fit_intervals(calibrated, labels, nearest))
 
         outputs = {name: rows[is_validation] for name, rows in held_out.items()}
-        for name, member in members.items():  # a row has no held-out output for a target that it lacks
-            if description is not None and (gaps := np.isnan(outputs[name])).any():
-                outputs[name][gaps] = member.outputs(description[is_validation])[gaps]
         nearest = nearest and nearest[np.flatnonzero(is_validation)]
         return committee, committee._forecast(labels.objective, outputs, networks, nearest)
 
@@ -102,12 +107,12 @@ class Committee:
 
     def _forecast(self, objective: Objective, outputs: Outputs, networks: Tensor, nearest: Nearest | None) -> Forecast:
         calibrated = {name: self.calibrations[name](rows) for name, rows in outputs.items()}
-        mixed = self.last_calibration(_mixed(objective, calibrated, self.weights))
+        mixed = self.mix_calibration(_mixed(objective, calibrated, self.weights))
         mean = objective.predict(torch.from_numpy(mixed))
         lower, upper = torch.full((2, len(mixed), len(objective.targets)), torch.nan, dtype=torch.float64)
         for index, (columns, interval) in enumerate(zip(output_columns(objective), self.intervals, strict=True)):
             if interval is not None:
-                half = interval.half_widths(self._signs(calibrated, columns.start, nearest))
+                half = interval.half_widths(self._cues(calibrated, columns.start, nearest))
                 if nearest is not None:  # of such a row, no more is known than how the training rows' values spread
                     half = np.maximum(half, NORMAL_QUANTILE * nearest.is_unfamiliar)
                 half_width = torch.from_numpy(half) * objective.targets[index].scale
@@ -132,14 +137,14 @@ class Committee:
             errors, final_errors = (np.abs(mixed[:, columns.start] - values) for mixed in (without, with_all))
             rows, validation = (np.isfinite(some) & (bounds == 0) for some in (errors, final_errors))
             ratio = (final_errors[validation].sum() + 1e-12) / (errors[validation].sum() + 1e-12)
-            intervals.append(Interval.fit(self._signs(calibrated, columns.start, nearest)[rows], ratio * errors[rows]))
+            intervals.append(Interval.fit(self._cues(calibrated, columns.start, nearest)[rows], ratio * errors[rows]))
         return intervals
 
-    def _signs(self, calibrated: Outputs, column: int, nearest: Nearest | None) -> np.ndarray:
+    def _cues(self, calibrated: Outputs, column: int, nearest: Nearest | None) -> np.ndarray:
         """What tells how large a row's error may be; see `Interval`."""
         each = np.stack([calibrated[name][:, column] for name in self.cross_validated])
-        signs = [each.mean(0), *([np.sqrt(each.std(0))] if len(each) > 1 else [])]
-        return np.column_stack(signs if nearest is None else [*signs, 1 - nearest.similarity])
+        cues = [each.mean(0), *([np.sqrt(each.std(0))] if len(each) > 1 else [])]
+        return np.column_stack(cues if nearest is None else [*cues, 1 - nearest.similarity])
 
 
 def _weights(calibrated: Outputs, labels: Labels) -> dict[str, np.ndarray]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -39,6 +40,10 @@ class Description:
     @property
     def numbers(self) -> np.ndarray:
         return np.hstack([part.numbers for part in self.parts])
+
+
+def chunks(count: int, size: int = 1024) -> Iterator[slice]:
+    return (slice(start, start + size) for start in range(0, count, size))
 
 
 def commonest_columns(counts: csr_array, most: int, least_rows: int = 1) -> np.ndarray:

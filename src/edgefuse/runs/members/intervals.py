@@ -16,9 +16,9 @@ USUAL_SLOPE, SLOPE_DEVIATION = 0.1, 0.15  # the prior, for one standard deviatio
 
 @dataclass(frozen=True, eq=False)
 class Interval:
-    """half the width = size · exp(slopes · standardised signs)
+    """half the width = size · exp(slopes · standardised cues)
 
-    The signs of a row are its prediction, which may go with larger or smaller errors, and then its doubts, such as how
+    The cues of a row are its prediction, which may go with larger or smaller errors, and then its doubts, such as how
     far the members disagree. A doubt can only widen the interval.
     """
 
@@ -28,29 +28,29 @@ class Interval:
     scale: np.ndarray
 
     @classmethod
-    def fit(cls, signs: np.ndarray, errors: np.ndarray) -> Interval:
-        """From the signs, [rows, signs], and the standardised errors of held-out rows."""
-        errors, none = np.abs(errors), np.zeros(signs.shape[1])
-        if len(errors) < LEAST_ROWS:
+    def fit(cls, cues: np.ndarray, errors: np.ndarray) -> Interval:
+        """From the cues, [rows, cues], and the standardised errors of held-out rows."""
+        errors, none = np.abs(errors), np.zeros(cues.shape[1])
+        if len(errors) < LEAST_ROWS:  # so assume errors as large as the largest, or as the target's own deviation
             return cls(NORMAL_QUANTILE * float(errors.max(initial=1)), none, none, none + 1)
-        mean, scale = signs.mean(0), np.maximum(signs.std(0), 1e-6)
-        slopes = _likeliest_slopes(_standardised(signs, mean, scale), errors / (errors.mean() + 1e-12))
-        scaled = np.sort(errors / cls(1, slopes, mean, scale).half_widths(signs))
+        mean, scale = cues.mean(0), np.maximum(cues.std(0), 1e-6)
+        slopes = _likeliest_slopes(_standardised(cues, mean, scale), errors / (errors.mean() + 1e-12))
+        scaled = np.sort(errors / cls(1, slopes, mean, scale).half_widths(cues))
         return cls(float(scaled[math.ceil(COVERAGE * (len(scaled) + 1)) - 1]), slopes, mean, scale)
 
-    def half_widths(self, signs: np.ndarray) -> np.ndarray:
-        return self.size * np.exp(_standardised(signs, self.mean, self.scale) @ self.slopes)
+    def half_widths(self, cues: np.ndarray) -> np.ndarray:
+        return self.size * np.exp(_standardised(cues, self.mean, self.scale) @ self.slopes)
 
 
-def _standardised(signs: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    return ((signs - mean) / scale).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+def _standardised(cues: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    return ((cues - mean) / scale).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
 
 
-def _likeliest_slopes(signs: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def _likeliest_slopes(cues: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """For errors with Laplace's distribution, which one outlier sways less than the normal."""
     from scipy.optimize import minimize  # slow to import
 
-    design, doubts = np.column_stack([np.ones(len(signs)), signs]), signs.shape[1] - 1
+    design, doubts = np.column_stack([np.ones(len(cues)), cues]), cues.shape[1] - 1
     usual = np.array([0, 0] + [USUAL_SLOPE] * doubts)
     precision = np.array([1] + [SLOPE_DEVIATION**-2] * (1 + doubts))
 

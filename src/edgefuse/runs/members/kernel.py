@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edgefuse.runs.members.description import Description, select_columns
+from edgefuse.runs.members.description import Description, chunks, select_columns
 from edgefuse.runs.members.member import Labels, Member
 from edgefuse.runs.members.similarities import Matern, Products, Tanimoto
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 MOST_LANDMARKS = 4096  # up to this many rows the fit is exact, and beyond them its cost is linear
 ROWS_TO_WEIGH = 1000  # that choose the similarities' weights
-ROWS_AT_ONCE = 1024
 USUAL_NOISE = 0.1  # as a share of a target's variance
 PRIOR_ROWS = 4  # how firmly the weights are held to equal ones, and the noise to the usual
 
@@ -67,7 +66,7 @@ class Kernel(Member):
 
     def outputs(self, description: Description) -> np.ndarray:
         outputs, coefficients = np.tile(self.mean, (len(description), 1)), torch.from_numpy(self.coefficients)
-        for rows in _chunks(len(description)):
+        for rows in chunks(len(description)):
             for similarity, own in zip(self._similarities(description[rows]), coefficients, strict=True):
                 outputs[rows] += (similarity.double() @ own).numpy()
         return outputs
@@ -149,15 +148,15 @@ class _Ridge:
         for fold in self.folds:
             own_left, own_right = self._sums(fold)
             solution = torch.cholesky_solve(right - own_right, torch.linalg.cholesky(left - own_left))
-            outputs[fold] = torch.cat([self.kernel(self.rows[fold[some]]) @ solution for some in _chunks(len(fold))])
+            outputs[fold] = torch.cat([self.kernel(self.rows[fold[some]]) @ solution for some in chunks(len(fold))])
         return torch.cholesky_solve(right, torch.linalg.cholesky(left)), outputs
 
     def _matrix(self, rows: np.ndarray) -> Tensor:
-        return torch.cat([self.kernel(rows[some]) for some in _chunks(len(rows))])
+        return torch.cat([self.kernel(rows[some]) for some in chunks(len(rows))])
 
     def _sums(self, positions: np.ndarray) -> tuple[Tensor, Tensor]:
         left = right = torch.zeros((), dtype=torch.float64)
-        for some in _chunks(len(positions)):
+        for some in chunks(len(positions)):
             block = self.kernel(self.rows[positions[some]])
             left, right = torch.addmm(left, block.T, block), right + block.T @ self.wanted[positions[some]]
         return left, right
@@ -204,7 +203,3 @@ def _columns_with_the_same_gaps(is_known: np.ndarray) -> list[list[int]]:
 def _total_variance(counts: csr_array) -> float:
     means = select_columns(counts, np.unique(counts.indices)).astype(np.float64).mean(0)
     return max(float(np.square(counts.data, dtype=np.float64).sum() / counts.shape[0] - means @ means), 1.0)
-
-
-def _chunks(count: int) -> Iterator[slice]:
-    return (slice(start, start + ROWS_AT_ONCE) for start in range(0, count, ROWS_AT_ONCE))

@@ -44,9 +44,9 @@ class Linear(Member):
         matrix, held_out = unfitted._matrix(description), np.full((len(description), width), np.nan)
         for fold in labels.folds:
             is_held_out = labels.fold_of_row == fold
-            coefficients, intercepts = _solved(matrix, labels, ~is_held_out, len(unfitted.rarities))
+            coefficients, intercepts = _fit_targets(matrix, labels, ~is_held_out, len(unfitted.rarities))
             held_out[is_held_out] = matrix[is_held_out] @ coefficients + intercepts
-        coefficients, intercepts = _solved(matrix, labels, np.ones(len(description), bool), len(unfitted.rarities))
+        coefficients, intercepts = _fit_targets(matrix, labels, np.ones(len(description), bool), len(unfitted.rarities))
         return replace(unfitted, coefficients=coefficients, intercepts=intercepts), held_out
 
     def outputs(self, description: Description) -> np.ndarray:
@@ -61,7 +61,7 @@ class Linear(Member):
         return sparse.hstack([matrix, sparse.csr_array((description.numbers - self.mean) * self.scale)], "csr")
 
 
-def _solved(matrix: csr_array, labels: Labels, rows: np.ndarray, num_counts: int) -> tuple[np.ndarray, np.ndarray]:
+def _fit_targets(matrix: csr_array, labels: Labels, rows: np.ndarray, num_counts: int) -> tuple[np.ndarray, np.ndarray]:
     from sklearn.linear_model import Ridge  # slow to import
 
     width = labels.objective.width
@@ -73,13 +73,15 @@ def _solved(matrix: csr_array, labels: Labels, rows: np.ndarray, num_counts: int
             ridge = Ridge(alpha=1).fit(known, values)
             coefficients[:, first], intercepts[first] = ridge.coef_, ridge.intercept_
         for label in [1] if target.width == 2 else range(len(target.classes)):
-            coefficients[:, first + label], intercepts[first + label] = _machine(known, values == label, num_counts)
+            coefficients[:, first + label], intercepts[first + label] = _support_vector_machine(
+                known, values == label, num_counts
+            )
         if target.width == 2:
             coefficients[:, first], intercepts[first] = -coefficients[:, first + 1], -intercepts[first + 1]
     return coefficients, intercepts
 
 
-def _machine(matrix: csr_array, is_in_class: np.ndarray, num_counts: int) -> tuple[np.ndarray, float]:
+def _support_vector_machine(matrix: csr_array, is_in_class: np.ndarray, num_counts: int) -> tuple[np.ndarray, float]:
     """Each word is first scaled by how much commoner it is on one side, after Wang and Manning (2012)."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.svm import LinearSVC

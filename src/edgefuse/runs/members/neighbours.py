@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from edgefuse.runs.forecasts import Nearest
-from edgefuse.runs.members.description import Description
+from edgefuse.runs.members.description import Description, chunks
 from edgefuse.runs.members.similarities import ROWS_AT_ONCE, Tanimoto
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Neighbours:
     def _search(self, description: Description, without: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         nearest, similarity = np.empty(len(description), np.int64), np.empty(len(description))
         step, all_counts = max(PAIRS_AT_ONCE // len(self.smiles), ROWS_AT_ONCE), _first_counts(description)
-        for rows in (slice(start, start + step) for start in range(0, len(description), step)):
+        for rows in chunks(len(description), step):
             each = (tanimoto(counts[rows]) for tanimoto, counts in zip(self._tanimotos, all_counts, strict=True))
             similarities = reduce(torch.mul, each).numpy()
             similarities[:, without] = -1

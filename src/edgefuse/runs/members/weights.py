@@ -7,8 +7,6 @@ So it stays near an even share until the rows tell otherwise, and each member is
 
 import numpy as np
 
-from edgefuse.runs.members.calibration import log_softmax
-
 SHARES = np.linspace(0, 1, 41)
 EVIDENCE = 0.5  # what a row counts for: errors have heavier tails than the likelihood assumes
 
@@ -32,7 +30,9 @@ def _prior(members: int) -> np.ndarray:
 
 
 def _log_likelihood(outputs: np.ndarray, values: np.ndarray, bounds: np.ndarray) -> float:
+    from scipy.special import log_softmax  # slow to import
+
     if outputs.shape[1] > 1:
-        return float(log_softmax(outputs)[np.arange(len(values)), values.astype(np.int64)].sum())
+        return float(log_softmax(outputs, axis=1)[np.arange(len(values)), values.astype(np.int64)].sum())
     errors = outputs[:, 0] - values
     return float(-len(values) / 2 * np.log(np.square(errors[errors * bounds <= 0]).sum() + 1e-12))

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+from edgefuse.data import MoleculeFeaturiser
+from edgefuse.data.chem import fingerprints as module
+from edgefuse.data.text.ngrams import word_counts
+
+Chem = pytest.importorskip("rdkit.Chem")
+
+MOLECULES = ["O", "C[C@H](N)C(=O)O", "C[C@@H](N)C(=O)O", "c1ccc2ccccc2c1Cl", "C" * 20, "CCO.CCI"]
+
+
+def test_counts_and_descriptors_are_those_that_rdkit_finds(monkeypatch):
+    from rdkit.Chem import Descriptors
+
+    monkeypatch.setattr(module, "ATOMS_AT_ONCE", 12)
+    substructures, pairs, descriptors = module.fingerprints(MoleculeFeaturiser()(MOLECULES))
+    for row, molecule in enumerate(map(Chem.MolFromSmiles, MOLECULES)):
+        atoms, distances = list(molecule.GetAtoms()), Chem.GetDistanceMatrix(molecule)
+        kinds = [(a.GetSymbol(), a.GetTotalDegree(), a.GetTotalNumHs(), a.GetIsAromatic()) for a in atoms]
+        near = zip(*np.nonzero(np.triu(distances <= module.FURTHEST_PAIR)), strict=True)
+        counts = np.unique([str((sorted([kinds[i], kinds[j]]), distances[i, j])) for i, j in near], return_counts=True)
+        assert sorted(pairs[[row]].data) == sorted(counts[1])
+        assert substructures[[row]].data.sum() == 5 * len(atoms)
+        expected = [len(atoms), sum(a.GetIsAromatic() for a in atoms), Descriptors.NOCount(molecule)]
+        assert descriptors[row, :3].tolist() == expected
+        assert 100 * descriptors[row, 4] == pytest.approx(Descriptors.HeavyAtomMolWt(molecule), rel=1e-4)
+    assert set(substructures[[1]].indices) != set(substructures[[2]].indices)  # the two alanines
+
+
+def test_pairs_of_words_keep_their_order_and_stay_within_a_text():
+    words, pairs = word_counts(["Not good, not", "good not", "good"])
+    assert [sorted(words[[row]].data) for row in range(3)] == [[1, 1, 2], [1, 1], [1]]
+    assert np.diff(pairs.indptr).tolist() == [3, 1, 0] and len(set(pairs.indices)) == 4
