@@ -91,6 +91,13 @@ def test_an_elementwise_product():
     assert compare(product, *inputs).fused
 
 
+@pytest.mark.parametrize("is_one_hot", [True, False])
+def test_a_product_with_the_elements(is_one_hot):
+    product, x = o3.FullyConnectedTensorProduct("3x0e+2x1o", "7x0e", "2x0e+4x1o+1x2e"), torch.randn(5, 9)
+    y = torch.eye(7)[[1, 5, 6, 1, 1]] if is_one_hot else torch.randn(5, 7, requires_grad=True)
+    assert compare(product, x.requires_grad_(), y).fused
+
+
 class Doubled(o3.Linear):
     def forward(self, features):
         return 2 * super().forward(features)

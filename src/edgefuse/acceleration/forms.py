@@ -19,6 +19,7 @@ PROBE_ROWS = 3
 class Form:
     """`function(*operands(module, *arguments))` is the layer's result. Its rows are `width` wide.
 
+    The first `with_rows` operands have a row for each node or edge, and the others are weights.
     `operands` raises `Unsupported` for arguments that `function` can't take. Arguments with `probe_shapes` it can.
     """
 
@@ -28,9 +29,10 @@ class Form:
         operands: Callable[..., Sequence[Tensor]],
         probe_shapes: Sequence[tuple[int, ...]],
         width: int,
+        with_rows: int,
     ) -> None:
         self.function, self.operands, self.probe_shapes, self._width = function, operands, probe_shapes, width
-        self._on_nodes = fused(function)
+        self._with_rows, self._on_nodes = with_rows, fused(function)
 
     def run(self, capture: Any, module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
         try:
@@ -43,15 +45,22 @@ class Form:
             deferred = next((x for x in (first, *others) if isinstance(x, Recorded)), None)
             first = capture.on_edges(first, self._width) if capture and deferred is None else first
             deferred = first if isinstance(first, Recorded) else deferred
-            has_rows = [x.dim() > 1 and len(x) == len(first) for x in others]
         if deferred is None:
             return self._on_nodes(first, *others)
-        return _on_edges(deferred.topology, self.function, (True, *has_rows), first, *others)
+        return _on_edges(deferred.topology, self.function, self._with_rows, first, *others)
 
 
 @single_step
-def _on_edges(g: Topology, function: Callable[..., Tensor], has_rows: Sequence[bool], *operands: Tensor) -> Tensor:
-    return function(*[on_edges(g, x) if is_so else x for x, is_so in zip(operands, has_rows, strict=True)])
+def _on_edges(g: Topology, function: Callable[..., Tensor], with_rows: int, *operands: Tensor) -> Tensor:
+    return function(*[on_edges(g, x) for x in operands[:with_rows]], *operands[with_rows:])
+
+
+def occurring(elements: Tensor) -> Tensor | None:
+    """The columns of [atoms, elements] that aren't all zero, or None to take all. There are a power of two of them."""
+    if type(elements) is not Tensor or not elements.is_cpu or elements.requires_grad:
+        return None
+    occurs = elements.any(0)
+    return occurs.argsort(descending=True, stable=True)[: 1 << (int(occurs.sum()) - 1).bit_length()]
 
 
 def check_rows(*pairs: tuple[Tensor, tuple[int, ...]]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from edgefuse.acceleration.forms import PROBE_ROWS, Form, check_rows
+from edgefuse.acceleration.forms import PROBE_ROWS, Form, check_rows, occurring
 from edgefuse.engine.compiler.polynomials import Polynomial, Term
 from edgefuse.engine.contraction import MOST_TERMS
 from edgefuse.engine.modes import Unsupported
@@ -32,13 +32,21 @@ def form_of(layer: Any, like: Tensor) -> Form:
         raise Unsupported("it has too many terms")
     elements, _, channels = layer.weights_max.shape
     shapes = [(PROBE_ROWS, channels, constant.shape[1]), (PROBE_ROWS, elements)]
-    return Form(_function(polynomial), _operands, shapes, len(constant) * channels)
+    return Form(_function(polynomial), _operands, shapes, len(constant) * channels, with_rows=1 + layer.correlation)
 
 
 def _operands(layer: Any, x: Tensor, y: Tensor) -> list[Tensor]:
     elements, _, channels = layer.weights_max.shape
     check_rows((x, (channels, layer.U_tensors(1).shape[-2])), (y, (elements,)))
-    return [x, *((y @ w.flatten(1)).unflatten(1, w.shape[1:]) for w in (layer.weights_max, *layer.weights))]
+    return [
+        x,
+        *(_for_each_atom(y, w.flatten(1)).unflatten(1, w.shape[1:]) for w in (layer.weights_max, *layer.weights)),
+    ]
+
+
+def _for_each_atom(elements: Tensor, weights: Tensor) -> Tensor:
+    kept = occurring(elements)
+    return elements @ weights if kept is None else elements[:, kept] @ weights[kept]
 
 
 @functools.lru_cache(256)

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from edgefuse.acceleration.forms import PROBE_ROWS, Form, check_rows
 from edgefuse.acceleration.layouts import Layout, Runs, channels_first, channels_last
+from edgefuse.acceleration.linear import Path, form_with_scalars
 from edgefuse.engine.compiler.polynomials import Polynomial, Term
 from edgefuse.engine.contraction import MOST_TERMS
 from edgefuse.engine.modes import Unsupported
@@ -26,11 +27,18 @@ X, Y, WEIGHT = range(3)
 def form_of(product: Any, like: Tensor) -> Form:
     paths = [path for path in product.instructions if 0 not in path.path_shape]
     modes = set(map(_mode, paths))
+    if modes == {"uvw"} and len(product.irreps_in2) == 1 == product.irreps_in2[0].ir.dim:
+        starts = itertools.accumulate((math.prod(path.path_shape) for path in paths), initial=0)
+        scales = (
+            next(_coefficients(product, path, start, like))[-1] for path, start in zip(paths, starts, strict=False)
+        )
+        return form_with_scalars(product, [Path(p.i_in1, p.i_out, c) for p, c in zip(paths, scales, strict=True)])
     if modes not in ({"uv"}, {"uuu"}):
         raise Unsupported("it mixes channels")
     shares_y = modes == {"uv"}
-    with_channels = product.irreps_in1, product.irreps_out, *[product.irreps_in2] * (not shares_y)
-    unit = math.gcd(*(entry.mul for irreps in with_channels for entry in irreps))
+    unit = _unit(product)
+    if not shares_y and any(entry.mul % unit for entry in product.irreps_in2):
+        raise Unsupported("an operand has channels that no path reads")
     x, out = Layout(product.irreps_in1, unit), Layout(product.irreps_out, unit)
     y = Layout(product.irreps_in2, 1 if shares_y else unit)
     terms, first_weight = [], 0
@@ -48,7 +56,12 @@ def form_of(product: Any, like: Tensor) -> Form:
     shapes: list[tuple[int, ...]] = [(PROBE_ROWS, product.irreps_in1.dim), (PROBE_ROWS, product.irreps_in2.dim)]
     shapes += [(*[PROBE_ROWS] * (not product.shared_weights), product.weight_numel)] * bool(product.weight_numel)
     function = _function(Polynomial(out.rows, terms), (x.runs, y.runs, out.runs), unit, 1 if shares_y else unit)
-    return Form(function, _operands, shapes, product.irreps_out.dim)
+    return Form(function, _operands, shapes, product.irreps_out.dim, with_rows=2 if product.shared_weights else 3)
+
+
+def _unit(product: Any) -> int:
+    """The most channels that every path has a multiple of."""
+    return math.gcd(*(entry.mul for irreps in (product.irreps_in1, product.irreps_out) for entry in irreps))
 
 
 def _mode(path: Any) -> str:
@@ -84,7 +97,7 @@ def _operands(product: Any, x: Tensor, y: Tensor, weight: Tensor | None = None) 
         check_rows((x, (product.irreps_in1.dim,)), (weight, (product.weight_numel,)))
     elif weight.shape != (product.weight_numel,):
         raise Unsupported("its weight has another shape than it expects")
-    return [x, y, weight.view(1, -1, 1) if product.shared_weights else weight]
+    return [x, y, weight.view(1, -1, _unit(product)) if product.shared_weights else weight]
 
 
 @functools.lru_cache(256)
@@ -93,7 +106,7 @@ def _function(polynomial: Polynomial, runs: tuple[Runs, Runs, Runs], unit: int, 
 
     def tensor_product(x: Tensor, y: Tensor, *weight: Tensor) -> Tensor:
         operands = channels_last(x, runs[0], unit), channels_last(y, runs[1], unit_of_y)
-        weights = [w.flatten(1).unflatten(1, (-1, unit)) for w in weight]
+        weights = [w if w.dim() == 3 else w.unflatten(1, (-1, unit)) for w in weight]
         return channels_first(contract(polynomial, *operands, *weights), runs[2])
 
     return tensor_product

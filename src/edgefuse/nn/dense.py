@@ -8,13 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from edgefuse.engine.backends.cpu import products
+from edgefuse.engine.dense import is_quicker_in_kernels, linear_in_kernels
 from edgefuse.engine.node_pass import node_pass
-from edgefuse.engine.torch_internals import constant_when_compiled, is_tracing
+from edgefuse.engine.torch_internals import is_tracing
 from edgefuse.nn.shortcuts import is_stock
 from edgefuse.nn.sparse import Features, SparseFeatures
 
-LEAST_PRODUCT = 12 << 20  # multiplications; a smaller product gains less than a launch costs
 LEAST_NETWORK = 1 << 16  # elements in its widest layer
 _ACTIVATIONS = {nn.ReLU: torch.relu, nn.Tanh: torch.tanh, nn.Sigmoid: torch.sigmoid, nn.SiLU: F.silu}
 
@@ -65,8 +64,9 @@ def linear(x: Any, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
     `x` is a tensor, `SparseFeatures`, or the rows inside a `single_step` function.
     """
-    is_large = type(x) is Tensor and x.is_cpu and x.numel() * max(weight.shape[0], 32) >= LEAST_PRODUCT
-    return _linear(x, weight=weight, bias=bias) if is_large and _has_own_products() else F.linear(x, weight, bias)
+    if is_quicker_in_kernels(x, weight.shape[0]):
+        return linear_in_kernels(x, weight=weight, bias=bias)
+    return F.linear(x, weight, bias)
 
 
 def is_stock_linear(module: Any) -> bool:
@@ -106,16 +106,6 @@ def apply_module(module: Callable[[Any], Any], features: Features) -> Any:
     if isinstance(features, SparseFeatures) and not (is_stock_linear(module) or is_stock_dropout(module)):
         features = features.to_dense()
     return module(features)
-
-
-@constant_when_compiled
-def _has_own_products() -> bool:
-    return products.beats_blas()
-
-
-@node_pass
-def _linear(x: Tensor, *, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return F.linear(x, weight, bias)
 
 
 @node_pass

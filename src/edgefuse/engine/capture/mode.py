@@ -18,6 +18,7 @@ from edgefuse.engine.backends.devices import backend_for, why_no_backend
 from edgefuse.engine.capture.gathers import GATHERS, Gather, gather_rows
 from edgefuse.engine.deferred.edge_data import EdgeData
 from edgefuse.engine.deferred.scatters import SCATTERS, is_index, read_scatter, scatter_rows
+from edgefuse.engine.dense import is_quicker_in_kernels, linear_in_kernels
 from edgefuse.engine.indices import Index, OpenEdges, RecentIndices, plain_ids
 from edgefuse.engine.modes import PLAIN_TYPES, Unsupported, state, why_nothing_is_recorded
 from edgefuse.engine.recording.arguments import Arguments, Keywords, all_of
@@ -37,6 +38,7 @@ TOY_EDGES = 1024
 WIDENING = 2  # of a product that is worth deferring
 
 _PRODUCTS = {F.linear: 0, torch.matmul: 1, Tensor.matmul: 1, Tensor.__matmul__: 1, torch.mm: 1, Tensor.mm: 1}
+_OF_MATRICES = (torch.mm, Tensor.mm)
 _HIDE_WRITES = {Tensor.data.__get__, Tensor.numpy, Tensor.__array__, Tensor.data.__set__}  # type: ignore[attr-defined]
 
 
@@ -156,14 +158,20 @@ class Capture(TorchFunctionMode):
         return None
 
     def _product(self, function: Any, args: Arguments, kwargs: Keywords) -> Tensor | None:
-        if len(args) < 2 or type(args[1]) not in PLAIN_TYPES or args[1].dim() != 2:
+        if len(args) < 2 or type(args[0]) not in PLAIN_TYPES or type(args[1]) not in PLAIN_TYPES or args[1].dim() != 2:
             return None
         x, weight, *rest = args
         outputs, inputs = (weight.shape[axis] for axis in (_PRODUCTS[function], 1 - _PRODUCTS[function]))
-        if outputs < WIDENING * inputs or (marked := self.on_edges(x, outputs)) is x:
+        if outputs >= WIDENING * inputs and (marked := self.on_edges(x, outputs)) is not x:
+            with with_torch_function():
+                return function(marked, weight, *rest, **kwargs)
+        fits = not kwargs and x.dim() > 1 and x.shape[-1] == inputs and (x.dim() == 2 or function not in _OF_MATRICES)
+        if not (fits and is_quicker_in_kernels(x, outputs)) or saved_tensor_hooks():
             return None
+        weight, bias = (weight, *rest, None)[:2] if function is F.linear else (weight.T, None)
         with with_torch_function():
-            return function(marked, weight, *rest, **kwargs)
+            rows = linear_in_kernels(x.flatten(0, -2), weight=weight, bias=bias)
+        return rows if x.dim() == 2 else rows.unflatten(0, x.shape[:-1])
 
     def _distrust_versions(self, function: Any, args: Arguments, kwargs: Keywords) -> None:
         self.indices.distrust_versions()

@@ -59,14 +59,15 @@ def split_linear_of_cat(node: Node) -> Node:
     if node.op != "linear" or node.place is not EDGE:
         return node
     joined, weight = node.args
-    casts = []
-    while joined.op == "cast":  # as autocast leaves them
-        casts.append(joined.dtype)
+    casts, leading = [], joined.shape[:-1]
+    while joined.op == "cast" or (joined.op == "reshape" and joined.args[0].shape[-1:] == joined.shape[-1:]):
+        casts += [joined.dtype] * (joined.op == "cast")  # as autocast leaves them
         joined = joined.args[0]
     if joined.op != "cat" or joined.params[0] != len(joined.shape) - 1 or not any(map(_only_endpoint, joined.args)):
         return node
     products = []
     for part, columns in zip(joined.args, ir.split_like(weight, joined.args, -1), strict=True):
+        part = ir.reshape(part, (*leading, part.shape[-1]))
         for dtype in reversed(casts):
             part = ir.cast(part, dtype)
         products.append(split_linear_of_cat(ir.linear(ir.spread(part, EDGE), columns)))

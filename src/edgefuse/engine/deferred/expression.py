@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from edgefuse.engine.compiler.ir import Node
 from edgefuse.engine.execution import macros, planner
-from edgefuse.engine.execution.endpoints import Endpoints, are_open
+from edgefuse.engine.execution.endpoints import Endpoints, Table, are_open
 from edgefuse.engine.execution.programs import Formula
 from edgefuse.engine.modes import state
 from edgefuse.engine.recording.scope import Scope
@@ -44,6 +44,16 @@ class Expression:
         formula = formula_on(topology, self.node, self.bindings)
         return planner.takes_no_more_memory(formula) and planner.is_quicker_stored(formula)
 
+    def is_edge_state(self, topology: Topology) -> bool:
+        """Whether it is made from edge tensors no smaller than itself, by so much work that storing adds little.
+
+        Such a value tends to be used again, and by then its first use has been computed and differentiated through it.
+        """
+        kept = (leaf for leaf in self.bindings if leaf.place is EDGE or _has_rows_for(leaf, topology))
+        if len(self.history) == 0 or sum(leaf.size for leaf in kept) < self.node.size:
+            return False
+        return planner.is_quicker_stored(formula_on(topology, self.node, self.bindings), planner.CHANCE_OF_REUSE)
+
     def _is_carried_on(self, topology: Topology) -> bool:
         """Whether building on this would make the cost of a deep stack of layers quadratic."""
         if len(self.history) >= planner.LONGEST_INLINED:
@@ -51,6 +61,10 @@ class Expression:
         # Several aggregations of one call's messages are no stack.
         is_carried = self._computed_in and not (state.borrowed and self._computed_in == weakref.ref(state.borrowed))
         return bool(is_carried) and planner.is_quicker_stored(formula_on(topology, self.node, self.bindings))
+
+
+def _has_rows_for(leaf: Node, topology: Topology) -> bool:
+    return isinstance(leaf, Table) and leaf.index.count == topology.num_edges
 
 
 def formula_on(topology: Topology, node: Node, leaves: Iterable[Node]) -> Formula:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -63,6 +63,10 @@ class OnEdges(Recorded):
     def as_plain(self, reason: str) -> Tensor:
         """An ordinary tensor with the same memory and gradient."""
         raise NotImplementedError
+
+    @staticmethod
+    def store_edge_state(operands: Sequence[Tensor]) -> None:
+        """Among the operands with a row per edge of one call, or of a scatter."""
 
     def watch(self, must_be_whole: bool) -> None:
         """Have backward passes deliver its gradient. `must_be_whole` makes it an error if it is too late for that."""
@@ -125,8 +129,8 @@ def recorded(function: Any, args: Arguments, kwargs: Keywords) -> Any:
     first = first_of(OnEdges, args, kwargs)
     if first is None:
         raise Unsupported("it is not in the table of operations")
-    if type(first.topology) is OpenEdges:  # it can join a graph's own values, but those can't join it
-        first = next((x for x in all_of(OnEdges, args, kwargs) if type(x.topology) is not OpenEdges), first)
+    if type(first.topology) is OpenEdges:
+        first = _among_open_edges(first, function, all_of(Tensor, args, kwargs))
     if reason := why_eager(first.topology):
         raise Unsupported(reason)
     if function is torch.nn.functional.batch_norm and kwargs["training"]:
@@ -134,6 +138,16 @@ def recorded(function: Any, args: Arguments, kwargs: Keywords) -> Any:
     if function in SCATTERS:
         return scatter(function, args, kwargs)
     return record(Scope(first.topology, builds_value=True), function, args, kwargs, first.deferring)
+
+
+def _among_open_edges(first: OnEdges, function: Any, tensors: Sequence[Tensor]) -> OnEdges:
+    """The operand whose edges the result is on. Open edges can join a graph's own, but those can't join them."""
+    rows = [x for x in tensors if x.dim() and len(x) == len(first) and x.is_floating_point()]
+    ours = [x for x in tensors if isinstance(x, OnEdges)]
+    if len(rows) > 1 or function in SCATTERS:
+        for kind in dict.fromkeys(map(type, ours)):
+            kind.store_edge_state(rows)
+    return next((x for x in ours if type(x.topology) is not OpenEdges), first)
 
 
 def _call_with(stranger: type, function: Any, args: Arguments, kwargs: Keywords) -> Any:

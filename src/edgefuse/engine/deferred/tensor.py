@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -175,6 +176,17 @@ class Deferred(OnEdges):
         if self._base_value is None and self._expression and self._expression.is_cheaper_stored(self.topology):
             with no_overrides():
                 self.data_for(None)
+
+    @staticmethod
+    def store_edge_state(operands: Sequence[Tensor]) -> None:
+        """Plain indexing code doesn't say which values it will use again. So guess, where one meets other rows."""
+        values = [x for x in operands if isinstance(x, Deferred) and x._expression and x._base_value is None]
+        expressions = {id(x): x._expression for x in values if x._expression}
+        if any(own in other.history for own in expressions.values() for other in expressions.values()):
+            return
+        states = [x for x in values if type(x.topology) is OpenEdges and expressions[id(x)].is_edge_state(x.topology)]
+        if len(states) == 1:  # two are the halves of one, as in a gate
+            states[0].data_for(None)
 
     def data_for(self, reason: str | None) -> Tensor:
         if (expression := self._expression) is not None:

@@ -16,11 +16,12 @@ from edgefuse.engine.topology import EDGE, SHARED, Topology
 
 STORING = 64  # an element is written and read, and so is its gradient
 ARITHMETIC, FUNCTION = 1, 16  # for each element
+CHANCE_OF_REUSE = 0.5  # in repeats of its work, for a value that looks like an edge state
 LONGEST_INLINED = 64  # calls; a state that is carried through many layers is stored now and then
 
 
 @functools.lru_cache(PROGRAMS)
-def is_quicker_stored(formula: Formula, repeats: int = 2) -> bool:
+def is_quicker_stored(formula: Formula, repeats: float = 2) -> bool:
     """Whether its results take longer to compute that many more times than to write and read."""
     roots = rewrites.move_work_to_endpoints(compute_only_what_is_read(formula.roots), dense=False)
     places = {root.place for root in roots} - {SHARED}
