@@ -34,6 +34,7 @@ from edgefuse.engine.torch_internals import (
 
 NARROW_ROW = 8  # elements. Narrower ones are mostly geometry, which every layer reads and forces are taken at
 NARROW_ROW_COUNTS_AS = 2
+SOONER = 3  # by this much for `x[j]`, whose backward is slow, and once larger tensors dominate the call
 TOY_EDGES = 1024
 WIDENING = 2  # of a product that is worth deferring
 
@@ -42,11 +43,11 @@ _OF_MATRICES = (torch.mm, Tensor.mm)
 _HIDE_WRITES = {Tensor.data.__get__, Tensor.numpy, Tensor.__array__, Tensor.data.__set__}  # type: ignore[attr-defined]
 
 
-def is_large(rows: int, width: int, like: Tensor) -> bool:
+def is_large(rows: int, width: int, like: Tensor, weight: int = 1) -> bool:
     """Whether deferring that many rows of that many elements saves time. `ef.explain()` sees what can fuse at all."""
     if why_no_backend(like.device):
         return False
-    counted = width if width >= NARROW_ROW else min(width, NARROW_ROW_COUNTS_AS)
+    counted = weight * width if width >= NARROW_ROW else min(width, NARROW_ROW_COUNTS_AS)
     if rows * counted * like.itemsize >= backend_for(like.device).LEAST_DEFERRED_BYTES:
         return True
     is_explained = bool(state.reports) and rows > 0 and (width >= NARROW_ROW or (width > 1 and rows < TOY_EDGES))
@@ -97,9 +98,10 @@ class Capture(TorchFunctionMode):
                 return EdgeData.of(x, self._edges(len(x), x.device))
         return x
 
-    def _repays(self, rows: int, width: int, like: Tensor) -> bool:
+    def _repays(self, rows: int, width: int, like: Tensor, is_slow: bool = False) -> bool:
+        weight = SOONER if is_slow or self.has_deferred else 1
         joins_others = width >= NARROW_ROW and (rows, like.device) in self._open
-        return like.is_floating_point() and (joins_others or is_large(rows, width, like))
+        return like.is_floating_point() and (joins_others or is_large(rows, width, like, weight))
 
     def _edges(self, count: int, device: torch.device) -> OpenEdges:
         if reason := why_nothing_is_recorded():
@@ -138,7 +140,9 @@ class Capture(TorchFunctionMode):
         if not is_known and (function is F.embedding or count in self._node_counts):
             return None
         self._edge_counts.add(count)
-        if not self._repays(count, table.shape[1:].numel(), table):
+        if not self._repays(
+            count, table.shape[1:].numel(), table, function is Tensor.__getitem__ and table.requires_grad
+        ):
             return None
         call = call._replace(ids=plain_ids(ids))
         if not is_index(call.ids) or ids.device != table.device:

@@ -13,7 +13,7 @@ __all__ = ["LARGE", "allocate", "empty", "launch", "linear", "outer"]
 
 KERNEL_PRODUCT_LIMIT = 256 * 256  # a larger weight is faster through BLAS
 PLANS_FOR_THE_GRAPH = True
-LEAST_DEFERRED_BYTES = 1 << 20
+LEAST_DEFERRED_BYTES = 1536 << 10
 STORED_BYTES = 16 << 20  # beyond the cache, a product is quicker to repeat than to read
 TILE_BYTES = 16 << 20
 
