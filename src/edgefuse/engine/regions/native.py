@@ -26,6 +26,13 @@ class NotNative(Exception):
     """This call must run step by step."""
 
 
+class Request(NamedTuple):
+    """Of a backward pass: the outputs whose cotangents are given, and the inputs whose gradients are asked for."""
+
+    given: Flags
+    asked: Flags
+
+
 class _Pass(NamedTuple):
     """Forward, or backward with the inputs whose gradients it gives."""
 
@@ -61,7 +68,7 @@ class NativePlan:
         self._cotangents = [next(new_values) for _ in outputs]
         self._choose_what_to_save()
         self._limits = self._limits_of_topologies()
-        self._passes: dict[Flags | None, _Pass] = {}
+        self._passes: dict[Request | None, _Pass] = {}
 
     def suits(self, topologies: Sequence[Topology]) -> bool:
         for number, most_edges, wide_row_bytes in self._limits:
@@ -73,20 +80,20 @@ class NativePlan:
                 return False
         return True
 
-    def run(self, given: Flags | None, values: Sequence[Any], topologies: Sequence[Topology]) -> list[Tensor]:
-        """Forward, or backward for the outputs whose cotangents are `given`. It raises `NotNative` or `Overflow`."""
-        linked, procedure, _ = self._passes.get(given) or self._link(given)
-        results = linked(values, topologies, given is not None) if linked else None
+    def run(self, request: Request | None, values: Sequence[Any], topologies: Sequence[Topology]) -> list[Tensor]:
+        """Forward, or else backward. It raises `NotNative` or `Overflow`."""
+        linked, procedure, _ = self._passes.get(request) or self._link(request)
+        results = linked(values, topologies, request is not None) if linked else None
         if results is None:
             raise NotNative
         if state.reports:
             plans = [step.plan for step in procedure.steps if isinstance(step, Run)]
-            report.note_plans("forward" if given is None else "backward", plans)
+            report.note_plans("forward" if request is None else "backward", plans)
         return results
 
-    def served(self, given: Flags) -> Sequence[int]:
+    def served(self, request: Request) -> Sequence[int]:
         """The inputs whose gradients a backward that has run gives."""
-        return self._passes[given].served
+        return self._passes[request].served
 
     def gradient_steps(self, given: Flags, literal: bool) -> tuple[list[Step], dict[int, int]]:
         """Steps from the inputs and then the cotangents to each input's gradient. They can be differentiated."""
@@ -143,13 +150,13 @@ class NativePlan:
             widest[step.topology] = max(widest[step.topology], program.wide_row_bytes)
         return [(topology, most, widest[topology]) for topology, most in most_edges.items()]
 
-    def _link(self, given: Flags | None) -> _Pass:
-        procedure, served = (self._forward(), []) if given is None else self._backward(given)
+    def _link(self, request: Request | None) -> _Pass:
+        procedure, served = (self._forward(), []) if request is None else self._backward(request)
         try:
             linked = self._backend.link(procedure)
         except CompileError:  # step by step, each says for itself why
             linked = None
-        return self._passes.setdefault(given, _Pass(linked, procedure, served))
+        return self._passes.setdefault(request, _Pass(linked, procedure, served))
 
     def _forward(self) -> Procedure:
         def planned(position: int, step: Apply) -> Run:
@@ -160,24 +167,30 @@ class NativePlan:
         steps = [step if isinstance(step, Add) else planned(at, step) for at, step in enumerate(self._steps)]
         return Procedure(steps, range(self.count), self._outputs, self._saved)
 
-    def _backward(self, given: Flags) -> tuple[Procedure, list[int]]:
-        new_values = itertools.count(self._cotangents[-1] + 1)
+    def _backward(self, request: Request) -> tuple[Procedure, list[int]]:
+        new_values, active = itertools.count(self._cotangents[-1] + 1), self._reached_from(request.asked)
 
         def differentiate(position: int, cotangents: list[int | None]) -> tuple[Run, dict[int, int]]:
-            step, program, backward = (
-                self._applies[position],
-                self._programs[position],
-                Backward(_flags(cotangents), True),
-            )
+            step, program = self._applies[position], self._programs[position]
+            unasked = frozenset(leaf for leaf in program.wanted if step.inputs[leaf] not in active)
+            backward = Backward(_flags(cotangents), True, unasked)
             values = *step.inputs, *cotangents, *self._residuals[position]
             inputs = {node: value for node, value in zip(program.inputs, values, strict=True) if value is not None}
             gradients = dict(zip(program.gradients(backward), new_values, strict=False))
             plan, checked = program.plan(backward, False), program.count_checked(backward)
             return Run(plan, step.topology, inputs, [*gradients.values()], checked), gradients
 
-        steps, gradients = in_reverse(self._steps, self._given(given), self._active, differentiate, new_values)
+        steps, gradients = in_reverse(self._steps, self._given(request.given), active, differentiate, new_values)
         inputs = [*range(self.count), *self._cotangents, *map(self._outputs.__getitem__, self.saved_outputs)]
         return Procedure(steps, inputs, [*gradients.values()], self._saved, reads_saved=True), list(gradients)
+
+    def _reached_from(self, asked: Flags) -> set[int]:
+        """The values whose gradients those of the `asked` inputs need."""
+        reached = set(itertools.compress(range(self.count), asked))
+        for step in self._steps:
+            if reached.intersection(reads(step)):
+                reached.update(self._active.intersection(writes(step)))
+        return reached
 
     def _given(self, given: Flags) -> dict[int, int]:
         return dict(itertools.compress(zip(self._outputs, self._cotangents, strict=True), given))

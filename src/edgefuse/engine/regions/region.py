@@ -13,7 +13,7 @@ from edgefuse.engine.backends.failures import Overflow
 from edgefuse.engine.compiler.plan import Add
 from edgefuse.engine.execution import autograd, programs, spare_inputs
 from edgefuse.engine.modes import why_nothing_is_recorded
-from edgefuse.engine.regions.native import Flags, NativePlan, NotNative
+from edgefuse.engine.regions.native import Flags, NativePlan, NotNative, Request
 from edgefuse.engine.regions.steps import Step, live_steps, reads, writes
 from edgefuse.engine.topology import Topology
 from edgefuse.engine.torch_internals import (
@@ -30,7 +30,7 @@ class Region:
         self._steps, self._outputs = live_steps(steps, outputs), outputs
         self._last_reader = {value: step for step in self._steps for value in reads(step) if value not in outputs}
         self._plans: dict[Flags, NativePlan] = {}
-        self._gradients: dict[tuple[NativePlan, Flags, Flags, bool], tuple[Region, list[int]]] = {}
+        self._gradients: dict[tuple[NativePlan, Request, bool], tuple[Region, list[int]]] = {}
 
     def __call__(self, values: Sequence[Any], topologies: Sequence[Topology]) -> Sequence[Tensor]:
         wanted = autograd.wanted_gradients(values)
@@ -81,33 +81,34 @@ class Region:
         given = tuple([cotangent is not None for cotangent in cotangents])
         for cotangent in cotangents:
             reason = reason or (None if cotangent is None else autograd.why_no_kernel_takes(cotangent))
-        literal = bool(reason)
+        request, literal = Request(given, tuple(autograd.asked_gradients(ctx)[3:])), bool(reason)
         if not reason and not torch.is_grad_enabled():
             try:
-                results = plan.run(given, [*values, *saved[len(plan.saved_tensors) :]], topologies)
-                return zip(plan.served(given), results, strict=True)
+                results = plan.run(request, [*values, *saved[len(plan.saved_tensors) :]], topologies)
+                return zip(plan.served(request), results, strict=True)
             except (NotNative, Overflow):
                 literal = True
         if spare_inputs.were_written_to(ctx, saved):
             raise RuntimeError(spare_inputs.ERROR)
-        asked = tuple(autograd.asked_gradients(ctx)[3:])
-        region, served = self._gradient_region(plan, given, asked, literal)
         if reason:
             report.note("eager", f"backward runs in PyTorch: {reason}")
-            return zip(served, region._step_by_step(values, topologies, in_pytorch=True), strict=True)
-        gradients = region(values, topologies) if served else []
-        if not literal and plan.backward_may_overflow and programs.has_overflowed(gradients):
-            region, served = self._gradient_region(plan, given, asked, literal=True)
-            gradients = region(values, topologies)
-        return zip(served, gradients, strict=True)
 
-    def _gradient_region(
-        self, plan: NativePlan, given: Flags, asked: Flags, literal: bool
-    ) -> tuple["Region", list[int]]:
+        def gradients(is_retry: bool) -> Iterable[tuple[int, Tensor]]:
+            region, served = self._gradient_region(plan, request, literal or is_retry)
+            if not served or reason:
+                return zip(served, region._step_by_step(values, topologies, in_pytorch=True), strict=True)
+            results = region(values, topologies)
+            if not (literal or is_retry) and plan.backward_may_overflow and programs.has_overflowed(results):
+                raise Overflow
+            return zip(served, results, strict=True)
+
+        return programs.unless_overflow(gradients)
+
+    def _gradient_region(self, plan: NativePlan, request: Request, literal: bool) -> tuple["Region", list[int]]:
         """The backward pass as a region like any other, and so with derivatives of its own."""
-        if (key := (plan, given, asked, literal)) not in self._gradients:
-            steps, gradients = plan.gradient_steps(given, literal)
-            served = [position for position in gradients if asked[position]]
+        if (key := (plan, request, literal)) not in self._gradients:
+            steps, gradients = plan.gradient_steps(request.given, literal)
+            served = [position for position in gradients if request.asked[position]]
             self._gradients[key] = Region(steps, [gradients[position] for position in served]), served
         return self._gradients[key]
 
