@@ -86,7 +86,7 @@ def test_weights_follow_many_rows_and_not_the_luck_of_a_few(rng):
 
     assert weights(5000, [1, 2, 100]) == pytest.approx([0.8, 0.2, 0], abs=0.03)
     assert np.std([weights(5, [1, 1])[0] for _ in range(30)]) < 0.15
-    assert weights(0, [1, 1, 1]) == pytest.approx([1 / 3] * 3, abs=0.02)
+    assert weights(0, [1, 1, 1]) == pytest.approx([0.5, 0.25, 0.25], abs=0.02)
 
 
 def test_calibration_undoes_overconfidence_and_an_offset(rng):

@@ -2,13 +2,13 @@
 
 The members join one at a time, and each takes a share from those before it. The share is not the one that scores best,
 which on fifty rows is mostly luck. It is the mean of all shares, weighted by how likely each makes those rows.
-So it stays near an even share until the rows tell otherwise, and each member is judged on all the rows that it has.
+So it stays near a usual share until the rows tell otherwise, and each member is judged on all the rows that it has.
 """
 
 import numpy as np
 
 SHARES = np.linspace(0, 1, 41)
-EVIDENCE = 0.5  # what a row counts for: errors have heavier tails than the likelihood assumes
+EVIDENCE = 0.75  # what a row counts for: errors have heavier tails than the likelihood assumes
 
 
 def member_weights(held_out: list[np.ndarray], values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
@@ -25,8 +25,8 @@ def member_weights(held_out: list[np.ndarray], values: np.ndarray, bounds: np.nd
 
 
 def _prior(members: int) -> np.ndarray:
-    """How the last one's share is spread if all ways to divide the weight among `members` are equally likely."""
-    return (1 - SHARES) ** (members - 2) + 1e-9
+    """Of the last one's share. Its mean is a little under an even one, as the earlier are judged on more rows."""
+    return (1 - SHARES) ** (members - 1) + 1e-9
 
 
 def _log_likelihood(outputs: np.ndarray, values: np.ndarray, bounds: np.ndarray) -> float:
