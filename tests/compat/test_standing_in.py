@@ -155,3 +155,8 @@ def test_private_names_of_a_graph(dgl, stand_in):
     ours, theirs = twins(dgl, TYPED)
     for name in "_etype2canonical", "_canonical_etypes", "_etypes", "_ntypes":
         assert getattr(ours, name) == getattr(theirs, name)
+
+
+def test_a_message_function_finds_its_graph(g):
+    g.apply_edges(lambda edges: {"count": edges._graph.batch_num_edges().expand(len(edges))})
+    assert g.edata["count"].tolist() == [43] * 43

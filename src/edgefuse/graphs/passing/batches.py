@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -27,6 +27,7 @@ class EdgeFields(NamedTuple):
     etype: tuple[str, str, str]
     ids: Tensor | None = None
     target_ids: Tensor | None = None
+    graph: Any = None
 
     def reported_target_ids(self) -> Tensor | None:
         """What `nodes.nodes()` calls each target, unless that is its position."""
@@ -39,7 +40,8 @@ class EdgeBatch:
     """Edges, with the fields of their sources (`src`), their own (`data`) and their targets' (`dst`), all [E, ...]."""
 
     def __init__(self, edges: EdgeFields) -> None:
-        self._topology, src, data, dst, self.canonical_etype, self._ids, self._target_ids = edges
+        # Code for DGL reads `_graph`.
+        self._topology, src, data, dst, self.canonical_etype, self._ids, self._target_ids, self._graph = edges
         self.src = LazyFields("source node", src, partial(source, self._topology))
         self.data = LazyFields("edge", data, partial(on_edges, self._topology), store=data)
         self.dst = LazyFields("target node", dst, partial(target, self._topology))

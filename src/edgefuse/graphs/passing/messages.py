@@ -218,8 +218,8 @@ def _edges(g: BareGraph, relation: Relation, ids: Tensor | None = None) -> EdgeF
     """All edges, or those `ids`."""
     src, data, dst = g.frames_of(relation)
     if ids is None:
-        return EdgeFields(relation.topology, src, data, dst, relation.etype)
-    return EdgeFields(select_edges(relation.topology, ids), src, data.read(ids), dst, relation.etype, ids)
+        return EdgeFields(relation.topology, src, data, dst, relation.etype, graph=g)
+    return EdgeFields(select_edges(relation.topology, ids), src, data.read(ids), dst, relation.etype, ids, graph=g)
 
 
 def _some_nodes(frame: Frame, nodes: Any) -> Tensor | None:
@@ -281,5 +281,5 @@ def _update_some(g: BareGraph, relation: Relation, edges: Edges, nodes: Tensor, 
     """A step along those edges, whose targets are positions in `nodes`."""
     (src, data, dst), ids = g.frames_of(relation), edges.ids.long()
     topology = Topology.trusted(edges.sources, edges.targets, src.num_rows, len(nodes))
-    fields = EdgeFields(topology, src, data.read(ids), dst.read(nodes), relation.etype, ids, nodes)
+    fields = EdgeFields(topology, src, data.read(ids), dst.read(nodes), relation.etype, ids, nodes, g)
     dst.write(_step(g, fields, *functions), nodes)
