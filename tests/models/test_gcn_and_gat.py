@@ -64,3 +64,12 @@ def test_message_dropout_acts_on_what_is_sent_and_not_on_the_scores():
     kept = dropped[2] != 0  # node 2 hears only itself
     assert 10 < kept.sum() < 54
     assert_close(dropped[2], 2 * whole[2] * kept)
+
+
+@pytest.mark.parametrize("model", [GCN, GAT])
+@pytest.mark.parametrize("layers", [2, 3])
+def test_each_layer_reaches_one_edge_further(model, layers):
+    torch.manual_seed(0)
+    path, x = ef.graph((range(5), range(1, 6))).add_self_loop(), torch.rand(6, 4, requires_grad=True)
+    model(4, 2, num_layers=layers).eval()(path, x)[5].sum().backward()
+    assert int(x.grad.any(1).sum()) == layers + 1

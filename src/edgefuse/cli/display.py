@@ -1,6 +1,7 @@
 """A run's result in the terminal. A run of version 0.1.0 has fewer keys, and is shown too."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -40,22 +41,29 @@ def _scores(result: Result) -> Iterator[str | Table]:
     targets = result["targets"]
     if len(targets) == 1:
         ((name, target),) = targets.items()
-        yield from ("", _score_table(target_title(name, target), result), *(f" {text}." for text in remarks(target)))
+        yield from _of_target(name, target, result)
         return
     for name, target in islice(targets.items(), MOST_LISTED):
-        yield from ("", _score_table(target_title(name, target), target), *(f" {text}." for text in remarks(target)))
+        yield from _of_target(name, target, target)
     if len(targets) > MOST_LISTED:
         yield f"\nThe report has {len(targets) - MOST_LISTED:,} more targets."
-    yield from ("", _score_table("Mean over the targets", result, len(targets)))
+    part = "test" if result["test"] else "validation"
+    counts = Counter(name for target in targets.values() for name in target.get(part, result[part]))
+    if shared := [name for name in comparable(result[part], len(targets)) if counts[name] > 1]:
+        yield from ("", _score_table("Targets' mean", result, shared))
 
 
-def _score_table(title: str, scores: Result, targets: int = 1) -> Table:
-    """A row for each score, and a column for each of these that `scores` has."""
+def _of_target(name: str, target: Result, scores: Result) -> list[str | Table]:
+    return ["", _score_table(target_title(name, target), scores), *(f" {text}." for text in remarks(target))]
+
+
+def _score_table(title: str, scores: Result, names: Sequence[str] = ()) -> Table:
+    """A row for each of `names` or else for each score, and a column for each of the `titles` that `scores` has."""
     titles = {"test": "test", "interval": "95% interval", "test_std": "std over folds"}
     titles |= {"baseline": "baseline", "validation": "validation"}
     shown = list(filter(scores.get, titles))
     table = _table(printable(title, 60), [titles[key] for key in shown])
-    for name in comparable(scores["test"] or scores.get("validation", {}), targets):
+    for name in names or scores["test"] or scores.get("validation", {}):
         cells = ((interval_text if key == "interval" else score_text)(scores[key].get(name), name) for key in shown)
         table.add_row(score_title(name), *cells)
     return table

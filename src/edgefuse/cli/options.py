@@ -46,11 +46,14 @@ class Shared:
     resume: Annotated[bool, _training("--resume", help="Go on with a run that broke off.")] = False
     start_from: Annotated[Path | None, _training(metavar="RUN", help="Go on training an earlier run's network.")] = None
     threshold: Annotated[
-        float | None, _scores(metavar="P", help="The probability for precision and recall.", show_default="0.5")
+        float | None,
+        _scores(metavar="P", help="Predict the positive class above this probability.", show_default="0.5"),
     ] = None
     positive: Annotated[
         str | None,
-        _scores(metavar="CLASS", help="The one of two that they are of.", show_default="1, yes or the rarer"),
+        _scores(
+            metavar="CLASS", help="Of two classes, the one that is looked for.", show_default="1, yes or the rarer"
+        ),
     ] = None
     device: Device = None
     out: Annotated[

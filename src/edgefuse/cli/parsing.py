@@ -92,7 +92,7 @@ def _refuse_repeats(command: TyperCommand | TyperGroup, ctx: Any, args: list[str
 def _further_values(args: list[str], lists: set[str]) -> Iterator[tuple[int, str]]:
     """The position of each word that may be a further value of one of the options `lists`, with that option."""
     option = None
-    for position, (before, word) in enumerate(pairwise([None, *args])):
+    for position, (before, word) in enumerate(pairwise(["", *args])):
         if before in lists:
             option = before
         elif word.startswith("-") or Path(word).is_file():

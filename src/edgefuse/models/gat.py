@@ -16,7 +16,8 @@ class GAT(nn.Module):
     Dropout acts on each layer's input and attention. The authors' code also drops the projected rows that are sent,
     which `message_dropout` does. Give it a graph with one self loop on each node.
 
-    The hidden layer has `num_heads` heads of `hidden_feats` each, and the last has `num_output_heads`.
+    The hidden layer has `num_heads` heads of `hidden_feats` each, and is repeated if `num_layers` is over 2. The last
+    layer has `num_output_heads`.
 
     >>> g, h = ef.rand_graph(10, 40), torch.randn(10, 8)
     >>> ef.models.GAT(8, num_classes=3)(g.add_self_loop(), h).shape
@@ -32,15 +33,26 @@ class GAT(nn.Module):
         num_output_heads: int = 1,
         dropout: float = 0.6,
         message_dropout: float = 0.0,
+        num_layers: int = 2,
     ) -> None:
         super().__init__()
+        if num_layers < 2:
+            raise ValueError(f"num_layers must be at least 2, got {num_layers}")
         self.hidden = _layer(in_feats, hidden_feats, num_heads, dropout, message_dropout)
-        self.hidden.activation = F.elu
+        self.middle = nn.ModuleList(
+            _layer(num_heads * hidden_feats, hidden_feats, num_heads, dropout, message_dropout)
+            for _ in range(num_layers - 2)
+        )
+        for layer in (self.hidden, *self.middle):
+            layer.activation = F.elu
         self.output = _layer(num_heads * hidden_feats, num_classes, num_output_heads, dropout, message_dropout)
 
     def embed(self, graph: Graph, features: Features) -> Tensor:
         """The nodes' hidden states, [N, num_heads * hidden_feats]."""
-        return self.hidden(graph, features).flatten(1)
+        h = self.hidden(graph, features).flatten(1)
+        for layer in self.middle:
+            h = layer(graph, h).flatten(1)
+        return h
 
     def embed_graphs(self, graph: Graph, features: Features) -> Tensor:
         """The mean of each graph's hidden states."""

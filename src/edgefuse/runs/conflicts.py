@@ -7,6 +7,7 @@ import numpy as np
 
 from edgefuse.formats.files import excerpt
 from edgefuse.formats.tables import write_table
+from edgefuse.runs.columns import Columns
 from edgefuse.runs.notes import log
 from edgefuse.runs.problem import Problem
 from edgefuse.runs.score_names import BOUND_SIGNS
@@ -45,7 +46,7 @@ def write_conflicts(folder: Path, problem: Problem) -> None:
     if cases:
         examples = np.concatenate([conflict.examples for conflict in problem.conflicts])
         rows = problem.examples.table.take(problem.examples.rows[examples])
-        columns = {
+        columns: Columns = {
             problem.kind.row_name: rows.lines,
             "conflict": np.array([number for number, _ in cases]),
             "conflicting_target": [problem.objective.targets[conflict.target].name for _, conflict in cases],

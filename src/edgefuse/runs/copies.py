@@ -47,14 +47,15 @@ def copies_of(rows: np.ndarray, among: np.ndarray, inputs: Sequence[Hashable]) -
     return among[np.array([inputs[row] in known for row in among.tolist()], bool)]
 
 
-def seen_test_rows(split: Split, inputs: Sequence[Hashable]) -> np.ndarray:
-    """The test rows whose input a model may have learned from."""
-    return copies_of(np.concatenate([split["train"], split["validation"]]), split["test"], inputs)
+def seen_test_rows(splits: Sequence[Split], inputs: Sequence[Hashable]) -> np.ndarray:
+    """The test rows whose input their own fold's models may have learned from."""
+    by_fold = [copies_of(np.append(split["train"], split["validation"]), split["test"], inputs) for split in splits]
+    return np.unique(np.concatenate(by_fold))
 
 
 def without_copies(split: Split, inputs: Sequence[Hashable]) -> Split:
     """Test rows that repeat an input are dropped. Validation rows that do are trained on, unless none would be left."""
-    test = np.setdiff1d(split["test"], seen_test_rows(split, inputs))
+    test = np.setdiff1d(split["test"], seen_test_rows([split], inputs))
     if not len(test):
         raise ValueError("every test row would repeat the input of a training row, so nothing new could be tested")
     moved = copies_of(split["train"], split["validation"], inputs)

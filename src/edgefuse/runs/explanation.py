@@ -71,7 +71,7 @@ def explain(
         positions = {each.name: index for index, each in enumerate(run.folds[0].objective.targets)}
         targets = [choose(positions, name, "target") for name in as_list(target) or positions]
         chosen = _chosen(run, path, options.get("id"), as_list(rows), lines)
-        explained = []
+        explained: list[ExplainedRow] = []
         with progress_bar("Explaining" if progress else None, len(chosen), "rows") as bar:
             for row in chosen:
                 explained += _explained(run, row, targets, device)
@@ -86,7 +86,8 @@ def explain(
 
 
 def _chosen(run: Run, path: PathLike, id_column: str | None, ids: list[str], lines: Collection[int]) -> list[_Chosen]:
-    chosen, column = [], None
+    chosen: list[_Chosen] = []
+    column = None
     for number, examples in enumerate(run.kind.stream(path, run.folds[0].fitted)):
         table = examples.table
         if number == 0:
@@ -123,19 +124,17 @@ def _explained(run: Run, row: _Chosen, targets: list[int], device: torch.device)
         log.warning(f"{excerpt(row.name)} isn't explained: {limit}.")
         return
     explanations = explainer.explain(example, parts)
-    for explanation in map(explanations.__getitem__, targets):
-        positive = run.result["targets"][explanation.target.name].get("positive")
-        yield _described(row.name, parts, explanation, positive)
+    yield from (_described(row.name, parts, explanations[target]) for target in targets)
 
 
-def _described(name: str, parts: Parts, explanation: Explanation, positive: str | None) -> ExplainedRow:
+def _described(name: str, parts: Parts, explanation: Explanation) -> ExplainedRow:
     target = explanation.target
-    if (label := explanation.likeliest) is None:
+    if (label := explanation.predicted_class) is None:
         number = float(target.in_own_units(torch.tensor(explanation.predicted[0])))
         predicted, measure = score_text(number), f"log10 of {target.name}" if target.log else target.name
     else:
         predicted = f"{target.classes[label]!r}, with probability {explanation.predicted[label]:.0%}"
-        label = label if positive is None else list(target.classes).index(positive)
+        label = target.positive if target.width == 2 else label
         measure = f"the log odds of {target.classes[label]!r}"
     effects = explanation.effects(label)
     by_part = dict(zip(parts.names, effects.tolist(), strict=True))

@@ -29,9 +29,9 @@ class Explanation:
     without: np.ndarray  # [parts, width], for the row without each part; NaN if nothing usable is left
 
     @property
-    def likeliest(self) -> int | None:
-        """The predicted class; None for a number."""
-        return int(self.predicted.argmax()) if self.target.classes else None
+    def predicted_class(self) -> int | None:
+        """None for a number."""
+        return int(self.target.choose(torch.from_numpy(self.predicted)[None])) if self.target.classes else None
 
     def effects(self, label: int | None) -> np.ndarray:
         """For each part: how much higher the number, or the log odds of the class `label`, is with it than without."""

@@ -1,6 +1,7 @@
 """Which of two classes is the one that is looked for, and so the one whose precision and recall are given."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,24 +9,25 @@ from edgefuse.formats.tables.numbers import is_number
 from edgefuse.training import Objective, Target
 
 
-def positive_classes(
-    objective: Objective, values: np.ndarray, named: str | None, threshold: float | None
-) -> dict[str, int]:
-    """By the name of each target with two classes, the position of the positive one. `values` are [rows, targets].
+def with_positives(objective: Objective, values: np.ndarray, named: str | None, threshold: float | None) -> Objective:
+    """With the `positive` and `threshold` of each target that has two classes. `values` are [rows, targets].
 
     The class that the user `named`, and their `threshold`, must suit some target.
     """
-    binary = [(target, column) for target, column in zip(objective.targets, values.T, strict=True) if target.width == 2]
-    targets = [target for target, _ in binary]
+    binary = [target for target in objective.targets if target.width == 2]
     if threshold is not None and not binary:
         raise ValueError("--threshold is for a target with two classes, and there is none")
-    if named is not None and all(_position(target, named) is None for target in targets):
-        known = ", ".join(dict.fromkeys(repr(name) for target in targets[:5] for name in target.classes))
+    if named is not None and all(_position(target, named) is None for target in binary):
+        known = ", ".join(dict.fromkeys(repr(name) for target in binary[:5] for name in target.classes))
         raise ValueError(f"no target with two classes has the class {named!r}" + (known and f"; there are {known}"))
-    return {
-        target.name: _usual_positive(target, column) if (found := _position(target, named)) is None else found
-        for target, column in binary
-    }
+
+    def decided(target: Target, column: np.ndarray) -> Target:
+        if target.width != 2:
+            return target
+        positive = _usual_positive(target, column) if (found := _position(target, named)) is None else found
+        return replace(target, positive=positive, threshold=threshold or target.threshold)
+
+    return replace(objective, targets=list(map(decided, objective.targets, values.T)))
 
 
 def _position(target: Target, named: str | None) -> int | None:

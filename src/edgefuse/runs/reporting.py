@@ -54,13 +54,13 @@ def _by_target(problem: Problem, folds: Sequence[FoldResult], tested: list[int])
     predicted, found = torch.cat([fold.forecasts["test"].mean for fold in folds]), []
     for index, (target, part) in enumerate(problem.objective.by_target(predicted)):
         actual = problem.values[tested, index].numpy()
-        most, chosen = (tensor.numpy() for tensor in part.max(1))
         if target.classes:
-            positive = problem.positives.get(target.name, 1)
-            found.append(report.Outcome(target.name, actual, chosen, target.classes, most, positive))
+            chosen = target.choose(part).numpy()
+            confidence = part.numpy()[np.arange(len(chosen)), chosen]
+            found.append(report.Outcome(target.name, actual, chosen, target.classes, confidence, target.positive))
         else:
             bounds = problem.bounds[tested, index].numpy()
-            found.append(report.Outcome(target.name, actual, most, bounds=bounds, is_log=target.log))
+            found.append(report.Outcome(target.name, actual, part[:, 0].numpy(), bounds=bounds, is_log=target.log))
     return found
 
 
@@ -79,6 +79,6 @@ def _explain(
         if len(parts.names) <= parts_left:
             parts_left -= len(parts.names)
             explanation = explainer.explain(tested[position], parts)[targets[name]]
-            effects = explanation.effects(explanation.likeliest)
+            effects = explanation.effects(explanation.predicted_class)
         shadings[position, name] = parts.shading(effects)
     return shadings

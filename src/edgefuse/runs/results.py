@@ -78,7 +78,7 @@ def _rare_class_counts(problem: Problem, results: Sequence[FoldResult]) -> dict[
     counts: dict[str, dict[str, Any]] = {}
     for (target, probabilities), truth in zip(problem.objective.by_target(predicted), actual.T, strict=True):
         if (index := rare.get(target.name)) is not None:
-            is_found = probabilities[truth == index].argmax(1) == index
+            is_found = target.choose(probabilities[truth == index]) == index
             counts[target.name] = {"class": target.classes[index], "rows": len(is_found), "found": int(is_found.sum())}
     if counts:
         name, first = next(iter(counts.items()))

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
+
+Value = TypeVar("Value")
 
 IN_TARGETS_UNITS = ("rmse", "mae", "loss")
 BOUND_SIGNS = {-1: "<", 0: "", 1: ">"}
@@ -10,7 +12,7 @@ _SHARES = ("accuracy", "precision", "recall", "hits", "coverage", "weight")
 _TITLES = {"r2": "R²", "pr_auc": "PR-AUC", "auc": "AUC", "f1": "F1", "rmse": "RMSE", "mae": "MAE"}
 
 
-def comparable(scores: Mapping[str, float], targets: int) -> dict[str, float]:
+def comparable(scores: Mapping[str, Value], targets: int) -> dict[str, Value]:
     """Of means over this many targets, those that don't add up errors in different units."""
     return {name: value for name, value in scores.items() if targets == 1 or name not in IN_TARGETS_UNITS}
 
@@ -52,9 +54,7 @@ def remarks(target: Mapping[str, Any]) -> list[str]:
     if target.get("log"):
         found.append("Scored as log10, where an error of 0.3 is a factor of 2")
     if "threshold" in target:
-        found.append(
-            f"Precision and recall are of {target['positive']!r}, above a probability of {target['threshold']}"
-        )
+        found.append(f"The positive class is {target['positive']!r}, at a probability above {target['threshold']}")
     if "coverage" in target:
         found.append(f"The 90% prediction intervals hold {target['coverage']:.0%} of the test values")
     return found

@@ -18,7 +18,7 @@ from edgefuse.training import Metrics
 from edgefuse.training.objectives import summarise
 
 HELD_OUT = ("validation", "test")
-THRESHOLD = 0.5
+FEWEST_ROWS = 10  # for an interval: fewer tell too little of how rows vary
 
 
 class Scorecard:
@@ -26,13 +26,15 @@ class Scorecard:
 
     def __init__(self, problem: Problem, results: Sequence[FoldResult], settings: Settings) -> None:
         self.problem, self.results = problem, results
-        self.scorer = scorer = Scorer(problem, settings.threshold or THRESHOLD, isinstance(problem.kind, Links))
+        self.scorer = scorer = Scorer(problem, only_ranks=isinstance(problem.kind, Links))
         parts = [part for part in HELD_OUT if part in results[0].forecasts]
         scored = {part: self._scored(part, [result.forecasts[part].mean for result in results]) for part in parts}
         if "test" in parts:
             scored["baseline"] = self._scored("test", [result.baseline for result in results])
         self.scores = {part: scorer.scores(folds) for part, folds in scored.items()}
-        self.intervals = scorer.intervals(scored["test"], settings.seed) if "test" in parts else {}
+        tested = np.unique(np.concatenate([split["test"] for split in problem.splits]))
+        self.test_rows = (~problem.values[tested].isnan()).sum(0).tolist()  # with a value, for each target
+        self.intervals = scorer.intervals(scored["test"], settings.seed) if max(self.test_rows) >= FEWEST_ROWS else {}
         self.folds = [scorer.scores([fold])[None] for fold in scored.get("test", ())] if len(results) > 1 else []
         names = list(results[0].forecasts["validation"].members)
         self.members = {name: {part: self._of_member(name, part) for part in parts} for name in names}
@@ -56,17 +58,15 @@ class Scorecard:
 
     def of_target(self, index: int) -> dict[str, Any]:
         target = self.problem.objective.targets[index]
-        tested = np.unique(np.concatenate([split["test"] for split in self.problem.splits]))
         found: dict[str, Any] = {
             "classes": list(target.classes),
-            "rows": int((~self.problem.values[tested, index].isnan()).sum()),
+            "rows": self.test_rows[index],
             **{part: self.scores.get(part, {}).get(target.name, {}) for part in (*HELD_OUT, "baseline")},
-            "interval": self.intervals.get(target.name, {}),
+            "interval": self.intervals.get(target.name, {}) if self.test_rows[index] >= FEWEST_ROWS else {},
             "members": self._members(target.name, slice(index, index + 1)),
         }
-        if target.name in self.problem.positives and not self.scorer.only_ranks:
-            found["positive"] = target.classes[self.problem.positives[target.name]]
-            found["threshold"] = self.scorer.threshold
+        if target.width == 2 and not self.scorer.only_ranks:
+            found |= {"positive": target.classes[target.positive], "threshold": target.threshold}
         if not target.classes:
             found |= {"log": target.log} | self._coverage(index)
         return found

@@ -13,6 +13,7 @@ from edgefuse.runs.problem import Problem
 from edgefuse.training import Metrics, Target, scores
 from edgefuse.training.scores import Scores, Weights
 
+ORDER = ("rmse", "mae", "r2", "spearman", "accuracy", "f1", "auc", "pr_auc", "precision", "recall")
 CONFIDENCE = 0.95
 MOST_RESAMPLED_ROWS = 10_000  # of more, a sample is resampled, and its intervals are narrowed to suit them all
 FEWEST_RESAMPLES, MOST_RESAMPLES = 79, 999
@@ -29,7 +30,7 @@ class Scored:
     predicted: Tensor
 
     def among(self, examples: np.ndarray) -> Scored:
-        kept = np.isin(self.rows, examples)
+        kept = np.flatnonzero(np.isin(self.rows, examples))
         return Scored(self.rows[kept], self.predicted[kept])
 
 
@@ -38,7 +39,6 @@ class Scorer:
     """Every score is a mean over the folds. The key None stands for the mean over the targets that have the score."""
 
     problem: Problem
-    threshold: float  # the probability above which a row counts as positive, for precision and recall
     only_ranks: bool = False  # where the classes' shares are arbitrary, as among links and drawn pairs
 
     def scores(self, folds: Sequence[Scored]) -> dict[str | None, Metrics]:
@@ -99,13 +99,14 @@ class Scorer:
         return found
 
     def _of_classes(self, target: Target, actual: np.ndarray, probabilities: np.ndarray, weights: Weights) -> Scores:
-        if (positive := self.problem.positives.get(target.name)) is None:
+        if target.width > 2:
             return scores.class_scores(actual, probabilities, weights)
+        positive, threshold = target.positive, target.threshold
         if self.only_ranks:
             return scores.ranking_scores(actual == positive, scores.log_odds(probabilities, positive), weights)
         is_label = self.problem.objective.task == "multi-label"
         return scores.binary_scores(
-            actual, probabilities, weights, positive=positive, threshold=self.threshold, is_label=is_label
+            actual, probabilities, weights, positive=positive, threshold=threshold, is_label=is_label
         )
 
 
@@ -115,4 +116,4 @@ def _mean(found: Iterable[Scores]) -> Scores:
     for own in found:
         for name, values in own.items():
             by_name[name].append(values)
-    return {name: np.mean(values, 0) for name, values in by_name.items()}
+    return {name: np.mean(by_name[name], 0) for name in ORDER if name in by_name}

@@ -44,8 +44,8 @@ class Settings:
     layers: int | None = field(default=None, kw_only=True)
     scale: str | None = field(default=None, kw_only=True)  # "log" or "linear", for targets that are numbers
     start_from: PathLike | None = field(default=None, kw_only=True)  # a run whose network goes on training
-    threshold: float | None = field(default=None, kw_only=True)  # a probability, for precision and recall; or 0.5
-    positive: str | None = field(default=None, kw_only=True)  # the one of two classes that those are of
+    threshold: float | None = field(default=None, kw_only=True)  # of two classes, the positive is predicted above it
+    positive: str | None = field(default=None, kw_only=True)  # that class
 
     def __post_init__(self) -> None:
         for name, least in (("epochs", 1), ("seed", 0), ("folds", 2), ("ensemble", 1), ("width", 1), ("layers", 1)):

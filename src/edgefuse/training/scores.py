@@ -86,12 +86,13 @@ def binary_scores(
     threshold: float = 0.5,
     is_label: bool = False,
 ) -> Scores:
-    """As `class_scores`, but PR-AUC is that of the `positive` class, as are precision and recall above `threshold`.
+    """As `class_scores`, where the `positive` class is predicted above the probability `threshold`.
 
-    F1 is too if the target `is_label`: one of several that are on or off.
+    PR-AUC, precision and recall are that class's, and so is F1 if the target `is_label`: one of several, on or off.
     """
-    chosen, is_positive = probabilities.argmax(1), actual == positive
-    f1, is_flagged = _by_class(actual, chosen, 2, weights)[0], probabilities[:, positive] > threshold
+    is_positive, is_flagged = actual == positive, probabilities[:, positive] > threshold
+    chosen = np.where(is_flagged, positive, 1 - positive)
+    f1 = _by_class(actual, chosen, 2, weights)[0]
     scores = {"accuracy": weights.share(chosen == actual)}
     if not is_label or is_positive.any():
         scores["f1"] = f1[positive] if is_label else f1[np.union1d(actual, chosen)].mean(0)

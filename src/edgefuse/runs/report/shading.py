@@ -1,6 +1,7 @@
 """Words and atoms, coloured by their effect on a prediction."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -47,8 +48,9 @@ def _molecule(smiles: str, shades: np.ndarray, is_numbered: bool) -> str:
         atom.SetProp("atomNote", str(atom.GetIdx() + 1))
     width, height = (640, int(np.clip(12 * len(shades), 120, 360))) if is_numbered else (320, 150)
     drawing = rdMolDraw2D.MolDraw2DSVG(width, height, -1, -1, True)  # letters as text, which is smaller than outlines
-    drawing.drawOptions().useBWAtomPalette()
-    drawing.drawOptions().fixedBondLength = 40  # at most; or a small molecule would fill the picture
+    options: Any = drawing.drawOptions()
+    options.useBWAtomPalette()
+    options.fixedBondLength = 40  # at most; or a small molecule would fill the picture
     rdMolDraw2D.PrepareAndDrawMolecule(drawing, molecule, "", list(colours), [], colours)
     drawing.FinishDrawing()
     return svg_address(drawing.GetDrawingText())

@@ -41,11 +41,11 @@ def test_scores_of_two_classes_with_ties(positive):
     actual, chance = random.integers(2, size=60), random.random(60).round(1)
     probabilities = np.column_stack([1 - chance, chance])
     found = scores.binary_scores(actual, probabilities, weights, positive=positive, threshold=0.25)
-    truth, own, chosen = actual[rows] == positive, probabilities[rows, positive], probabilities[rows].argmax(1)
+    truth, own = actual[rows] == positive, probabilities[rows, positive]
     assert plain(found) == pytest.approx(
         {
-            "accuracy": metrics.accuracy_score(actual[rows], chosen),
-            "f1": metrics.f1_score(actual[rows], chosen, average="macro"),
+            "accuracy": metrics.accuracy_score(truth, own > 0.25),
+            "f1": metrics.f1_score(truth, own > 0.25, average="macro"),
             "auc": metrics.roc_auc_score(truth, own),
             "pr_auc": metrics.average_precision_score(truth, own),
             "precision": metrics.precision_score(truth, own > 0.25),
