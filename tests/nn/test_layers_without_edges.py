@@ -1,4 +1,4 @@
-"""The layers on dense matrices, sets and triples, against DGL's with the same weights; and EdgeGATConv."""
+"""Transformers, and the layers on dense matrices, triples and directions, against DGL's with the same weights."""
 
 import pytest
 import torch
@@ -43,6 +43,11 @@ def hidden():
 
 
 CASES = [
+    (
+        "DGNConv",
+        (4, 4, ["dir2-av", "max", "dir1-dx"], ["attenuation"], 1.5, 0, 1, 2),
+        lambda: [graph, rows(5, 4), rows(7, 2), rows(5, 2)],
+    ),
     ("EdgeGATConv", (3, 2, 4, 2), lambda: [graph, rows(5, 3), rows(7, 2), True]),
     (
         "EdgeGATConv",
@@ -96,3 +101,15 @@ def test_results_and_gradients_are_dgls(dgl, name, arguments, inputs):
 def test_the_dense_chebyshev_layer_finds_the_largest_eigenvalue():
     g, x, layer = ef.to_bidirected(graph(ef)), torch.randn(5, 3), ef.nn.DenseChebConv(3, 2, 3)
     assert_close(layer(g.adj().to_dense(), x), layer(g.adj().to_dense(), x, ef.laplacian_lambda_max(g)[0]))
+
+
+def test_grouped_residuals_are_dgls(dgl):
+    ours, theirs = (own.nn.GroupRevRes(own.nn.GraphConv(2, 2, activation=torch.tanh), 3) for own in (ef, dgl))
+    ours.load_state_dict(theirs.state_dict())
+    x, found = rows(5, 6), []
+    for library, layer in (ef, ours), (dgl, theirs):
+        x.grad, out = None, layer(graph(library), x.clone())  # DGL frees the memory of its input
+        values = out.detach().clone()
+        out.square().sum().backward()
+        found.append([values, x.grad, [weight.grad for weight in layer.parameters()]])
+    assert_close(*found, rtol=1e-3, atol=1e-4)

@@ -44,6 +44,8 @@ OTHERS = {
     **{f"SAGEConv, {kind}": (lambda kind=kind: ef.nn.SAGEConv(4, 3, kind), [h]) for kind in ("mean", "gcn", "lstm")},
     "GATv2Conv, sparse": (lambda: ef.nn.GATv2Conv(4, 3, 2, residual=True), [words]),
     "EdgeMessage": (lambda: ef.nn.EdgeMessage(Gate()), [h, e]),
+    "DGNConv": (lambda: ef.nn.DGNConv(4, 4, ["dir1-dx"], ["identity"], 1.5), [h, e, h.cos()]),
+    "GroupRevRes": (lambda: ef.nn.GroupRevRes(ef.nn.SGConv(2, 2)), [h]),
     "EdgeGATConv": (lambda: ef.nn.EdgeGATConv(4, 4, 3, 2), [h, e]),
     "SetTransformerEncoder": (lambda: ef.nn.SetTransformerEncoder(4, 1, 2, 3, 1, "isab", 2), [h]),
     "SetTransformerDecoder": (lambda: ef.nn.SetTransformerDecoder(4, 1, 2, 3, 0, 2), [h]),

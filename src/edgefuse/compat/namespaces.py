@@ -11,8 +11,8 @@ DATA = (
     "edgefuse.compat.datasets",
 )
 CONVOLUTIONS = """
-    agnn appnp atomic cf cheb densecheb densegraph densesage dotgat edge edgegat egat egnn gat gatedgcn gatedgraph gatv2
-    gcn2 gin gine gmm graph hgt nn pna relgraph sage sg tag
+    agnn appnp atomic cf cheb densecheb densegraph densesage dgn dotgat edge edgegat egat egnn gat gatedgcn gatedgraph
+    gatv2 gcn2 gin gine gmm graph hgt nn pna relgraph sage sg tag
 """
 LAYER_MODULES = " ".join(
     ["conv explain explain.gnnexplainer factory functional glob gt hetero linear link network_emb softmax utils"]

@@ -5,6 +5,7 @@ from edgefuse.nn.adjacency_convs import DenseChebConv, DenseGraphConv, DenseSAGE
 from edgefuse.nn.atomic_conv import AtomicConv
 from edgefuse.nn.cf_conv import CFConv, ShiftedSoftplus
 from edgefuse.nn.dense import Dropout, Linear
+from edgefuse.nn.dgn_conv import DGNConv
 from edgefuse.nn.diffusion import EdgeWeightNorm
 from edgefuse.nn.dot_attention import AGNNConv, DotGatConv
 from edgefuse.nn.edge_conv import EdgeConv
@@ -23,6 +24,7 @@ from edgefuse.nn.gmm_conv import GMMConv
 from edgefuse.nn.gnn_explainer import GNNExplainer, HeteroGNNExplainer
 from edgefuse.nn.graph_conv import GraphConv
 from edgefuse.nn.graph_transformers import BiasedMHA, EGTLayer, GraphormerLayer
+from edgefuse.nn.group_rev_res import GroupRevRes
 from edgefuse.nn.hetero import HeteroEmbedding, HeteroGraphConv, HeteroLinear
 from edgefuse.nn.hgt_conv import HGTConv
 from edgefuse.nn.jumping_knowledge import JumpingKnowledge
@@ -62,6 +64,7 @@ __all__ = [
     "BiasedMHA",
     "CFConv",
     "ChebConv",
+    "DGNConv",
     "DeepWalk",
     "DegreeEncoder",
     "DenseChebConv",
@@ -92,6 +95,7 @@ __all__ = [
     "GlobalAttentionPooling",
     "GraphConv",
     "GraphormerLayer",
+    "GroupRevRes",
     "HGTConv",
     "HeteroEmbedding",
     "HeteroGNNExplainer",
