@@ -1,34 +1,40 @@
 """Training steps of DGL-LifeSci's, ALIGNN's and matgl's own models, on DGL and through `install_as_dgl()`.
 
-A step batches the graphs, runs forward and backward, and updates the weights with Adam.
+A step batches the graphs, runs forward and backward, and updates the weights with Adam. The stand-in is timed alone,
+and with `ef.accelerate(model)`.
 """
 
 import argparse
 import importlib
+import statistics
 import warnings
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
+import edgefuse as ef
 from benchmarks.importing import projects
 from benchmarks.measure import OURS, TOLERANCE, interleaved_seconds, relative_error
 from benchmarks.project_models import CASES, MATGL_CASES, without_dropout
 
+ACCELERATED = "accelerated"
+
 
 def disagreement(name: str, count: int) -> tuple[float, dict]:
-    """The error in results and gradients relative to DGL's, with its weights; and the case on each library."""
-    cases = {library: CASES[name](projects(library == OURS, name in MATGL_CASES), count) for library in (OURS, "DGL")}
-    cases[OURS][0].load_state_dict(cases["DGL"][0].state_dict())
-    found = []
-    for model, forward in cases.values():
+    """The larger error in results and gradients relative to DGL's, with its weights; and each contender's case."""
+    cases = {who: CASES[name](projects(who != "DGL", name in MATGL_CASES), count) for who in (OURS, ACCELERATED, "DGL")}
+    ef.accelerate(cases[ACCELERATED][0])
+    found = {}
+    for who, (model, forward) in cases.items():
+        model.load_state_dict(cases["DGL"][0].state_dict())
         without_dropout(model)
         outputs = forward()
         parameters = [parameter for _, parameter in sorted(model.named_parameters()) if parameter.requires_grad]
         gradients = torch.autograd.grad(_loss(outputs), parameters, materialize_grads=True)
-        found.append([tensor.detach() for tensor in (*outputs, *gradients)])
+        found[who] = [tensor.detach() for tensor in (*outputs, *gradients)]
         model.train()
-    return relative_error(*found), cases
+    return max(relative_error(found[who], found["DGL"]) for who in (OURS, ACCELERATED)), cases
 
 
 def _loss(outputs: list[Tensor]) -> Tensor:
@@ -55,12 +61,16 @@ def main() -> None:
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     importlib.import_module("benchmarks.peers").dgl()  # only here: it changes settings of torch.compile
-    print("| Model | edgefuse, ms | DGL, ms | Speed-up | Error |\n| --- | --- | --- | --- | --- |")
+    print("| Model | DGL, ms | Stand-in | Accelerated | Error |\n| --- | ---: | ---: | ---: | --- |")
+    rows = []
     for name in options.models:
         error, cases = disagreement(name, options.batch)
-        ours, theirs = interleaved_seconds({library: training_step(*case) for library, case in cases.items()}).values()
+        *ours, theirs = interleaved_seconds({who: training_step(*case) for who, case in cases.items()}).values()
+        rows.append([theirs / seconds for seconds in ours])
         verdict = f"{error:.0e}" + ("" if error <= TOLERANCE else " DISAGREES")
-        print(f"| {name} | {1e3 * ours:.1f} | {1e3 * theirs:.1f} | {theirs / ours:.2f} | {verdict} |", flush=True)
+        print(f"| {name} | {1e3 * theirs:.1f} | {rows[-1][0]:.2f}× | {rows[-1][1]:.2f}× | {verdict} |", flush=True)
+    plain, accelerated = map(statistics.geometric_mean, zip(*rows, strict=True))
+    print(f"| Geometric mean | | {plain:.2f}× | {accelerated:.2f}× | |")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 import edgefuse as ef
 from benchmarks.importing import without_dgl
 from edgefuse.compat.namespaces import NAMESPACES
+from scripts import list_dgl_names
 from tests.compat.layer_cases import LAYERS
 from tests.support.twins import TYPED, twins
 
@@ -160,3 +161,9 @@ def test_private_names_of_a_graph(dgl, stand_in):
 def test_a_message_function_finds_its_graph(g):
     g.apply_edges(lambda edges: {"count": edges._graph.batch_num_edges().expand(len(edges))})
     assert g.edata["count"].tolist() == [43] * 43
+
+
+def test_the_list_of_what_is_covered_is_current(dgl):
+    page = list_dgl_names.PAGE.read_text(encoding="utf-8")
+    assert list_dgl_names.HEADER in page
+    assert list_dgl_names.updated(page, dgl) == page, "run python -m scripts.list_dgl_names"
