@@ -20,7 +20,7 @@ MODULES = ["transforms", "function", "ops", "nn", "sampling", "dataloading", "ge
 # What DGL exports but doesn't document.
 INTERNAL = (
     r".*(MessageFunction|Code|Wrapper|TensorizedDataset|Excluder|_columns)|create_tensorized_dataset|wrap_storage"
-    r"|enable_verbose_logging|reshape_lhs_rhs|sp_(add|div|mul|power|sub)|inv"
+    r"|enable_verbose_logging|reshape_lhs_rhs"
 )
 
 

@@ -29,7 +29,8 @@ from edgefuse.graphs.sparse.operations import (
 
 bsddmm, bspmm, spspmm = sddmm, spmm, matmul
 add, sub, mul, div, power, neg = operator.add, operator.sub, operator.mul, operator.truediv, operator.pow, operator.neg
-softmax, reduce, sum = SparseMatrix.softmax, SparseMatrix.reduce, SparseMatrix.sum
+sp_add, sp_sub, sp_mul, sp_div, sp_power = add, sub, mul, div, power
+inv, softmax, reduce, sum = SparseMatrix.inv, SparseMatrix.softmax, SparseMatrix.reduce, SparseMatrix.sum
 smean, smax, smin, sprod = SparseMatrix.smean, SparseMatrix.smax, SparseMatrix.smin, SparseMatrix.sprod
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "from_csr",
     "from_torch_sparse",
     "identity",
+    "inv",
     "matmul",
     "mul",
     "neg",
@@ -54,10 +56,15 @@ __all__ = [
     "smean",
     "smin",
     "softmax",
+    "sp_add",
     "sp_add_v",
     "sp_broadcast_v",
+    "sp_div",
     "sp_div_v",
+    "sp_mul",
     "sp_mul_v",
+    "sp_power",
+    "sp_sub",
     "sp_sub_v",
     "spmatrix",
     "spmm",

@@ -36,6 +36,7 @@ def test_every_form_gives_the_same_matrix():
         assert_same(other, A.to_dense(), A)
     assert sparse.from_coo([0, 2, 0], [1, 0, 1]).to_dense().tolist() == [[0, 2], [0, 0], [1, 0]]
     assert_close(sparse.identity((2, 3)).to_dense(), torch.eye(2, 3))
+    assert sparse.diag(torch.tensor([2.0, 4.0])).inv().to_dense().tolist() == [[0.5, 0], [0, 0.25]]
     assert sparse.diag(torch.ones(3)).is_diag() and not A.is_diag() and not A.has_duplicate()
 
 

@@ -110,6 +110,12 @@ class SparseMatrix:
         diagonal = torch.arange(min(self.shape), device=self.device)
         return all(torch.equal(ids, diagonal) for ids in self.coo())
 
+    def inv(self) -> SparseMatrix:
+        """The inverse of a square matrix that `is_diag`."""
+        if not self.is_diag() or self.shape[0] != self.shape[1]:
+            raise InvalidValueError("only a square, diagonal matrix can be inverted")
+        return self.with_values(1 / self.val)
+
     def coalesce(self) -> SparseMatrix:
         """The same matrix with the entries at each place added up, in order of row and column."""
         keys, order = by_pair(self.topology.reversed())
