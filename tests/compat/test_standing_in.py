@@ -143,6 +143,10 @@ def test_a_layer_has_the_attributes_of_dgls(dgl, stand_in, endpoints, name):
         assert_close(ours(g, *inputs), theirs(dgl.graph(g.edges()), *inputs))
 
 
+def test_a_layers_arguments_may_all_be_named(stand_in):
+    assert stand_in.nn.GCN2Conv(in_feats=3, layer=2)._in_feats == 3
+
+
 def test_a_message_method_that_would_be_skipped_is_refused(stand_in):
     class Layer(stand_in.nn.GINEConv):
         def message(self, edges):

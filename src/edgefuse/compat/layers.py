@@ -64,7 +64,7 @@ def _with_attributes(layer_class: Any) -> Callable[..., None]:
     signature = inspect.signature(layer_class)
 
     @functools.wraps(plain)
-    def initialise(layer: Any, *args: Any, **kwargs: Any) -> None:
+    def initialise(layer: Any, /, *args: Any, **kwargs: Any) -> None:
         has_own_message = name in WITH_A_MESSAGE_METHOD and hasattr(layer, "message")
         if dgl_rules.apply and has_own_message and type(layer).forward is layer_class.forward:
             raise InvalidTypeError(f"edgefuse's {name} calls no method `message`; override its `forward` instead")

@@ -9,6 +9,7 @@ import torch
 
 import edgefuse as ef
 from edgefuse import data
+from edgefuse.common.errors import InvalidValueError
 from edgefuse.compat.datasets.base import ListedGraphs, Transform, local_folder
 from edgefuse.data.sets.downloads import download
 from edgefuse.data.sets.names import plain_name
@@ -41,11 +42,13 @@ class TUDataset(ListedGraphs):
         whole = ef.graph(tuple(listed.edges.T), num_nodes=len(listed.graph_of_node))
         classes = listed.classes.astype(np.int64) if listed.classes.shape[1] else None
         labels = self._label(whole, listed, classes)
+        if labels is None and listed.attributes is None:
+            raise InvalidValueError(f"the set {name} has neither labels nor attributes for its graphs")
         self.graph_labels = torch.as_tensor(listed.attributes if labels is None else labels)
         self.num_labels = None if labels is None else int(labels.max()) + 1
         sizes = np.bincount(listed.graph_of_node)
         edge_counts = np.bincount(listed.graph_of_node[listed.edges[:, 0]], minlength=len(sizes))
-        self.graphs = unbatch(whole.subgraph(listed.graph_of_node.argsort(stable=True)), sizes, edge_counts)
+        self.graphs = unbatch(whole.subgraph(listed.graph_of_node.argsort(kind="stable")), sizes, edge_counts)
         self.max_num_node = int(sizes.max())
 
     def _label(self, whole: ef.Graph, listed: GraphSet, classes: np.ndarray | None) -> np.ndarray | None:

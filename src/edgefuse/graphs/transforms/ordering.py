@@ -35,6 +35,8 @@ def reorder_graph(
     """
     (_, topology, _), device = plain_relation(g, "reorder_graph"), g.device
     side = choose({"src": SOURCE, "dst": TARGET, "custom": None}, edge_permute_algo, "edge_permute_algo")
+    if node_permute_algo == "metis":
+        raise InvalidValueError('edgefuse has no METIS; "rcmk" also puts neighbours near each other')
     choose(dict.fromkeys([None, "rcmk", "custom"]), node_permute_algo, "node_permute_algo")
     g = local_var(g)
     if store_ids:
