@@ -49,6 +49,12 @@ def test_the_command_explains_chosen_rows(planted_words, capsys):
     assert "Effects on the log odds of 'spam': prize +" in capsys.readouterr().out
 
 
+def test_a_text_that_would_take_too_long_gets_a_note(planted_words, caplog):
+    long = " ".join(f"w{n % 200}" for n in range(6000))
+    explained = runs.explain(planted_words, write_csv("new.csv", ["id", "text"], [("a", long), ("b", "w1 w2")]))
+    assert [row.name for row in explained] == ["b"] and "1,200,000 atoms or words" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [({"rows": "z"}, "no row has the id 'z'"), ({"lines": [1]}, "no row starts on line 1"), ({"id": "key"}, "'key'")],

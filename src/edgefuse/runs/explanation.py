@@ -27,7 +27,7 @@ from edgefuse.runs.settings import usable_device
 from edgefuse.runs.trained import Run
 
 MOST_ROWS = 1000
-MOST_PARTS = 1000  # atoms, or distinct words, of a row. Each takes a prediction of the whole row
+MOST_WORK = 1_000_000  # for a row, as `Parts.work` counts it
 
 
 @dataclass(frozen=True)
@@ -119,8 +119,8 @@ def _explained(run: Run, row: _Chosen, targets: list[int], device: torch.device)
         return
     explainer = Explainer(run.kind, examples, fold.fitted, fold.objective, partial(run.forecast, device=device))
     parts = explainer.parts(example := int(np.searchsorted(examples.rows, row.row)))
-    if len(parts.names) > MOST_PARTS:
-        limit = f"it has {len(parts.names):,} {parts.unit}s, and the limit is {MOST_PARTS:,}"
+    if parts.work > MOST_WORK:
+        limit = f"that would mean predicting {parts.work:,} atoms or words, and the limit is {MOST_WORK:,}"
         log.warning(f"{excerpt(row.name)} isn't explained: {limit}.")
         return
     explanations = explainer.explain(example, parts)

@@ -13,8 +13,8 @@ from edgefuse.runs.report import Shading
 
 
 class Parts(Protocol):
-    unit: str  # "atom" or "word"
     names: list[str]
+    work: int  # the atoms or words that explaining reads: the whole row, once for each part
     whole: list[Any]  # the row's inputs, as `Kind.inputs` gives them
 
     def position(self, part: int) -> int:
@@ -34,8 +34,6 @@ def parts_of(inputs: Sequence[Any]) -> Parts:
 class Words:
     """A word is left out wherever it stands, as one of its repeats would make up for another."""
 
-    unit = "word"
-
     def __init__(self, text: str) -> None:
         cutter = WordCutter()
         self._text = cutter.normalise(text)
@@ -44,6 +42,7 @@ class Words:
         for start, stop in self._spans:
             self._places[self._text[start:stop].lower()].append((start, stop))
         self.names, self.whole = list(self._places), [self._text]
+        self.work = len(self.names) * len(self._spans)
 
     def position(self, part: int) -> int:
         return 0
@@ -65,8 +64,6 @@ class Atoms:
     Atoms are numbered from 1 as they are written in `smiles`, through all of the row's molecules.
     """
 
-    unit = "atom"
-
     def __init__(self, molecules: Sequence[Molecule]) -> None:
         self.whole = list(molecules)
         with quiet():
@@ -75,6 +72,7 @@ class Atoms:
         self._atoms = [(position, atom) for position, (_, atoms) in enumerate(spelled) for atom in atoms]
         symbols = (molecules[position].GetAtomWithIdx(atom).GetSymbol() for position, atom in self._atoms)
         self.names = [f"{symbol}{number}" for number, symbol in enumerate(symbols, 1)]
+        self.work = len(self.names) ** 2
 
     def position(self, part: int) -> int:
         return self._atoms[part][0]

@@ -14,7 +14,7 @@ from edgefuse.runs.row_names import row_place
 from edgefuse.runs.score_names import comparable
 from edgefuse.runs.trainer import FoldResult
 
-MOST_EXPLAINED_PARTS = 300  # atoms or words in one report. Each takes a prediction
+MOST_WORK = 8000  # for one report, as `Parts.work` counts it: about ten molecules or twenty sentences
 
 
 def report_on(
@@ -68,7 +68,7 @@ def _explain(
     problem: Problem, owners: list[FoldResult], tested: list[int], device: torch.device, wanted: list[tuple[int, str]]
 ) -> dict[tuple[int, str], report.Shading]:
     """Each test row by the fold that tested it. Those for which there is no time are drawn without shading."""
-    shadings, parts_left, objective = {}, MOST_EXPLAINED_PARTS, problem.objective
+    shadings, work_left, objective = {}, MOST_WORK, problem.objective
     targets = {target.name: index for index, target in enumerate(objective.targets)}
     for position, name in wanted:
         fold = owners[position].fold
@@ -76,8 +76,8 @@ def _explain(
         explainer = Explainer(problem.kind, problem.examples, fold.fitted, objective, forecast)
         parts = explainer.parts(tested[position])
         effects = np.zeros(len(parts.names))
-        if len(parts.names) <= parts_left:
-            parts_left -= len(parts.names)
+        if parts.work <= work_left:
+            work_left -= parts.work
             explanation = explainer.explain(tested[position], parts)[targets[name]]
             effects = explanation.effects(explanation.predicted_class)
         shadings[position, name] = parts.shading(effects)

@@ -28,7 +28,7 @@ def summary(problem: Problem, results: Sequence[FoldResult], settings: Settings)
     targets = {target.name: scorecard.of_target(index) for index, target in enumerate(objective.targets)}
     for name, counts in rare.items():
         targets[name]["rare_class"] = counts
-    overall = scorecard.overall(first=["r2"] * (len(targets) > 1) + leading_scores(objective) * bool(rare))
+    overall = scorecard.overall(first=["r2", "spearman"] * (len(targets) > 1) + leading_scores(objective) * bool(rare))
     return {
         "task": objective.task,
         "split": problem.split,

@@ -29,6 +29,7 @@ def write_report(report: Report, path: PathLike) -> None:
     is_multi_label = len(confusions) > 1 and all(len(outcome.classes) == 2 for outcome, _ in confusions)
     worst = examples.worst(report)
     best = examples.best(report) if report.explain and outcomes else []
+    highlights = examples.highlights(report, worst, best)
     _write(
         "page.html",
         path,
@@ -41,8 +42,8 @@ def write_report(report: Report, path: PathLike) -> None:
         labels=confusions if is_multi_label else [],
         confusions=[] if is_multi_label else confusions,
         worst=worst,
-        best=best,
-        highlights=examples.highlights(report, worst, best),
+        best=[example for example in best if example.key in highlights and highlights[example.key].is_shaded],
+        highlights=highlights,
         reasons=Counter(reason for _, reason in report.left_out).most_common(),
         most_figures=MOST_FIGURES,
         most_conflicts=MOST_CONFLICTS,

@@ -18,7 +18,8 @@ class Highlight:
     """Words with their shades from -1 to 1, or else the image of a molecule."""
 
     words: list[tuple[str, float]]
-    image: str | None = None
+    image: str | None
+    is_shaded: bool
 
 
 def highlight(shading: Shading, whole: bool = False) -> Highlight:
@@ -26,13 +27,16 @@ def highlight(shading: Shading, whole: bool = False) -> Highlight:
     effects = np.nan_to_num(np.asarray(shading.effects, dtype=float))
     shades = effects / (abs(effects).max(initial=0) or 1)
     if shading.smiles is not None:
-        return Highlight([], _molecule(shading.smiles, shades, whole) if whole or len(shades) <= MOST_ATOMS else None)
+        image = _molecule(shading.smiles, shades, whole) if whole or len(shades) <= MOST_ATOMS else None
+        return Highlight([], image, bool(shades.any()))
     words = list(zip(shading.words, shades.tolist(), strict=True))
-    if whole or len(words) <= MOST_WORDS:
-        return Highlight(words)
+    return Highlight(words if whole or len(words) <= MOST_WORDS else _passage(words, shades), None, bool(shades.any()))
+
+
+def _passage(words: list[tuple[str, float]], shades: np.ndarray) -> list[tuple[str, float]]:
     start = int(np.convolve(shades**2, np.ones(MOST_WORDS), "valid").argmax())  # the passage that matters most
     end = start + MOST_WORDS
-    return Highlight([("…", 0.0)] * (start > 0) + words[start:end] + [("…", 0.0)] * (end < len(words)))
+    return [("…", 0.0)] * (start > 0) + words[start:end] + [("…", 0.0)] * (end < len(words))
 
 
 def _molecule(smiles: str, shades: np.ndarray, is_numbered: bool) -> str:
