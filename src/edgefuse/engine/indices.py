@@ -20,7 +20,8 @@ class Index:
     """For each edge, one of `count` rows. It is a checked copy, and negative ids have been counted from the end."""
 
     def __init__(self, given: Tensor, count: int) -> None:
-        low, high = torch.stack(given.aminmax()).tolist()
+        extremes = given.aminmax()
+        low, high = map(int, extremes) if given.is_cpu else torch.stack(extremes).tolist()  # one wait for a device
         if low < -count or high >= count:
             raise IndexError
         self.count, self.wraps = count, low < 0

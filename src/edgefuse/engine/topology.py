@@ -158,11 +158,10 @@ class Topology:
         """The bounds that are at hand without any work."""
         return self._known("degree bound")
 
-    def rows(self, side: Place) -> Rows:
-        """The edges sorted by one endpoint."""
-        return self.derived(
-            ("rows", side), lambda: sort_edges(self._endpoints(side), self._endpoints(side.opposite), self.count(side))
-        )
+    def rows(self, side: Place, sort: Callable[[Tensor, Tensor, int], Rows] | None = None) -> Rows:
+        """The edges sorted by one endpoint. A back end may have a quicker way to `sort` them than `sort_edges`."""
+        ends = self._endpoints(side), self._endpoints(side.opposite)
+        return self.derived(("rows", side), lambda: (sort or sort_edges)(*ends, self.count(side)))
 
     def reversed(self) -> Topology:
         """The same edges, in the same order, pointing the other way."""

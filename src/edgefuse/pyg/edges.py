@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from edgefuse.engine.core import on_edges, source, target
+from edgefuse.engine.modes import state
 from edgefuse.engine.topology import SOURCE, TARGET, Place, Topology, is_capturing
 from edgefuse.engine.torch_internals import is_tracing
 from edgefuse.pyg.cache import cached_topology
@@ -74,6 +75,8 @@ def topology_between(layer: Layer, ends: Sequence[Tensor], counts: Sequence[int 
         return max(assumed, count_nodes(ends[own])) if can_read_ids else assumed
 
     num_sources, num_targets = count(j, i, may_grow=True), count(i, j, may_grow=not reduces)
+    if not is_tracing() and (tracer := state.tracer):
+        return tracer.look_up(cached_topology, *tracer.as_values((ends[j], ends[i], num_sources, num_targets)))
     return cached_topology(ends[j], ends[i], num_sources, num_targets, layer=layer)
 
 

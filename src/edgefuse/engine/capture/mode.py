@@ -15,8 +15,8 @@ from torch.overrides import TorchFunctionMode
 
 from edgefuse.engine import report
 from edgefuse.engine.backends.devices import backend_for, why_no_backend
-from edgefuse.engine.capture.gathers import GATHERS, Gather, gather_rows
 from edgefuse.engine.deferred.edge_data import EdgeData
+from edgefuse.engine.deferred.gathers import GATHERS, Gather, gather_rows
 from edgefuse.engine.deferred.scatters import SCATTERS, is_index, read_scatter, scatter_rows
 from edgefuse.engine.dense import is_quicker_in_kernels, linear_in_kernels
 from edgefuse.engine.indices import Index, OpenEdges, RecentIndices, plain_ids

@@ -62,8 +62,14 @@ def scatter_rows(call: Scatter, in_place: bool) -> Tensor:
     if isinstance(start, Recorded):
         start.data_for(None)
     before = scope.rows(start.clone() if in_place else start, TARGET)
-    (result,) = scope.evaluate([ir.where(ir.degree(TARGET) > 0, _reduced(messages, before, call), before)])
+    (result,) = scope.evaluate([scattered(call, before, messages)])
     return start.copy_(result) if in_place else result
+
+
+def scattered(call: Scatter, start: Node, messages: Node) -> Node:
+    if call.includes_start and call.kind in _ACCUMULATIONS:
+        return ir.apply(_ACCUMULATIONS[call.kind], start, ir.reduce(call.kind, messages, TARGET))
+    return ir.where(ir.degree(TARGET) > 0, _reduced(messages, start, call), start)
 
 
 def _reduced(messages: Node, start: Node, call: Scatter) -> Node:

@@ -4,6 +4,7 @@ It is found without running anything: from the names in the function's code, thr
 the attributes of those names on every object that is reached, and on to the code of those that are functions.
 """
 
+import inspect
 import enum
 import functools
 import numbers
@@ -50,6 +51,7 @@ _TRUSTED |= {
     "warnings",
     "argparse",
 }
+_TRUSTED_MODULES = {f"torch_geometric.utils.{name}" for name in ("_scatter", "_softmax", "_degree")}
 _WITH_STATE = ("numpy.random", "torch.distributed", "edgefuse.training")  # parts of those, which are not trusted
 _UNTRUSTED_BUILTINS = frozenset(["open", "input", "eval", "exec", "globals", "id", "type", "__import__"])
 _UNTRUSTED_ATTRIBUTES = frozenset(["random", "manual_seed", "seed", "set_rng_state", "load", "save"])
@@ -324,7 +326,8 @@ class _Search:
 
 
 def _is_trusted(module: str | None) -> bool:
-    return (module or "").partition(".")[0] in _TRUSTED and not (module or "").startswith(_WITH_STATE)
+    name = module or ""
+    return name in _TRUSTED_MODULES or (name.partition(".")[0] in _TRUSTED and not name.startswith(_WITH_STATE))
 
 
 def _contents(container: Any) -> Any:
@@ -340,9 +343,6 @@ def _names_in_methods(kind: type) -> frozenset[str]:
     """The attributes that a trusted class's own code reads, which a subclass may set or override."""
     classes = [base for base in kind.__mro__ if _is_trusted(base.__module__)]
     functions = [getattr(member, "fget", member) for base in classes for member in vars(base).values()]
-    codes = [
-        getattr(function, "__wrapped__", function).__code__
-        for function in functions
-        if isinstance(function, types.FunctionType)
-    ]
+    unwrapped = (inspect.unwrap(function) for function in functions if isinstance(function, types.FunctionType))
+    codes = [function.__code__ for function in unwrapped if isinstance(function, types.FunctionType)]
     return frozenset().union(*(names_in(code).attributes for code in codes)) - _READ_ANY_ATTRIBUTE

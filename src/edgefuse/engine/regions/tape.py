@@ -84,6 +84,8 @@ class Tape:
         """Let no region read one of those that it makes itself: autograd would see no path through that value."""
         height, shift = 1 + max((call.level for call in self.calls), default=0), 0
         for call in self.calls:
+            if isinstance(call, PythonCall) and not call.level and not any(x.level for x in call.operands):
+                continue  # it reads no kernel's result
             if any(x in visible and x.maker and x.level == call.level + shift for x in call.operands):
                 shift += height  # this call and all later ones now come after all earlier ones
             call.level += shift

@@ -13,22 +13,30 @@ from torch.overrides import TorchFunctionMode
 from edgefuse.engine.backends.devices import why_no_backend
 from edgefuse.engine.compiler import formulas, ir
 from edgefuse.engine.compiler.ir import Node
+from edgefuse.engine.deferred.gathers import GATHERS
 from edgefuse.engine.execution.programs import Formula
 from edgefuse.engine.modes import PLAIN_TYPES, state, why_no_kernel_reads
 from edgefuse.engine.recording import views
 from edgefuse.engine.recording.arguments import Arguments, Keywords, writes_in_place
 from edgefuse.engine.recording.randomness import RandomState, draw_seeds
 from edgefuse.engine.recording.symbol import AbortTrace
+from edgefuse.engine.regions.indexing import Indices, indexed_call
 from edgefuse.engine.regions.row_calls import RowCall, may_fuse, row_call, without_edges
 from edgefuse.engine.regions.stand_ins import Shape, Size, Traced, TracedTopology
 from edgefuse.engine.regions.tape import KernelCall, PythonCall, Tape, Value, leaves_of, with_leaves
-from edgefuse.engine.topology import SHARED, TARGET, Place, Topology
+from edgefuse.engine.topology import EDGE, SHARED, TARGET, Place, Topology
 from edgefuse.engine.torch_internals import is_any_autocast_enabled, is_inside_custom_function, no_torch_function
 
 ROWS = frozenset({0})
 _SHAPE = Tensor.shape.__get__  # type: ignore[attr-defined]
 _TAKE_THE_ROWS_FIRST = {Tensor.view, Tensor.reshape, torch.reshape, Tensor.expand}
 _DEPEND_ON_THE_ROWS = {Tensor.squeeze: 1, torch.squeeze: 1, Tensor.cross: 3, torch.cross: 3}  # if there are that many
+# The function that does the same, the position of the tensor, and whether it takes that one's shape.
+_READ_NO_DATA = {
+    **{getattr(torch, f"{name}_like"): (getattr(torch, name), 0, True) for name in ("zeros", "ones", "full")},
+    **{getattr(Tensor, f"new_{name}"): (getattr(torch, name), 0, False) for name in ("zeros", "ones", "full")},
+    Tensor.expand_as: (Tensor.expand, 1, True),
+}
 _NEED_AUTOGRAD = {Tensor.requires_grad_, Tensor.detach_, Tensor.retain_grad, Tensor.backward, torch.autograd.grad}
 
 
@@ -53,6 +61,7 @@ class Tracer(TorchFunctionMode):
         self._read: set[Value] = set()
         self._written: set[Value] = set()
         self._has_raised = False
+        self._indices = Indices(self.tape)
 
     # What stands in for arguments and for the parts of graphs
 
@@ -98,6 +107,7 @@ class Tracer(TorchFunctionMode):
         """What the function has returned, with values in place of its stand-ins."""
         while self.finishers:
             self.finishers.pop()()
+        self._indices.choose_endpoints()
         arguments = [x for x in self._read - self.constants.keys() if x in self._stand_ins]
         with no_torch_function():
             alike = [
@@ -150,6 +160,8 @@ class Tracer(TorchFunctionMode):
             return id(args[0]) if function is Tensor.__hash__ else function(operands[0].value.example)
         if function in (_SHAPE, Tensor.size, Tensor.__len__, Tensor.numel):
             return self._shape_query(function, *args, **kwargs)
+        if function in _READ_NO_DATA and len(args) > _READ_NO_DATA[function][1]:
+            return self._without_data(function, args, kwargs)
         if operands:
             self._check_modes()
         if function in _NEED_AUTOGRAD or kwargs.get("out") is not None or kwargs.get("requires_grad"):
@@ -159,7 +171,9 @@ class Tracer(TorchFunctionMode):
         writes = writes_in_place(function, kwargs) and bool(operands)
         if writes and not self._may_overwrite(function, args, kwargs):
             return args[0]
-        result = self._batch_norm(*args, **kwargs) if function is F.batch_norm else None
+        result = (
+            self._batch_norm(*args, **kwargs) if function is F.batch_norm else self._by_index(function, args, kwargs)
+        )
         if result is None:
             result = self._in_kernels(function, args, kwargs, operands)
         if result is None:
@@ -202,6 +216,34 @@ class Tracer(TorchFunctionMode):
 
     def _rows_of(self, x: Traced) -> Value:
         return self.tape.canonical(self._rows.get(x.value) or self.tape.look_up(Tensor.size, x.value, 0))
+
+    def _without_data(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+        """A call that reads only the shape or the type of a tensor, which therefore needn't be stored."""
+        function, position, takes_shape = _READ_NO_DATA[function]
+        x, rest = args[position], [*args[:position], *args[position + 1 :]]
+        self._guard(x, _basics)
+        shape = [tuple(self._shape_query(_SHAPE, x))] * takes_shape
+        if position:
+            return self.__torch_function__(function, (), (*rest, *shape))
+        like = {"dtype": x.value.example.dtype, "device": x.value.example.device}
+        given = {name: option for name, option in kwargs.items() if option is not None and name != "memory_format"}
+        return self.__torch_function__(function, (), (*shape, *rest), like | given)
+
+    def _by_index(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+        if (found := indexed_call(function, args, kwargs)) is None:
+            return None
+        self._read.add(found.ids.value)
+        if found.ids.value.example.dim() > 1:
+            self.tape.expect(_features, found.ids.value)
+        count, edges = self._rows_of(found.table), self._rows_of(found.ids)
+        for leaf, x in zip(found.formula.leaves, found.operands, strict=True):
+            self.tape.compare(operator.eq, self._rows_of(x), edges if leaf.place is EDGE else count)
+        self._row_counts |= {count.example, edges.example}
+        index, is_gather = self._indices.find(found.ids.value, count, found.wraps), function in GATHERS
+        topology = self._indices.topology(index, index)
+        (result,) = self._kernel_call(found.formula, found.operands, edges if is_gather else count, topology)
+        self._indices.users[result.value.maker] = index
+        return result
 
     def _has_rows(self, x: Traced) -> bool:
         example = x.value.example
@@ -391,6 +433,10 @@ class Tracer(TorchFunctionMode):
 
 def _basics(x: Tensor) -> Any:
     return type(x) in PLAIN_TYPES and x.layout, x.dtype, x.device, x.dim()
+
+
+def _features(x: Tensor) -> Any:
+    return x.shape[1:]
 
 
 def _as_rows(x: Tensor) -> Any:

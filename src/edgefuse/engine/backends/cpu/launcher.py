@@ -18,12 +18,13 @@ from edgefuse.engine.backends.cpu.threads import run_on_threads
 from edgefuse.engine.backends.inputs import Inputs
 from edgefuse.engine.backends.pieces import Piece
 from edgefuse.engine.compiler.plan import Kernel
-from edgefuse.engine.topology import SHARED, Place, Rows, Topology
+from edgefuse.engine.topology import SHARED, SLACK, Place, Rows, Topology, sort_edges
 
 LOADED_KERNELS = 1024
 MOST_CHUNKS = 256
 CHUNK_WORK = 1024  # edges and rows
 BALANCED_WORK = 16 * CHUNK_WORK  # a smaller graph is often a batch, used once, and is cut by its rows alone
+SORTED_IN_A_KERNEL = 1 << 18  # edges; more get huge pages from NumPy, which the sampler's random reads need
 PARALLEL_WORK = 60_000  # elements computed; less is over before another thread has started
 PARTIAL_SUM_ELEMENTS = 4 << 20  # one copy of a shared sum is kept per chunk
 
@@ -104,8 +105,21 @@ def work_on(topology: Topology, side: Place, has_edges: bool, most_chunks: int) 
         return _node_work(topology.count(side), most_chunks)
     return topology.derived(
         ("cpu work", side, most_chunks),
-        lambda: _edge_work(topology.rows(side), _longest_row(topology, side), (), most_chunks),
+        lambda: _edge_work(topology.rows(side, _sort_in_a_kernel), _longest_row(topology, side), (), most_chunks),
     )
+
+
+def _sort_in_a_kernel(keys: Tensor, neighbours: Tensor, count: int) -> Rows:
+    from edgefuse.engine.backends.cpu.sorting import CountingSort, Words  # LLVM is slow to import
+
+    if keys.dtype is not torch.int32 or not 0 < (edges := keys.shape[0]) <= SORTED_IN_A_KERNEL:
+        return sort_edges(keys, neighbours, count)
+    ids = keys.contiguous(), neighbours.contiguous()
+    by_edge = (torch.empty(edges + SLACK, dtype=torch.int32, device=keys.device).resize_(edges) for _ in ids)
+    rows = Rows(torch.empty(count + 1, dtype=torch.int64, device=keys.device), *by_edge)
+    words = Words(edges, count, *map(Tensor.data_ptr, (*ids, *rows)))
+    loaded_utility(CountingSort()).entry(ctypes.addressof(words))
+    return rows
 
 
 def _longest_row(topology: Topology, side: Place) -> int:
