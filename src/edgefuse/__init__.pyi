@@ -7,7 +7,7 @@ from .data.converters import from_pandas, from_pyg, to_pandas, to_pyg, to_scipy
 from .dataloading.blocks import to_block
 from .engine.caches import release_memory
 from .engine.contraction import Contraction
-from .engine.core import aggregate, edge_softmax, source, target
+from .engine.core import aggregate, edge_softmax, on_edges, source, target
 from .engine.modes import eager
 from .engine.regions.fused import fused
 from .engine.report import explain
@@ -140,6 +140,7 @@ __all__ = [
     "node_subgraph",
     "node_type_subgraph",
     "norm_by_dst",
+    "on_edges",
     "ops",
     "out_subgraph",
     "radius_graph",

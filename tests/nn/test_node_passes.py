@@ -7,7 +7,8 @@ from torch import nn
 from torch.testing import assert_close
 
 import edgefuse as ef
-from edgefuse.nn import GATConv, GraphConv, GRUUpdate, SAGEConv, dense
+from edgefuse.engine import dense
+from edgefuse.nn import GATConv, GraphConv, GRUUpdate, SAGEConv
 from edgefuse.nn.dense import Dropout, FusedSequential, Linear
 
 

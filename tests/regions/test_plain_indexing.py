@@ -83,8 +83,11 @@ def test_random_programs(seed, monkeypatch):
         vars(model).pop("forward", None)
         expected = outcome_or_error(model, inputs, seed % 3 > 0)
         model.forward = forward
-        actual = outcome_or_error(model, inputs, seed % 3 > 0)
+        with ef.explain() as report:
+            actual = outcome_or_error(model, inputs, seed % 3 > 0)
         if isinstance(expected, type):
             assert actual is expected
         else:
             assert_agree(actual, expected)
+            reasons = [event.detail for event in report.events if "on every call" in event.detail]
+            assert all("writes in place" in reason or "calls grad" in reason for reason in reasons)

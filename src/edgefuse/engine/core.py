@@ -1,4 +1,4 @@
-"""The four functions that all message passing is made of."""
+"""The four functions that all message passing is made of, and `on_edges`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -44,7 +44,7 @@ _SOFTMAX = {
     for name, side in (("dst", TARGET), ("src", SOURCE))
 }
 _AGGREGATE = _Step(EDGE, formulas.aggregate, plain.aggregate)
-_AS_IT_IS = {place: _Step(place, lambda node: node, lambda topology, rows: rows) for place in _ROWS}
+_AS_IT_IS = _Step(EDGE, lambda node: node, lambda topology, rows: rows)
 
 
 @outside_compiler
@@ -109,23 +109,24 @@ def aggregate(graph: HasTopology, messages: Tensor, reduce: str = "sum") -> Tens
 
 @outside_compiler
 def on_edges(graph: HasTopology, features: Tensor) -> Tensor:
-    """The same tensor [edges, ...], such that work on it is deferred like work on gathered rows."""
+    """The same tensor [edges, ...], such that work on it is deferred like work on gathered rows.
+
+    Use it for a network on the edges' own features, whose results would otherwise be stored before they meet a message.
+
+    >>> g, lengths = ef.graph(([0, 0, 1], [1, 2, 2])), torch.tensor([1.0, 2.0, 3.0])
+    >>> ef.aggregate(g, ef.on_edges(g, lengths).square()).tolist()
+    [0.0, 1.0, 13.0]
+    """
     topology = _topology_of(graph)
     if not is_tracing() and state.tracer:
         return state.tracer.on_graph(topology, EDGE, features, None)
     reason = why_eager(topology)
     if not reason and state.recording:
-        return _apply(_AS_IT_IS[EDGE], graph, features)
-    _check(_AS_IT_IS[EDGE], topology, features)
+        return _apply(_AS_IT_IS, graph, features)
+    _check(_AS_IT_IS, topology, features)
     if reason or isinstance(features, Recorded) or why_no_kernel_reads(features):
         return features
     return EdgeData.of(features, topology)
-
-
-def on_nodes(topology: Topology, side: Place, features: Tensor) -> Tensor:
-    """The same tensor [nodes of that side, ...], such that a `single_step` function records its work on it."""
-    is_recorded = not is_tracing() and state.recording and state.recording.topology is topology
-    return _apply(_AS_IT_IS[side], topology, features) if is_recorded else features
 
 
 def _apply(step: _Step, graph: HasTopology, *args: Any) -> Tensor:
@@ -155,7 +156,7 @@ def _record(step: _Step, topology: Topology, args: Arguments) -> Tensor:
     if trace.topology is not topology:
         raise AbortTrace("it works on several graphs")
     symbol = Symbol.of(template.nodes(trace, template.values(tensors))[0], trace)
-    symbol.is_aliased = step is _AS_IT_IS[step.place]  # it is the caller's own tensor
+    symbol.is_aliased = step is _AS_IT_IS  # it is the caller's own tensor
     return symbol
 
 

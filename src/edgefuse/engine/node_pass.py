@@ -1,4 +1,4 @@
-"""Work on each node's own row, fused: a step of message passing on a graph without edges."""
+"""`ef.fused` for work on each node's own row, when there is enough of it."""
 
 import functools
 from collections.abc import Callable
@@ -7,11 +7,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
-from edgefuse.engine.core import on_nodes
-from edgefuse.engine.fusing import single_step
-from edgefuse.engine.topology import TARGET, Topology
-from edgefuse.engine.torch_compile import outside_compiler
-from edgefuse.engine.torch_internals import is_tracing
+from edgefuse.engine.regions.fused import fused
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,13 +21,7 @@ def node_pass(function: Function) -> Function:
     That is for matrices on a CPU. A GPU's own operators are quick, and take less Python to launch.
     """
 
-    @single_step
-    def recorded(g: Topology, *rows: Tensor, **shared: Any) -> Any:
-        return function(*[on_nodes(g, TARGET, x) for x in rows], **shared)
-
-    @outside_compiler
-    def in_kernels(*rows: Tensor, **shared: Any) -> Any:
-        return function(*rows, **shared) if is_tracing() else recorded(_edgeless(rows[0].shape[0]), *rows, **shared)
+    in_kernels = fused(function)
 
     @functools.wraps(function)
     def call(*rows: Tensor, **shared: Any) -> Any:
@@ -48,9 +38,3 @@ def _repay_a_kernel(rows: tuple[Tensor, ...]) -> bool:
         if count != rows[0].shape[0] or width > WIDEST_ROW:
             return False
     return count * width >= LEAST_ELEMENTS and not torch.is_autocast_enabled("cpu")
-
-
-@functools.lru_cache(16)
-def _edgeless(count: int) -> Topology:
-    none = torch.empty(0, dtype=torch.int32, device="cpu")
-    return Topology.trusted(none, none, 0, count)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from edgefuse.engine.core import aggregate, on_edges, source
-from edgefuse.engine.fusing import single_step
+from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import Topology
 from edgefuse.graphs.readouts import broadcast_nodes, sum_nodes
 from edgefuse.graphs.structure import Graph
@@ -140,7 +140,7 @@ class _EdgeMatrices(nn.Module):
         return receive
 
 
-@single_step
+@fused
 def _sums_by_code(g: Topology, code: Tensor, h: Tensor) -> Tensor:
     return aggregate(g, on_edges(g, code).unsqueeze(2) * source(g, h).unsqueeze(1))
 

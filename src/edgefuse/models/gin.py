@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from edgefuse.common.options import choose
 from edgefuse.engine.core import aggregate
-from edgefuse.engine.fusing import single_step
+from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import Topology
 from edgefuse.graphs.readouts import membership
 from edgefuse.graphs.structure import Graph
@@ -72,7 +72,7 @@ class GIN(MPNN):
         return super().read_graphs(graph, x, states)
 
 
-@single_step
+@fused
 def _pool_side_by_side(members: Topology, states: list[Tensor], reduce: str) -> Tensor:
     """The readout of the joined states, which are never stored."""
     return torch.cat([aggregate(members, state, reduce) for state in states], -1)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edgefuse.engine.core import aggregate, source
-from edgefuse.engine.fusing import single_step
+from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import TARGET, Topology
 from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.graphs.building import construction
@@ -153,7 +153,7 @@ def _mean_with_master(graph: Graph, state: Tensor, weights: Tensor) -> Tensor:
     return torch.cat([to_words, mean_nodes(graph, words)])
 
 
-@single_step
+@fused
 def _weighted_mean(g: Topology, h: Tensor, weights: Tensor, master: Tensor) -> Tensor:
     return (aggregate(g, source(g, h) * weights) + master) / (aggregate(g, weights) + 1)
 

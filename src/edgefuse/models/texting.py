@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from edgefuse.engine.core import aggregate, on_edges, source, target
-from edgefuse.engine.fusing import single_step
+from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import Topology
 from edgefuse.graphs.structure import Graph
 from edgefuse.models.mpnn import MPNN
@@ -63,13 +63,13 @@ class _Neighbours(nn.Module):
         return self.w_a(_spread(graph.topology, h, *adjacency, as_step(self.dropout)))
 
 
-@single_step
+@fused
 def _inverse_root_degrees(g: Topology, weights: Tensor) -> Tensor:
     degrees = aggregate(g, weights)
     return degrees.masked_fill(degrees == 0, 1).rsqrt().masked_fill(degrees == 0, 0)
 
 
-@single_step
+@fused
 def _spread(g: Topology, h: Tensor, weights: Tensor, scale: Tensor, dropout: Step) -> Tensor:
     normalised = source(g, scale) * on_edges(g, weights) * target(g, scale)
     return aggregate(g, apply_step(dropout, normalised) * source(g, h))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from edgefuse.engine.core import aggregate, on_edges, source
-from edgefuse.engine.fusing import single_step
+from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import Topology
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.inputs import Sides, sources_of
@@ -69,6 +69,6 @@ def _pool(g: Topology, z: Tensor, filters: Tensor) -> Tensor:
     return aggregate(g, source(g, z).unsqueeze(2) * filters.unsqueeze(1))
 
 
-@single_step
+@fused
 def _filter_and_pool(g: Topology, z: Tensor, distances: Tensor, shapes: list[Tensor]) -> Tensor:
     return _pool(g, z, _filters(on_edges(g, distances), *shapes))

@@ -17,7 +17,7 @@ from edgefuse.nn.sparse import Features, SparseFeatures
 LEAST_NETWORK = 1 << 16  # elements in its widest layer
 _ACTIVATIONS = {nn.ReLU: torch.relu, nn.Tanh: torch.tanh, nn.Sigmoid: torch.sigmoid, nn.SiLU: F.silu}
 
-# A module in the form that a `single_step` function can take: a function, and its further arguments.
+# A module in the form that a `fused` function can take: a function, and its further arguments.
 Step = tuple[Any, ...]
 
 
@@ -62,7 +62,7 @@ Network = FusedSequential  # its name in models that were pickled with the first
 def linear(x: Any, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, which the layers call for every product of rows and a matrix of weights.
 
-    `x` is a tensor, `SparseFeatures`, or the rows inside a `single_step` function.
+    `x` is a tensor, `SparseFeatures`, or the rows inside a `fused` function.
     """
     if is_quicker_in_kernels(x, weight.shape[0]):
         return linear_in_kernels(x, weight=weight, bias=bias)
@@ -85,7 +85,7 @@ def is_stock_mlp(module: nn.Module) -> bool:
 
 
 def as_step(module: Any) -> Step:
-    """A stock module as a function and plain arguments, which a `single_step` function records once.
+    """A stock module as a function and plain arguments, which a `fused` function records once.
 
     Any other module stays an object. Such a function can't be recorded with one, so it calls it each time.
     """

@@ -5,9 +5,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from edgefuse.engine.core import aggregate, edge_softmax, on_nodes, source, target
-from edgefuse.engine.fusing import single_step
-from edgefuse.engine.topology import TARGET, Topology
+from edgefuse.engine.core import aggregate, edge_softmax, source, target
+from edgefuse.engine.regions.fused import fused
+from edgefuse.engine.topology import Topology
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.dense import Linear, apply_module
 from edgefuse.nn.inputs import Sides, both_sides, on_each_side
@@ -68,7 +68,7 @@ def _inverse_length(h: Tensor) -> Tensor:
     return torch.linalg.vector_norm(h, dim=-1, keepdim=True).clamp(min=1e-12).reciprocal()
 
 
-@single_step
+@fused
 def attend(
     g: Topology, queries: Tensor, keys: Tensor, values: Tensor, scale: float, get_attention: bool = False
 ) -> tuple[Tensor, ...]:
@@ -78,12 +78,12 @@ def attend(
     return (out, attention) if get_attention else (out,)
 
 
-@single_step
+@fused
 def _attend_by_angle(g: Topology, h_src: Tensor, h_dst: Tensor, src_scale: Tensor, dst_scale: Tensor) -> Tensor:
     """A source's scale comes after the product, so that an edge reads one row for both its score and its message.
 
     A target's comes before it, or the product of two long rows could overflow.
     """
-    h, direction = source(g, h_src), on_nodes(g, TARGET, h_dst) * on_nodes(g, TARGET, dst_scale)
+    h, direction = source(g, h_src), h_dst * dst_scale
     scores = (h * target(g, direction)).sum(-1, keepdim=True) * source(g, src_scale)
     return aggregate(g, edge_softmax(g, scores) * h)

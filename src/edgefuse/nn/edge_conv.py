@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from edgefuse.common.errors import InvalidValueError
 from edgefuse.engine.core import aggregate, source, target
-from edgefuse.engine.fusing import single_step
+from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import SOURCE, TARGET, Place, Topology
 from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.graphs.structure import Graph
@@ -84,11 +84,11 @@ def _mean_over_edges(g: Topology, side: Place, rows: Tensor) -> Tensor:
     return (degrees.double() / g.num_edges).to(rows.dtype) @ rows
 
 
-@single_step
+@fused
 def _squared_sums(g: Topology, sent: Tensor, own: Tensor) -> Tensor:
     return aggregate(g, (source(g, sent) + target(g, own)).square())
 
 
-@single_step
+@fused
 def _largest_sum(g: Topology, sent: Tensor, own: Tensor) -> Tensor:
     return aggregate(g, source(g, sent) + target(g, own), "max")

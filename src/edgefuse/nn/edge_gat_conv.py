@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from edgefuse.engine.core import aggregate, edge_softmax, on_edges, source, target
-from edgefuse.engine.fusing import single_step
+from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import Topology
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.activations import Activation, activated
@@ -83,7 +83,7 @@ class EdgeGATConv(AllowsZeroInDegree):
         return rows.unflatten(-1, (self.num_heads, self.out_feats))
 
 
-@single_step
+@fused
 def _attend(
     g: Topology,
     rows: tuple[Tensor, Tensor, Tensor],

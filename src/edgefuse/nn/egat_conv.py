@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edgefuse.engine.core import aggregate, edge_softmax, on_edges, source, target
-from edgefuse.engine.fusing import single_step
+from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import Topology
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.dense import Linear, apply_module, is_stock_linear, linear
@@ -74,7 +74,7 @@ class EGATConv(nn.Module):
         return term if self.bias is None else term + self.bias
 
 
-@single_step
+@fused
 def _attend(
     g: Topology,
     terms: tuple[Tensor, Tensor, Tensor],

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from edgefuse.engine.core import aggregate, edge_softmax, on_nodes, source, target
-from edgefuse.engine.fusing import single_step
-from edgefuse.engine.topology import SOURCE, TARGET, Topology
+from edgefuse.engine.core import aggregate, edge_softmax, source, target
+from edgefuse.engine.regions.fused import fused
+from edgefuse.engine.topology import Topology
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.activations import Activation, activated, inside_and_after
 from edgefuse.nn.dense import Dropout, Linear, Step, apply_module, apply_step, as_step
@@ -140,7 +140,7 @@ def leaky_relu_of(layer: nn.Module) -> Step:
     return as_step(module)
 
 
-@single_step
+@fused
 def _attend(
     g: Topology,
     z: tuple[Tensor, Tensor],
@@ -155,10 +155,9 @@ def _attend(
     get_attention: bool,
 ) -> tuple[Tensor, ...]:
     """The pairs are of sources and targets. `shift` is the residual plus the bias."""
-    sides = on_nodes(g, SOURCE, z[0]), on_nodes(g, TARGET, z[1])
-    left, right = ((side * direction).sum(-1, keepdim=True) for side, direction in zip(sides, directions, strict=True))
+    left, right = ((side * direction).sum(-1, keepdim=True) for side, direction in zip(z, directions, strict=True))
     attention = edge_softmax(g, apply_step(leaky_relu, source(g, left) + target(g, right)))
     attention = weighted(g, apply_step(attn_drop, attention), edge_weight)
-    out = aggregate(g, attention * source(g, apply_step(message_drop, sides[0])), "sum")
+    out = aggregate(g, attention * source(g, apply_step(message_drop, z[0])), "sum")
     out = activated(out if shift is None else out + shift, activation)
     return (out, attention) if get_attention else (out,)

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edgefuse.engine.core import aggregate, on_edges, source, target
-from edgefuse.engine.fusing import single_step
+from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import Topology
 from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.graphs.structure import Graph
@@ -54,7 +54,7 @@ class GatedGCNConv(nn.Module):
         return self.dropout(old + new if self.residual else new)
 
 
-@single_step
+@fused
 def _gate(g: Topology, left: Tensor, right: Tensor, own: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
     e = source(g, left) + target(g, right) + on_edges(g, own)
     gate = e.sigmoid()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from edgefuse.engine.core import aggregate, edge_softmax, source, target
-from edgefuse.engine.fusing import single_step
+from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import Topology
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.activations import Activation, activated
@@ -89,7 +89,7 @@ class GATv2Conv(AllowsZeroInDegree):
         return rows.unflatten(-1, self.attn.shape[1:])
 
 
-@single_step
+@fused
 def _attend(
     g: Topology,
     z: tuple[Tensor, Tensor],

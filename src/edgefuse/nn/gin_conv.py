@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from edgefuse.engine.core import aggregate, on_edges, on_nodes, source
-from edgefuse.engine.fusing import single_step
+from edgefuse.engine.core import aggregate, on_edges, source
 from edgefuse.engine.regions.fused import fused
-from edgefuse.engine.topology import TARGET, Topology
+from edgefuse.engine.topology import Topology
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.activations import Activation, activated
 from edgefuse.nn.inputs import Sides, both_sides, check_option
@@ -72,11 +71,11 @@ class GINEConv(_Isomorphism):
         return activated(_relus_with_own(graph.topology, h_src, h_dst, edge_feat, 1 + self.eps), self.apply_func)
 
 
-@single_step
+@fused
 def _with_own(g: Topology, h_src: Tensor, h_dst: Tensor, e: Tensor | None, share: Tensor, reduce: str) -> Tensor:
-    return reduce_sources(g, h_src, e, reduce) + on_nodes(g, TARGET, h_dst) * share
+    return reduce_sources(g, h_src, e, reduce) + h_dst * share
 
 
-@single_step
+@fused
 def _relus_with_own(g: Topology, h_src: Tensor, h_dst: Tensor, e: Tensor, share: Tensor) -> Tensor:
-    return aggregate(g, (source(g, h_src) + on_edges(g, e)).relu()) + on_nodes(g, TARGET, h_dst) * share
+    return aggregate(g, (source(g, h_src) + on_edges(g, e)).relu()) + h_dst * share

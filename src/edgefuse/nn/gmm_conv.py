@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from edgefuse.engine.core import aggregate, on_edges, source
-from edgefuse.engine.fusing import single_step
+from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import Topology
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.dense import Linear
@@ -62,7 +62,7 @@ class GMMConv(AllowsZeroInDegree):
         return out if self.bias is None else out + self.bias
 
 
-@single_step
+@fused
 def _mix(g: Topology, z: Tensor, u: Tensor, mu: Tensor, inv_sigma: Tensor, reduce: str) -> Tensor:
     distance = ((on_edges(g, u).unsqueeze(1) - mu) * inv_sigma).square().sum(-1, keepdim=True)
     terms = (-0.5 * distance).exp() * source(g, z)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from edgefuse.common.errors import InvalidValueError
 from edgefuse.common.options import choose
 from edgefuse.engine.core import aggregate, source
-from edgefuse.engine.fusing import single_step
+from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import SOURCE, TARGET, HasTopology, Place, Topology
 from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.graphs.parts.fields import column
@@ -136,7 +136,7 @@ def _convolve(
     return scaled_sum(g, h, edge_weight, factors=(senders, receivers), **options)
 
 
-@single_step
+@fused
 def scaled_sum(
     g: Topology,
     h: Tensor,

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from edgefuse.engine.core import aggregate, on_edges, source
-from edgefuse.engine.fusing import single_step
+from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import Topology
 from edgefuse.graphs.passing.operators import combine
 
@@ -12,7 +12,7 @@ def weighted(g: Topology, messages: Tensor, edge_weight: Tensor | None) -> Tenso
     return messages if edge_weight is None else combine("mul", messages, on_edges(g, edge_weight))
 
 
-@single_step
+@fused
 def reduce_sources(g: Topology, h: Tensor, edge_weight: Tensor | None = None, reduce: str = "sum") -> Tensor:
     """`reduce` over j→i of e_ji h_j."""
     return aggregate(g, weighted(g, source(g, h), edge_weight), reduce)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from edgefuse.common.errors import InvalidValueError
 from edgefuse.engine.core import aggregate, on_edges, source, target
-from edgefuse.engine.fusing import single_step
+from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import TARGET, Topology
 from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.graphs.parts.sampled import stands_for
@@ -136,7 +136,7 @@ class PNAConv(nn.Module):
         return out + h_dst if self.residual else out
 
 
-@single_step
+@fused
 def _statistics_of_sum(g: Topology, left: Tensor, right: Tensor, middle: Tensor | None, names: list[str]) -> Tensor:
     m = source(g, left) + target(g, right)
     return statistics(g, m if middle is None else m + on_edges(g, middle), names)

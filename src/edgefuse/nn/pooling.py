@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from edgefuse.engine.core import aggregate, edge_softmax, on_edges, target
-from edgefuse.engine.fusing import single_step
+from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import Topology
 from edgefuse.graphs.parts.fields import check_rows
 from edgefuse.graphs.readouts import max_nodes, mean_nodes, membership, sum_nodes
@@ -142,23 +142,23 @@ def _members(graph: Graph, feat: Tensor) -> Topology:
     return membership(graph)
 
 
-@single_step
+@fused
 def _gated_sum(members: Topology, gates: Tensor, values: Tensor) -> Tensor:
     return aggregate(members, on_edges(members, gates).sigmoid() * values)
 
 
-@single_step
+@fused
 def _gated_mean_and_max(members: Topology, gates: Tensor, values: Tensor) -> Tensor:
     gated = on_edges(members, gates).sigmoid() * on_edges(members, values).tanh()
     return aggregate(members, gated, "mean") + aggregate(members, gated, "max")
 
 
-@single_step
+@fused
 def _attention_sum(members: Topology, scores: Tensor, values: Tensor) -> Tensor:
     return aggregate(members, edge_softmax(members, scores) * values)
 
 
-@single_step
+@fused
 def _query(members: Topology, feat: Tensor, q: Tensor) -> Tensor:
     h = on_edges(members, feat)
     attention = edge_softmax(members, (target(members, q) * h).sum(-1, keepdim=True))

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from edgefuse.engine.core import aggregate, source
-from edgefuse.engine.fusing import single_step
 from edgefuse.engine.node_pass import node_pass
+from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import TARGET, Topology
 from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.graphs.parts.fields import Fields, column
@@ -137,16 +137,16 @@ def _sum(received: Tensor, own: Tensor, *, activation: Activation) -> Tensor:
     return activated(received + own, activation)
 
 
-@single_step
+@fused
 def _mean_and_self(g: Topology, z: Tensor, e: Tensor | None, own: Tensor, activation: Activation) -> Tensor:
     return activated(reduce_sources(g, z, e, "mean") + own, activation)
 
 
-@single_step
+@fused
 def _mean_with_own(g: Topology, h_src: Tensor, h_dst: Tensor, e: Tensor | None, count: Tensor) -> Tensor:
     return (aggregate(g, weighted(g, source(g, h_src), e)) + h_dst) / count
 
 
-@single_step
+@fused
 def _max_of_relu(g: Topology, z: Tensor, e: Tensor | None) -> Tensor:
     return aggregate(g, weighted(g, source(g, z).relu(), e), "max")

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edgefuse.engine.core import aggregate, on_edges, source
-from edgefuse.engine.fusing import single_step
+from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import Topology
 from edgefuse.engine.torch_compile import outside_compiler
 
@@ -84,7 +84,7 @@ _TORCH_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
 }
 
 
-@single_step
+@fused
 def _product(topology: Topology, values: Tensor, weight: Tensor) -> Tensor:
     return aggregate(topology, on_edges(topology, values).unsqueeze(1) * source(topology, weight), "sum")
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from edgefuse.common.errors import InvalidValueError
 from edgefuse.engine.core import aggregate, on_edges, source
-from edgefuse.engine.fusing import single_step
+from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import Topology
 from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.graphs.parts.ids import Ids, checked_ids
@@ -119,6 +119,6 @@ def run_products(x: Tensor, blocks: Tensor, runs: Partition) -> Tensor:
     return torch.cat(products).flatten(1)
 
 
-@single_step
+@fused
 def _row_products(types_to_rows: Topology, x: Tensor, blocks: Tensor) -> Tensor:
     return aggregate(types_to_rows, (on_edges(types_to_rows, x).unsqueeze(3) * source(types_to_rows, blocks)).sum(2))

@@ -157,6 +157,7 @@ class _Traces:
 
     by_kind: dict[Hashable, list[_Variant]] = field(default_factory=dict)
     credit: int = FIRST_TRACES * CALLS_PER_TRACE  # each call earns 1
+    shapes: set[Hashable] = field(default_factory=set)  # of the arguments so far. The first trace for each is free
 
     def run(self, function: Callable[..., Any], arguments: _Arguments) -> tuple[Any, str | None]:
         """The result, or else `MISS` and why the function must run as it is."""
@@ -167,14 +168,24 @@ class _Traces:
                 if variant is not variants[0]:
                     self.by_kind[arguments.kind] = [variant, *(other for other in variants if other is not variant)]
                 return outcome
-        if self.credit < CALLS_PER_TRACE:
+        if (shapes := _without_numbers(arguments.kind)) not in self.shapes and len(self.shapes) < 4 * KINDS:
+            self.shapes.add(shapes)
+        elif self.credit < CALLS_PER_TRACE:
             return MISS, "it depends on sizes, numbers or attributes that keep changing"
-        self.credit = min(self.credit, FIRST_TRACES * CALLS_PER_TRACE) - CALLS_PER_TRACE
+        else:
+            self.credit = min(self.credit, FIRST_TRACES * CALLS_PER_TRACE) - CALLS_PER_TRACE
         if not variants and len(self.by_kind) >= KINDS:
             del self.by_kind[next(iter(self.by_kind))]
         variant = _trace(function, arguments)
         self.by_kind[arguments.kind] = [variant, *variants[: VARIANTS - 1]]
         return _replayed(variant, arguments) or (MISS, "it depends on shapes that depend on the values of tensors")
+
+
+def _without_numbers(kind: Any) -> Hashable:
+    if type(kind) is not tuple:
+        return kind
+    is_changing = kind and (kind[0] is int or kind[0] is float or kind[0] is types.FunctionType)
+    return kind[0] if is_changing else tuple(map(_without_numbers, kind))
 
 
 def _replayed(variant: _Variant, arguments: _Arguments) -> tuple[Any, str | None] | None:

@@ -47,7 +47,7 @@ def indexed_call(function: Any, args: Arguments, kwargs: Keywords) -> Indexed | 
     try:
         with no_torch_function():
             call = read_scatter(function, args, kwargs) if function in SCATTERS else GATHERS[function](*args, **kwargs)
-            found = call and len(ids) == 1 and _as_formula(call, traced, ids[0])
+            found = call and len(ids) == 1 and not ids[0].value.maker and _as_formula(call, traced, ids[0])
     except (Unsupported, TypeError, AttributeError, IndexError, RuntimeError):  # PyTorch says what is wrong
         return None
     return found or None

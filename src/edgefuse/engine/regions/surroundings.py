@@ -4,9 +4,9 @@ It is found without running anything: from the names in the function's code, thr
 the attributes of those names on every object that is reached, and on to the code of those that are functions.
 """
 
-import inspect
 import enum
 import functools
+import inspect
 import numbers
 import sys
 import types

@@ -274,6 +274,10 @@ class Tracer(TorchFunctionMode):
         sizes = [x for x in leaves_of((args, kwargs)) if isinstance(x, Size)]
         if not may_fuse(function, args, kwargs) or any(x.varying - ROWS for x in operands):
             return None
+        if views.is_view_call(function, args) and not (
+            args[0].value.maker or args[0].value.example.is_floating_point()
+        ):
+            return None  # it may be an index, which must have its values before a region starts
         if sizes and not (
             function in _TAKE_THE_ROWS_FIRST and len(sizes) == 1 and next(leaves_of(args[1:]), 0) is sizes[0]
         ):
