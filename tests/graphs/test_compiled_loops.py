@@ -34,9 +34,18 @@ def test_line_graphs_are_those_of_a_device(g, backtracking, monkeypatch):
     assert_close(g.line_graph(backtracking).edges(), expected)
 
 
+@pytest.fixture
+def in_three_parts(monkeypatch):
+    def begin():
+        monkeypatch.setattr("edgefuse.graphs.parts.host.READS_PER_THREAD", 1)
+        monkeypatch.setattr("torch.get_num_threads", lambda: 3)
+
+    return begin
+
+
 @pytest.mark.parametrize("exclude_self", [False, True])
-def test_a_tree_finds_the_nearest_points_on_any_threads(exclude_self, monkeypatch):
-    monkeypatch.setattr("edgefuse.graphs.building.points.threads_for", lambda reads: 3)
+def test_a_tree_finds_the_nearest_points_on_any_threads(exclude_self, in_three_parts):
+    in_three_parts()
     x = torch.cat([torch.rand(500, 2), torch.zeros(60, 2)]).double()
     u, v = ef.knn_graph(x, 30, exclude_self=exclude_self).edges()
     expected = (x - x.unsqueeze(1)).norm(dim=2).sort().values[:, int(exclude_self) :][:, :30]
@@ -46,10 +55,11 @@ def test_a_tree_finds_the_nearest_points_on_any_threads(exclude_self, monkeypatc
     assert all(len(set(row)) == 30 for row in far.tolist()) and far.min() >= 0 and far.max() < 560
 
 
-def test_walks_are_the_same_on_any_threads(g, monkeypatch):
+def test_walks_are_the_same_on_any_threads(g, in_three_parts):
     found = []
-    for threads in 1, 3:
-        monkeypatch.setattr("edgefuse.graphs.walks.sampling.threads_for", lambda reads, threads=threads: threads)
+    for is_shared in False, True:
+        if is_shared:
+            in_three_parts()
         torch.manual_seed(0)
         found.append(
             [ef.sampling.random_walk(g, g.nodes(), length=9), ef.sampling.node2vec_random_walk(g, g.nodes(), 2, 3, 9)]

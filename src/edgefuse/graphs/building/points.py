@@ -15,14 +15,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edgefuse.common.errors import InvalidTypeError, InvalidValueError
-from edgefuse.common.jit import on_threads
 from edgefuse.common.options import choose
 from edgefuse.engine.topology import TARGET, Topology, id_dtype
 from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.parts.adjacency import sort_stably, take, where
 from edgefuse.graphs.parts.arrays import arrays_on
-from edgefuse.graphs.parts.host import threads_for
+from edgefuse.graphs.parts.host import on_threads
 from edgefuse.graphs.parts.partition import Partition
 from edgefuse.graphs.relations import UNTYPED, Relation
 from edgefuse.graphs.structure import Graph
@@ -166,12 +165,12 @@ def _nearest_by_tree(sets: Tensor, k: int, exclude_self: bool) -> Tensor:
     while size > LEAF * (len(starts) - 1):  # as a balanced tree halves its cells
         starts = np.sort(np.concatenate([starts, starts[:-1] + np.diff(starts) // 2]))
     nearest, found = np.empty((len(sets), size, k), np.int64), np.empty((size, count), np.int64)
-    boxes, threads = np.empty((2 * len(starts), 2, sets.shape[2])), threads_for(4 * found.size)
+    boxes = np.empty((2 * len(starts), 2, sets.shape[2]))
     for own, points in zip(nearest, sets, strict=True):
         tree = _tree(points, is_balanced=True)
         in_order = np.ascontiguousarray(tree.data[tree.indices].T)
         compiled.bound_cells(in_order, starts, boxes)
-        on_threads(compiled.find_nearest, size, threads, in_order, starts, boxes, found)
+        on_threads(compiled.find_nearest, size, 4 * found.size, in_order, starts, boxes, found)
         own[tree.indices] = tree.indices.take(found[:, count - k :])
     return torch.from_numpy(nearest)
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from edgefuse.engine.topology import SOURCE, Place, Topology
 from edgefuse.engine.torch_internals import is_tracing
+from edgefuse.graphs.parts.host import on_threads
 
 MANY = 4096  # for this many nodes or pairs, a method that takes time to set up pays
 SHORT_ROW = 256  # up to this many edges of a node, reading them all is quicker than searching sorted pairs
@@ -106,8 +107,9 @@ def first_between(topology: Topology, sources: Tensor, targets: Tensor) -> Tenso
     if len(sources) >= MANY and _is_on_host(sources) and topology.degree_bound(SOURCE) <= SHORT_ROW:
         from edgefuse.graphs.parts import compiled
 
-        pairs, found = torch.stack([sources, targets]).long().numpy(), np.empty(len(sources), np.int64)
-        compiled.first_in_rows(*(ids.numpy() for ids in topology.rows(SOURCE)), pairs, found)
+        rows, found = tuple(ids.numpy() for ids in topology.rows(SOURCE)), np.empty(len(sources), np.int64)
+        pairs = tuple(ids.long().contiguous().numpy() for ids in (sources, targets))
+        on_threads(compiled.first_in_rows, len(found), 3 * len(found), rows, pairs, found)
         return torch.from_numpy(found)
     (keys, ids), wanted = by_pair(topology), pair_keys(topology, sources, targets)
     if not topology.num_edges:

@@ -32,17 +32,21 @@ def copy_rows(offsets: ndarray, neighbours: ndarray, edge_ids: ndarray, nodes: n
 
 
 @compiled
-def first_in_rows(offsets: ndarray, neighbours: ndarray, edge_ids: ndarray, pairs: ndarray, found: ndarray) -> None:
-    """Fill `found` with the first edge of each node `pairs[0, i]` that has the neighbour `pairs[1, i]`, or -1."""
-    nodes, wanted, last = pairs[0], pairs[1], len(found) - 1
-    for i in range(len(found)):
-        later = offsets[nodes[min(i + AHEAD // 2, last)]]
-        prefetch(neighbours, later), prefetch(edge_ids, later), prefetch(offsets, nodes[min(i + AHEAD, last)])
-        start, end, position = offsets[nodes[i]], offsets[nodes[i] + 1], offsets[nodes[i] + 1]
-        for first in range(start, end, AT_ONCE):
+def first_in_rows(begin: int, stop: int, rows: tuple[ndarray, ...], pairs: tuple[ndarray, ...], found: ndarray) -> None:
+    """Fill `found[begin:stop]` with the first edge of each pair (node, neighbour) among the sorted `rows`, or -1."""
+    (offsets, neighbours, edge_ids), (nodes, wanted), last = rows, pairs, stop - 1
+    for i in range(begin, stop):
+        prefetch(neighbours, offsets[nodes[min(i + AHEAD // 2, last)]]), prefetch(offsets, nodes[min(i + AHEAD, last)])
+        start, end = offsets[index(nodes[i])], offsets[index(nodes[i] + 1)]
+        position, first, neighbour = end, start, wanted[i]
+        while first < end:
+            place = AT_ONCE
             for rank in range(AT_ONCE):
-                position = min(position, first + rank if neighbours[index(first + rank)] == wanted[i] else end)
-        found[i] = edge_ids[index(position)] if position < end else -1
+                place = min(place, rank + AT_ONCE * (neighbours[index(first + rank)] != neighbour))
+            position, first = min(position, first + place if place < AT_ONCE else end), first + AT_ONCE
+        found[i] = position if position < end else -1
+    for i in range(begin, stop):  # apart, so that no search waits for this read
+        found[i] = edge_ids[index(found[i])] if found[i] >= 0 else -1
 
 
 @compiled

@@ -1,10 +1,15 @@
-"""What samplers, which run on the CPU, need there: the edges, their weights, and a key for random numbers."""
+"""What samplers, which run on the CPU, need there: the edges, their weights, a key for random numbers, and threads."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from numpy import ndarray
 from torch import Tensor
 
 from edgefuse.common.errors import InvalidValueError
+from edgefuse.engine.backends.cpu.threads import Entry, run_on_threads
 from edgefuse.engine.topology import Topology
 
 READS_PER_THREAD = 100_000
@@ -33,6 +38,25 @@ def draw_key(generator: torch.Generator | None = None) -> int:
     return int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator))
 
 
-def threads_for(reads: int) -> int:
-    """How many of PyTorch's threads it pays to start for that many reads from all over memory."""
-    return min(torch.get_num_threads(), reads // READS_PER_THREAD)
+def on_threads(loop: Callable[..., Any], count: int, reads: int, *arguments: Any) -> list[Any]:
+    """The results of a compiled `loop(first, last, *arguments)` for parts of `range(count)`.
+
+    They run on PyTorch's threads if their number of `reads` from all over memory repays that.
+    """
+    threads = min(torch.get_num_threads(), reads // READS_PER_THREAD)
+    if threads <= 1:
+        return [loop(0, count, *arguments)]
+    bounds = [count * part // threads for part in range(threads + 1)]
+    parts, results, errors = iter(list(itertools.pairwise(bounds))), [], []
+
+    def work(_: object) -> None:
+        try:
+            for first, last in parts:
+                results.append(loop(first, last, *arguments))
+        except BaseException as error:  # it can't pass through the native code that calls this
+            errors.append(error)
+
+    run_on_threads(Entry(work), 0, threads)
+    if errors:
+        raise errors[0]
+    return results

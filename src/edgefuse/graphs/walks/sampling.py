@@ -11,13 +11,12 @@ from numpy import ndarray
 from torch import Tensor
 
 from edgefuse.common.errors import InvalidValueError
-from edgefuse.common.jit import on_threads
 from edgefuse.engine.topology import SOURCE, send, with_slack
 from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.graphs.access.schema import get_ntype_id, plain_relation
 from edgefuse.graphs.bare import BareGraph
 from edgefuse.graphs.parts.adjacency import by_pair, take
-from edgefuse.graphs.parts.host import as_weights, bad_weight, draw_key, on_host, threads_for
+from edgefuse.graphs.parts.host import as_weights, bad_weight, draw_key, on_host, on_threads
 from edgefuse.graphs.parts.ids import Ids, checked_ids
 from edgefuse.graphs.relations import Etype, Relation
 
@@ -162,5 +161,5 @@ def _chances_to_stop(restart_prob: float | Tensor | None, steps: int) -> ndarray
 
 
 def _walk(loop: Any, exits: Any, keys: ndarray, options: ndarray, walks: ndarray, edges: ndarray) -> None:
-    if (bad := max(on_threads(loop, walks.shape[1], threads_for(walks.size), exits, keys, options, walks, edges))) >= 0:
+    if (bad := max(on_threads(loop, walks.shape[1], walks.size, exits, keys, options, walks, edges))) >= 0:
         raise bad_weight(exits.weights, bad)
