@@ -27,7 +27,7 @@ CASES: dict[str, tuple[tuple, str]] = {
     "AvgPooling": ((), "h"),
     "CFConv": ((WIDTH, EDGE_WIDTH, WIDTH, WIDTH), "h e"),
     "ChebConv": ((WIDTH, WIDTH, 3), "h"),
-    "DGNConv": ((WIDTH, WIDTH, ["mean", "dir1-av", "dir1-dx"], ["identity"], 2.0), "h e x"),
+    "DGNConv": ((WIDTH, WIDTH, ["mean", "dir1-av", "dir1-dx"], ["identity"], 2.0, 0, 1, EDGE_WIDTH), "h e x"),
     "DotGatConv": ((WIDTH, HEAD, HEADS), "h"),
     "EGATConv": ((WIDTH, EDGE_WIDTH, HEAD, HEAD, HEADS), "h e"),
     "EGNNConv": ((WIDTH, WIDTH, WIDTH), "h x"),
