@@ -1,6 +1,6 @@
 """How much a node's class says about its neighbours'. `y` is the class of each node, [nodes], counted from 0.
 
-The measures are compared by Platonov et al. (arXiv 2209.06177).
+The measures are compared by Platonov et al. (arXiv 2209.06177). Homophily is rounded to float32, as DGL's is.
 """
 
 import numpy as np
@@ -51,13 +51,13 @@ def edge_homophily(graph: BareGraph, y: Tensor) -> float:
     >>> ef.edge_homophily(ef.graph(([0, 1], [1, 2])), torch.tensor([0, 0, 1]))
     0.5
     """
-    return float(_Labelled(graph, y).is_alike().mean())
+    return float(np.float32(_Labelled(graph, y).is_alike().mean()))
 
 
 def node_homophily(graph: BareGraph, y: Tensor) -> float:
     """The share of a node's incoming edges that come from its own class `y`, or 0 if it has none, averaged."""
     own = _Labelled(graph, y)
-    return float((own.alike_neighbours() / own.degrees.clip(1)).mean())
+    return float(np.float32((own.alike_neighbours() / own.degrees.clip(1)).mean()))
 
 
 def linkx_homophily(graph: BareGraph, y: Tensor) -> float:
@@ -67,7 +67,8 @@ def linkx_homophily(graph: BareGraph, y: Tensor) -> float:
     """
     own = _Labelled(graph, y)
     within = own.by_class(own.alike_neighbours()) / own.by_class(own.degrees).clip(1)
-    return float((within - _shares(own.by_class())).clip(0).sum() / (own.count - 1))
+    excess = np.subtract(within, _shares(own.by_class()), dtype=np.float32)
+    return float(excess.clip(0).sum() / (own.count - 1))
 
 
 def adjusted_homophily(graph: BareGraph, y: Tensor) -> float:
@@ -77,7 +78,7 @@ def adjusted_homophily(graph: BareGraph, y: Tensor) -> float:
     """
     own = _Labelled(to_bidirected(graph), y)
     by_chance = np.square(_shares(own.by_class(own.degrees))).sum()
-    return float((own.is_alike().mean() - by_chance) / (1 - by_chance))
+    return float(np.float32((own.is_alike().mean() - by_chance) / (1 - by_chance)))
 
 
 def edge_label_informativeness(graph: BareGraph, y: Tensor, eps: float = 1e-8) -> float:
