@@ -14,6 +14,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import edgefuse as ef
+from edgefuse.engine import dense
 from tests.support.allocations import largest_allocation
 from tests.support.oracle import assert_agree, outcome
 
@@ -223,3 +224,14 @@ def test_an_error_leaves_nothing_behind_and_other_threads_see_nothing(inputs):
         ef.accelerate(Runs(failing))(*inputs)
     assert kinds == [Tensor] and type(x[pairs[0]]) is Tensor
     check(ef.accelerate(Convolution()), inputs)
+
+
+@pytest.mark.parametrize("shape", [(300, 24), (100, 3, 24)])
+def test_large_products_run_in_our_kernel_on_every_call(shape, monkeypatch):
+    monkeypatch.setattr(dense.products, "beats_blas", lambda: True)
+    monkeypatch.setattr(dense, "LEAST_PRODUCT", 0)
+    linear, x = nn.Linear(24, 20), torch.randn(shape, requires_grad=True)
+    expected, model = outcome(lambda: linear(x), [x, *linear.parameters()]), ef.accelerate(Runs(linear))
+    for _ in range(2):
+        assert_agree(outcome(lambda: model(x), [x, *linear.parameters()]), expected)
+        assert "Addmm" not in str((model(x).grad_fn, model(x).grad_fn.next_functions))

@@ -45,3 +45,11 @@ def test_gradients_that_nobody_asks_for_are_not_computed(g):
         return sum(event.operations for event in report.events)
 
     assert operations([x]) < operations([x, linear.weight, linear.bias])
+
+
+@pytest.mark.parametrize(("cache", "is_stored"), [(8_000, True), (1_000, False), (100_000, False)])
+def test_a_product_of_an_edge_state_is_stored_if_it_fits_the_cache(g, monkeypatch, cache, is_stored):
+    monkeypatch.setattr("edgefuse.engine.backends.cpu.STORED_BYTES", cache)
+    linear, x, e = torch.nn.Linear(8, 8), torch.randn(12, 8, requires_grad=True), torch.randn(g.num_edges(), 8)
+    check(lambda: ef.aggregate(g, linear(ef.source(g, x) + e).tanh()), [x, linear.weight])
+    assert (type(linear(ef.source(g, x) + e)) is torch.Tensor) == is_stored

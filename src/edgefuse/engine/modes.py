@@ -32,8 +32,8 @@ class _State(threading.local):
         self.eager = False
         self.recording: Any = None  # while a `single_step` function is being recorded
         self.tracer: Any = None  # while an `ef.fused` function is being traced
-        self.is_in_model = False  # while an accelerated model runs
-        self.capture: Any = None  # and its calls are watched
+        self.watching: Any = None  # while an accelerated model runs: its `Capture`, or False if it is too small for one
+        self.capture: Any = None  # the same `Capture`, but not inside the library's own steps
         self.borrowed: Any = None  # inside `borrowing`
         self.targets: Any = None  # inside `remembering_targets`
         self.reports: tuple[Any, ...] = ()  # inside `explain`

@@ -24,6 +24,7 @@ from edgefuse.engine.capture.shadows import remove_shadows
 from edgefuse.engine.deferred.targets import note_targets, remembering_targets
 from edgefuse.engine.execution.borrowing import borrowing
 from edgefuse.engine.indices import plain_ids
+from edgefuse.engine.modes import state
 from edgefuse.engine.recording.arguments import all_of
 from edgefuse.engine.recording.scope import Recorded
 from edgefuse.engine.topology import TARGET, Place, Topology
@@ -119,7 +120,7 @@ def _run_step(layer: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
     # The `propagate` that PyG generates for each class knows neither edge masks nor decomposition.
     needs_general = method == "propagate" and (layer.explain or layer.decomposed_layers != 1)
     original = getattr(type(layer), "_orig_propagate" if needs_general else method)
-    if is_tracing():
+    if is_tracing() or state.watching is False:
         return original(layer, *args, **kwargs)
     if "_acceleration_hook" not in vars(layer):  # in a pickle of release 0.1.0, or after TorchScript
         accelerate_layers(layer)
@@ -134,6 +135,8 @@ def _run_step(layer: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
         report.note("eager", f"PyG runs this step: {reason}")
         step = None
 
+    if step and state.watching:
+        state.watching.has_helped = True
     if step and reduces and args and _may_forget_order(layer, args[0]):
         args = (type(args[0])(args[0].as_tensor(), sparse_size=args[0].sparse_size()),)
 
@@ -191,8 +194,8 @@ def _may_forget_order(layer: Any, edges: Any) -> bool:
 
 
 def _gather(layer: Any, features: Tensor, index: Tensor) -> Tensor:
-    step = None if is_tracing() else _running.get()
-    if step is not None and features.layout == torch.strided:
+    step = None if torch.compiler.is_compiling() else _running.get()
+    if step is not None and not is_tracing() and features.layout == torch.strided:
         for side, ids in step.ids.items():
             # A hook may have swapped the edges or the features since the step began.
             same_edges = type(plain_ids(index)) is Tensor and plain_ids(index).is_set_to(ids)
@@ -211,7 +214,9 @@ def _reduce(
     reduce: str = "sum",
 ) -> Tensor:
     """One step in place of PyG's several scatters, each of which would be recorded by itself."""
-    is_plain = not is_tracing() and reduce in ("sum", "mean", "max", "min") and x.is_floating_point()
+    is_plain = (
+        type(x) is not Tensor and not is_tracing() and reduce in ("sum", "mean", "max", "min") and x.is_floating_point()
+    )
     groups = fusing_groups(x, index, dim_size, dim) if is_plain else None
     return (
         type(module).reduce(module, x, index, ptr, dim_size, dim, reduce)
@@ -236,7 +241,7 @@ def _methods_calling(softmax: Callable[..., Tensor], module: nn.Module) -> Itera
 def _run_with_fusing_softmax(module: nn.Module, name: str, /, *args: Any, **kwargs: Any) -> Any:
     """Layers import `softmax` by name, so the method runs on a copy of its globals and nobody else sees ours."""
     method = getattr(type(module), name)
-    if is_tracing():
+    if is_tracing() or state.watching is False:
         return method(module, *args, **kwargs)
     scope = method.__globals__ | {"softmax": partial(_softmax, method.__globals__["softmax"])}
     rebound = FunctionType(method.__code__, scope, name, method.__defaults__, method.__closure__)

@@ -41,9 +41,9 @@ on_release(_memories.clear)
 def run_captured(module: nn.Module, name: str, /, *args: Any, **kwargs: Any) -> Any:
     """The method of the module's class. Watching a call slows it a little, so small ones go unwatched."""
     method = getattr(type(module), name)
-    if is_tracing() or state.is_in_model or state.tracer or state.recording:
+    if is_tracing() or state.watching is not None or state.tracer or state.recording:
         return method(module, *args, **kwargs)
-    state.is_in_model = True
+    state.watching = False
     try:
         memory = _memories.setdefault(module, {}).setdefault(name, _Memory())
         with no_overrides():
@@ -58,7 +58,7 @@ def run_captured(module: nn.Module, name: str, /, *args: Any, **kwargs: Any) -> 
             capture, events = Capture(memory.indices, tensors), report.count_events()
         result = _run(capture, functools.partial(method, module, *args, **kwargs))
         memory.indices = capture.indices.used
-        if capture.has_deferred:
+        if capture.has_helped:
             memory.too_small = min(memory.too_small, size / GROWTH)
         else:
             memory.too_small, memory.calls_left = size * GROWTH, CALLS_BETWEEN_LOOKS
@@ -66,19 +66,19 @@ def run_captured(module: nn.Module, name: str, /, *args: Any, **kwargs: Any) -> 
             report.note("python", f"{type(module).__name__}.{name} neither gathers nor scatters floating-point rows")
         return result
     finally:
-        state.is_in_model = False
+        state.watching = None
 
 
 def _run(capture: Capture, call: functools.partial[Any]) -> Any:
     _let_scripted_functions_fuse()
-    state.capture = capture
+    state.capture = state.watching = capture
     try:
         with capture:
             result = call()
     finally:
         state.capture = None
     with no_overrides():
-        return _stored(result, DEEPEST_ARGUMENT) if capture.has_deferred else result
+        return _stored(result, DEEPEST_ARGUMENT) if capture.has_helped else result
 
 
 @functools.cache

@@ -62,7 +62,7 @@ class Capture(TorchFunctionMode):
     def __init__(self, earlier: list[Index], arguments: Sequence[Tensor]) -> None:
         super().__init__()
         self.indices = RecentIndices(earlier)
-        self.has_deferred = False
+        self.has_helped = False  # with anything, so that the next call is worth watching
         pairs = [x for x in arguments if x.dtype in (torch.int64, torch.int32) and x.dim() == 2 and 2 in x.shape]
         self._edge_counts = {x.numel() // 2 for x in pairs}
         # These grow by the rows of each table. A batch's index has one id for each, but they are no edges.
@@ -99,7 +99,7 @@ class Capture(TorchFunctionMode):
         return x
 
     def _repays(self, rows: int, width: int, like: Tensor, is_slow: bool = False) -> bool:
-        weight = SOONER if is_slow or self.has_deferred else 1
+        weight = SOONER if is_slow or self._open else 1
         joins_others = width >= NARROW_ROW and (rows, like.device) in self._open
         return like.is_floating_point() and (joins_others or is_large(rows, width, like, weight))
 
@@ -110,7 +110,7 @@ class Capture(TorchFunctionMode):
             raise Unsupported("it is inside a checkpoint, whose second run would have to make the same choices")
         if is_capturing(device):
             raise Unsupported("its ids can't be checked while a CUDA graph is captured")
-        self.has_deferred = True
+        self.has_helped = True
         return self._open.setdefault((count, device), OpenEdges(count, device))
 
     def _gather(self, function: Any, args: Arguments, kwargs: Keywords) -> Tensor | None:
@@ -172,6 +172,7 @@ class Capture(TorchFunctionMode):
         fits = not kwargs and x.dim() > 1 and x.shape[-1] == inputs and (x.dim() == 2 or function not in _OF_MATRICES)
         if not (fits and is_quicker_in_kernels(x, outputs)) or saved_tensor_hooks():
             return None
+        self.has_helped = True
         weight, bias = (weight, *rest, None)[:2] if function is F.linear else (weight.T, None)
         with with_torch_function():
             rows = linear_in_kernels(x.flatten(0, -2), weight=weight, bias=bias)

@@ -44,6 +44,10 @@ class Expression:
         formula = formula_on(topology, self.node, self.bindings)
         return planner.takes_no_more_memory(formula) and planner.is_quicker_stored(formula)
 
+    def is_state_or_costly(self, topology: Topology) -> bool:
+        formula = formula_on(topology, self.node, self.bindings)
+        return planner.takes_no_more_memory(formula) or planner.is_quicker_stored(formula, planner.CHANCE_OF_REUSE)
+
     def is_edge_state(self, topology: Topology) -> bool:
         """Whether it is made from edge tensors no smaller than itself, by so much work that storing adds little.
 

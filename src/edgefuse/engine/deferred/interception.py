@@ -68,6 +68,14 @@ class OnEdges(Recorded):
     def store_edge_state(operands: Sequence[Tensor]) -> None:
         """Among the operands with a row per edge of one call, or of a scatter."""
 
+    def store_for_product(self) -> bool:
+        """Whether its product with a weight is best computed at once. If so, it is stored now.
+
+        Between library calls, such a product is built on several times, and each use would repeat it and all before it
+        in every order of derivative.
+        """
+        return False
+
     def watch(self, must_be_whole: bool) -> None:
         """Have backward passes deliver its gradient. `must_be_whole` makes it an error if it is too late for that."""
 
@@ -133,6 +141,8 @@ def recorded(function: Any, args: Arguments, kwargs: Keywords) -> Any:
         first = _among_open_edges(first, function, all_of(Tensor, args, kwargs))
     if reason := why_eager(first.topology):
         raise Unsupported(reason)
+    if function is torch.nn.functional.linear and args and first is args[0] and first.store_for_product():
+        return record(Scope(first.topology), function, args, kwargs, first.deferring).as_result()
     if function is torch.nn.functional.batch_norm and kwargs["training"]:
         return batch_norm(*args, **kwargs)
     if function in SCATTERS:

@@ -13,7 +13,7 @@ from edgefuse.engine.compiler import ir
 from edgefuse.engine.compiler.ir import Node
 from edgefuse.engine.deferred.expression import DELIBERATE, Expression
 from edgefuse.engine.deferred.interception import OnEdges, recorded
-from edgefuse.engine.execution import autograd, borrowing
+from edgefuse.engine.execution import autograd, borrowing, planner
 from edgefuse.engine.execution.watching import Watch, gradient_proxy
 from edgefuse.engine.indices import OpenEdges
 from edgefuse.engine.modes import KERNEL_TYPES, Unsupported, state, why_eager, why_no_kernel_reads
@@ -27,6 +27,7 @@ from edgefuse.engine.torch_internals import (
     no_dispatch_modes,
     no_func_transforms,
     no_overrides,
+    saved_tensor_hooks,
     tensor_without_data,
 )
 
@@ -176,6 +177,16 @@ class Deferred(OnEdges):
         if self._base_value is None and self._expression and self._expression.is_cheaper_stored(self.topology):
             with no_overrides():
                 self.data_for(None)
+
+    def store_for_product(self) -> bool:
+        if state.borrowed or saved_tensor_hooks() or type(self.topology) is OpenEdges:
+            return False
+        if not planner.is_in_the_cache(self.nbytes, self.device):
+            return False
+        if (expression := self._expression) and not expression.is_state_or_costly(self.topology):
+            return False
+        self.data_for(None)
+        return True
 
     @staticmethod
     def store_edge_state(operands: Sequence[Tensor]) -> None:

@@ -6,6 +6,8 @@ results round.
 
 import functools
 
+import torch
+
 from edgefuse.engine.backends.devices import backend_for
 from edgefuse.engine.compiler import ir, rewrites
 from edgefuse.engine.compiler.ir import Node
@@ -17,6 +19,7 @@ from edgefuse.engine.topology import EDGE, SHARED, Topology
 STORING = 64  # an element is written and read, and so is its gradient
 ARITHMETIC, FUNCTION = 1, 16  # for each element
 CHANCE_OF_REUSE = 0.5  # in repeats of its work, for a value that looks like an edge state
+SMALLEST_SHARE = 16  # of the cache. Below that, one more step costs more than repeating a product
 LONGEST_INLINED = 64  # calls; a state that is carried through many layers is stored now and then
 
 
@@ -31,6 +34,12 @@ def is_quicker_stored(formula: Formula, repeats: float = 2) -> bool:
 def takes_no_more_memory(formula: Formula) -> bool:
     """Whether its results are no larger than the tensors on the edges that it keeps anyway."""
     return sum(leaf.size for leaf in formula.leaves if leaf.place is EDGE) >= _size(formula)
+
+
+def is_in_the_cache(size: int, device: torch.device) -> bool:
+    """Whether that many bytes fit it, and are enough to repay a step of their own."""
+    most = backend_for(device).STORED_BYTES
+    return most // SMALLEST_SHARE <= size < most
 
 
 def most_rows_stored(formula: Formula, topology: Topology) -> int:

@@ -20,7 +20,7 @@ from edgefuse.engine.backends.cpu.threads import run_on_threads
 from edgefuse.engine.backends.failures import CompileError
 from edgefuse.engine.torch_internals import no_autocast, no_dispatch_modes, no_torch_function
 
-LARGEST_WEIGHT = 2 << 20  # bytes; it must stay in the L2 cache
+LARGEST_WEIGHT = 8 << 20  # bytes; it must stay in the cache
 FEWEST_ROWS = 128  # fewer don't repay transposing the weight
 LEAST_WORK = 1 << 19  # multiplications
 CHUNKS = 16
