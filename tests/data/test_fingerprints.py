@@ -14,7 +14,7 @@ def test_counts_and_descriptors_are_those_that_rdkit_finds(monkeypatch):
     from rdkit.Chem import Descriptors
 
     monkeypatch.setattr(module, "ATOMS_AT_ONCE", 12)
-    substructures, pairs, descriptors = module.fingerprints(MoleculeFeaturiser()(MOLECULES))
+    (substructures, _, pairs, _), descriptors = module.fingerprints(MoleculeFeaturiser()(MOLECULES))
     for row, molecule in enumerate(map(Chem.MolFromSmiles, MOLECULES)):
         atoms, distances = list(molecule.GetAtoms()), Chem.GetDistanceMatrix(molecule)
         kinds = [(a.GetSymbol(), a.GetTotalDegree(), a.GetTotalNumHs(), a.GetIsAromatic()) for a in atoms]

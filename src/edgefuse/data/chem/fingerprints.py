@@ -38,17 +38,17 @@ def rdkit_descriptors(molecule: Molecule) -> list[float]:
     return [describe(molecule) for describe in _rdkit_functions()]
 
 
-def fingerprints(graphs: PackedGraphs) -> tuple[csr_array, csr_array, np.ndarray]:
-    """The substructures, atom pairs and descriptors of graphs that have `MoleculeFeaturiser`'s default features."""
+def fingerprints(graphs: PackedGraphs) -> tuple[list[csr_array], np.ndarray]:
+    """Two counts of substructures, two of atom pairs, and descriptors, from `MoleculeFeaturiser`'s default graphs."""
     from scipy.sparse import vstack  # slow to import
 
     pieces = graphs.batch_num_nodes().numpy().cumsum() // ATOMS_AT_ONCE
-    ends = [0, *(np.flatnonzero(np.diff(pieces)) + 1), len(graphs)]
-    batches = (_Atoms(graphs.batch(slice(start, end))) for start, end in pairwise(ends))
-    substructures, pairs, numbers = zip(
-        *((b.substructures(), b.pairs(), b.descriptors()) for b in batches), strict=True
-    )
-    return vstack(substructures, "csr"), vstack(pairs, "csr"), np.vstack(numbers)
+    counts, descriptors = [], []
+    for start, end in pairwise([0, *(np.flatnonzero(np.diff(pieces)) + 1), len(graphs)]):
+        atoms = _Atoms(graphs.batch(slice(start, end)))
+        counts.append([*atoms.substructures(), *atoms.pairs()])
+        descriptors.append(atoms.descriptors())
+    return [vstack(one_kind, "csr") for one_kind in zip(*counts, strict=True)], np.vstack(descriptors)
 
 
 class _Atoms:
@@ -57,37 +57,48 @@ class _Atoms:
         self.sources, self.targets = (ids.numpy() for ids in batch.edges())
         self.molecule = np.arange(self.count).repeat(batch.batch_num_nodes().numpy())
         self.in_ring = np.bincount(self.targets, self.e[:, IN_RING], len(self.x)) > 0
+        self.elements = _hashed(self.x[:, ELEMENT], self.x[:, AROMATIC])
 
-    def substructures(self) -> csr_array:
+    def substructures(self) -> list[csr_array]:
         """The Weisfeiler-Lehman labels of each atom's surroundings, which are Morgan's circular substructures.
 
-        Within no bond and within one, an atom counts once by its element and once in detail, so that molecules also
-        match loosely. Within two bonds it counts in detail, with stereochemistry.
+        The first count reaches two bonds far. Within one bond it also has each atom by its element alone, so that
+        molecules match loosely too. The second reaches three bonds, all in detail and with stereochemistry.
         """
         x, bonds = self.x, _hashed(self.e[:, BOND_TYPE])
-        loose = _hashed(x[:, ELEMENT], x[:, AROMATIC])
-        exact = _hashed(x[:, ELEMENT], x[:, DEGREE], x[:, CHARGE], x[:, HYDROGENS], self.in_ring)
-        stereo, stereo_bonds = exact + _hashed(x[:, CHIRALITY]), bonds + _hashed(self.e[:, BOND_STEREO])
-        labels = [loose, exact, self._widened(loose, bonds), self._widened(exact, bonds)]
-        labels.append(self._widened(self._widened(stereo, stereo_bonds), stereo_bonds))
-        return count_hashes([self.molecule] * len(labels), labels, self.count)
+        plain = _hashed(x[:, ELEMENT], x[:, DEGREE], x[:, CHARGE], x[:, HYDROGENS], self.in_ring)
+        detailed, stereo_bonds = [plain + _hashed(x[:, CHIRALITY])], bonds + _hashed(self.e[:, BOND_STEREO])
+        for _ in range(3):
+            detailed.append(self._widened(detailed[-1], stereo_bonds))
+        loose = [self.elements, plain, self._widened(self.elements, bonds), self._widened(plain, bonds), detailed[2]]
+        return [count_hashes([self.molecule] * len(labels), labels, self.count) for labels in (loose, detailed)]
 
-    def pairs(self) -> csr_array:
-        """Two kinds of atom and the number of bonds between them, after Carhart et al. (1985)."""
+    def pairs(self) -> list[csr_array]:
+        """Two kinds of atom and the number of bonds between them, after Carhart et al. (1985).
+
+        A kind is an element with its degree and hydrogens in the first count, and an element in the second.
+        """
+        x, (ones, others, distances) = self.x, self._paths()
+        kinds, rows = _hashed(x[:, ELEMENT], x[:, DEGREE], x[:, HYDROGENS], x[:, AROMATIC]), self.molecule[ones]
+        return [
+            count_hashes([rows], [scrambled(labels[ones] + labels[others] + distances)], self.count)
+            for labels in (kinds, self.elements)
+        ]
+
+    def _paths(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each pair of atoms once, an atom with itself too, and its distance. All atoms search outwards together."""
         from scipy import sparse
 
-        x, size = self.x, len(self.x)
-        kinds = _hashed(x[:, ELEMENT], x[:, DEGREE], x[:, HYDROGENS], x[:, AROMATIC])
+        size, ones, others = len(self.x), [], []
         bonded = sparse.csr_array((np.ones(len(self.sources), bool), (self.sources, self.targets)), (size, size))
         before, reached = sparse.csr_array((size, size), dtype=bool), sparse.eye_array(size, dtype=bool, format="csr")
-        rows, hashes = [self.molecule], [kinds]
-        for distance in range(1, FURTHEST_PAIR + 1):
-            before, reached = reached, (reached @ bonded) > (reached + before)
+        for _ in range(FURTHEST_PAIR + 1):
             one, other = np.arange(size).repeat(np.diff(reached.indptr)), reached.indices
-            one, other = one[one < other], other[one < other]
-            rows.append(self.molecule[one])
-            hashes.append(scrambled(kinds[one] + kinds[other] + np.uint64(distance)))
-        return count_hashes(rows, hashes, self.count)
+            ones.append(one[one <= other])
+            others.append(other[one <= other])
+            before, reached = reached, (reached @ bonded) > (reached + before)
+        distances = np.arange(len(ones), dtype=np.uint64).repeat(list(map(len, ones)))
+        return np.concatenate(ones), np.concatenate(others), distances
 
     def descriptors(self) -> np.ndarray:
         """Numbers of atoms and bonds of some kinds, the mass, and the shares of aromatic, polar and sp³ atoms."""

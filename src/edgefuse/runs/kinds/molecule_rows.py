@@ -85,7 +85,7 @@ class MoleculeRows:
     def parts(self) -> list[Part]:
         """Each column's molecules as the cheap members take them."""
         found = zip(map(fingerprints, self.column_graphs), self.descriptors, strict=True)
-        return [Part([circles, pairs], np.hstack([own, rdkits])) for (circles, pairs, own), rdkits in found]
+        return [Part(counts, np.hstack([own, rdkits])) for (counts, own), rdkits in found]
 
     @property
     def smiles(self) -> list[str]:

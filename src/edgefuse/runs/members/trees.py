@@ -16,12 +16,12 @@ from edgefuse.training import Target
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
-MOST_COLUMNS = 512  # of each part's first counts
-ROUNDS = 150
+MOST_COLUMNS = 1024  # of each part's first counts
+ROUNDS = 120
+COLUMN_SHARE, LEAST_COLUMNS = 0.15, 16  # that one tree may use
 SETTINGS = {
-    "learning_rate": 0.1,
-    "min_data_in_leaf": 4,
-    "feature_fraction": 0.2,
+    "learning_rate": 0.04,
+    "min_data_in_leaf": 3,
     "extra_trees": True,
     "lambda_l2": 1.0,
     "max_bin": 63,
@@ -73,8 +73,9 @@ def _boost(matrix: csr_matrix, values: np.ndarray, target: Target, seed: int, ro
     goal: dict[str, Any] = {"objective": "binary" if target.classes else "l2"}
     if target.width > 2:
         goal = {"objective": "multiclass", "num_class": target.width}
-    size = {"num_leaves": int(np.clip(np.sqrt(rows.sum()) / 2, 4, 127)), "seed": seed % 2**31}
-    return lightgbm.train(SETTINGS | goal | size, lightgbm.Dataset(matrix[rows], values[rows]), ROUNDS)
+    size = {"num_leaves": int(np.clip(1.6 * np.sqrt(rows.sum()), 4, 127)), "seed": seed % 2**31}
+    share = {"feature_fraction": float(np.clip(LEAST_COLUMNS / matrix.shape[1], COLUMN_SHARE, 1))}
+    return lightgbm.train(SETTINGS | goal | size | share, lightgbm.Dataset(matrix[rows], values[rows]), ROUNDS)
 
 
 def _outputs(booster: Any, matrix: csr_matrix, width: int) -> np.ndarray:
