@@ -189,7 +189,7 @@ def test_a_neighbour_list_that_changes_in_place_is_noticed(inputs):
 
 
 def test_small_graphs_are_left_to_pytorch_until_they_grow(inputs, monkeypatch):
-    monkeypatch.setattr("edgefuse.engine.backends.cpu.LEAST_DEFERRED_BYTES", 100_000)
+    monkeypatch.setattr("edgefuse.engine.backends.cpu.LEAST_DEFERRED_BYTES", 300_000)
     kinds = []
     model = ef.accelerate(Runs(lambda x, ids: kinds.append(type(x[ids]))))
     for edges in (600, 600, 6000, 600):

@@ -206,6 +206,15 @@ def _replayed(variant: _Variant, arguments: _Arguments) -> tuple[Any, str | None
 def _trace(function: Callable[..., Any], arguments: _Arguments) -> _Variant:
     surroundings = Surroundings(function, arguments.objects, arguments.owner)
     tracer, values = Tracer(surroundings.tensors), [Value(x) for x in arguments.values]
+    try:
+        return _variant(function, arguments, surroundings, tracer, values)
+    finally:
+        tracer.tape.forget_examples(values)
+
+
+def _variant(
+    function: Callable[..., Any], arguments: _Arguments, surroundings: Surroundings, tracer: Tracer, values: list[Value]
+) -> _Variant:
     reason = surroundings.why_unwatchable
     if not reason:
         random_state = RandomState(torch.device("cpu"))

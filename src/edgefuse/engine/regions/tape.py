@@ -92,6 +92,14 @@ class Tape:
             for value in call.results if isinstance(call, KernelCall) else values_in(call.result):
                 value.level = call.level
 
+    def forget_examples(self, arguments: Sequence[Value]) -> None:
+        """Values and calls refer to each other, and would keep this run's graphs and tensors until a collection."""
+        for call in (*self.calls, *self.effects):
+            for value in call.results if isinstance(call, KernelCall) else values_in(call.result):
+                value.example = None
+        for value in arguments:
+            value.example = None
+
     def look_up(self, function: Callable[..., Any], *args: Any) -> Value:
         """The result of a pure function of values and constants."""
         return self._look_up(function, args).result
