@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8
-BENCHMARKS ?= epochs forces bandwidth nn operations projects sampling files command accuracy soak
+BENCHMARKS ?= epochs forces potentials indexing bandwidth nn operations projects sampling files command accuracy soak
 # `make bench CPU=avx2` holds edgefuse and every peer to AVX2.
 CPU ?= $(or $(EDGEFUSE_CPU),host)
 
@@ -27,7 +27,7 @@ lint: .venv/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.peers
+bench: .venv/.potentials
 	EDGEFUSE_CPU=$(CPU) $(BIN)/python -m benchmarks
 	for name in $(BENCHMARKS); do EDGEFUSE_CPU=$(CPU) $(BIN)/python -m benchmarks.$$name || exit; done
 
@@ -44,6 +44,16 @@ $(BIN)/python:
 .venv/.peers: .venv/.runtime
 	$(INSTALL) --editable '.[chem,peers]'
 	$(INSTALL) --no-deps dgl dgllife alignn matgl jarvis-tools pydantic-settings python-dotenv spglib toolz xmltodict
+	@touch $@
+
+# MACE pins an older e3nn, and the others' requirements clash with a current PyTorch, so each gets a folder of its own.
+.venv/.potentials: .venv/.peers
+	$(INSTALL) chgnet e3nn sevenn
+	$(INSTALL) --no-deps --upgrade --target .venv/apart/mace mace-torch==0.3.17 e3nn==0.4.4 configargparse gitdb \
+		GitPython h5py lightning-utilities lmdb prettytable python-hostlist smmap torch-ema torchmetrics wcwidth
+	$(INSTALL) --no-deps --upgrade --target .venv/apart/models chemprop==2.3.1 orb-models==0.5.5 schnetpack==2.1.1 \
+		absl-py antlr4-python3-runtime==4.9.3 dill dirsync dm-tree fasteners h5py hydra-core lightning \
+		lightning-utilities multiprocess omegaconf progressbar pytorch-lightning six torch-ema torchmetrics wrapt
 	@touch $@
 
 .venv/.reproduce: .venv/.runtime

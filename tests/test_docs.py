@@ -1,5 +1,6 @@
 """The documentation's examples run, and its generated tables are current."""
 
+from tests.conftest import FULL
 import doctest
 import importlib.util
 import re
@@ -91,6 +92,8 @@ def test_links_between_pages_lead_somewhere():
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda example: example.stem)
 def test_example_programs_pass_their_own_checks(example, tmp_path, monkeypatch, capsys):
+    if "sevenn" in example.read_text(encoding="utf-8") and not (FULL and importlib.util.find_spec("sevenn")):
+        pytest.skip("needs sevenn, and runs only in the full suite")
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(example))
     assert "accuracy" in capsys.readouterr().out
