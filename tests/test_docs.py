@@ -1,6 +1,5 @@
 """The documentation's examples run, and its generated tables are current."""
 
-from tests.conftest import FULL
 import doctest
 import importlib.util
 import re
@@ -16,6 +15,7 @@ import torch
 import edgefuse
 from edgefuse.cli import main
 from edgefuse.data import read_table, write_table
+from tests.conftest import FULL
 from tests.support.tables import CHAINS, write_csv
 
 ROOT = Path(__file__).parents[1]
