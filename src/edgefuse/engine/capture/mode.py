@@ -173,7 +173,7 @@ class Capture(TorchFunctionMode):
         if not (fits and is_quicker_in_kernels(x, outputs)) or saved_tensor_hooks():
             return None
         self.has_helped = True
-        weight, bias = (weight, *rest, None)[:2] if function is F.linear else (weight.T, None)
+        weight, bias = (weight, next(iter(rest), None)) if function is F.linear else (weight.T, None)
         with with_torch_function():
             rows = linear_in_kernels(x.flatten(0, -2), weight=weight, bias=bias)
         return rows if x.dim() == 2 else rows.unflatten(0, x.shape[:-1])

@@ -45,7 +45,8 @@ def _replacements(module: nn.Module) -> dict[str, Any]:
 
 def _reduce(module: nn.Module, name: str, protocol: int) -> Any:
     reduced: Any = type(module).__reduce_ex__(module, protocol)
-    make, args, state, *rest = (*reduced, None)[:5]
+    make, args, *optional = reduced
+    state, *rest = optional or [None]
     if isinstance(state, dict):
         state = {key: value for key, value in state.items() if type(value) is not _Shadow}
     replacements = {name: function for name, function in _replacements(module).items() if name not in _UPKEEP}

@@ -155,8 +155,8 @@ def _among_open_edges(first: OnEdges, function: Any, tensors: Sequence[Tensor]) 
     rows = [x for x in tensors if x.dim() and len(x) == len(first) and x.is_floating_point()]
     ours = [x for x in tensors if isinstance(x, OnEdges)]
     if len(rows) > 1 or function in SCATTERS:
-        for kind in dict.fromkeys(map(type, ours)):
-            kind.store_edge_state(rows)
+        for store_edge_state in dict.fromkeys(x.store_edge_state for x in ours):
+            store_edge_state(rows)
     return next((x for x in ours if type(x.topology) is not OpenEdges), first)
 
 
