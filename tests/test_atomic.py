@@ -5,9 +5,12 @@ import os
 import stat
 import subprocess
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from edgefuse.common import atomic
 from edgefuse.common.atomic import replacing
 
 
@@ -31,6 +34,18 @@ def test_modes_links_and_pipes_stay(tmp_path):
                 draft.write_text("new")
         assert reader.read() == file.read_text() == "new"
     assert link.is_symlink() and pipe.is_fifo() and stat.S_IMODE(file.stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize("system", ["linux", "win32"])
+def test_a_draft_is_private_unless_its_file_would_stay_so(system, tmp_path, monkeypatch):
+    modes, mkdir = [], Path.mkdir
+    monkeypatch.setattr(atomic, "sys", SimpleNamespace(platform=system))
+    monkeypatch.setattr(atomic, "_copy_permissions", lambda file, draft: None)
+    monkeypatch.setattr(Path, "mkdir", lambda path, *mode, **rest: modes.extend(mode) or mkdir(path, *mode, **rest))
+    for _ in ("new", "replaced"):
+        with replacing(tmp_path / "file") as draft:
+            draft.touch()
+    assert modes == [0o777 if system == "win32" else 0o700, 0o700]
 
 
 WRITER = """

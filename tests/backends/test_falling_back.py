@@ -1,5 +1,6 @@
 """Where a kernel can't be built, results are still right, and `ef.explain()` says why."""
 
+import functools
 import gc
 import subprocess
 import sys
@@ -53,6 +54,27 @@ def test_a_kernel_that_fails_to_compile(name, working, compiles_only):
         assert "can't be compiled here (RuntimeError: no such instruction)" in str(report)
     assert_own_memory(outcome(step, inputs), inputs)
     check(lambda: tuple(gradients([step()], inputs, create_graph=True)), inputs, fused=False)
+
+
+def refuse(*args):
+    raise OSError("not permitted")
+
+
+@pytest.mark.parametrize(
+    ("name", "fault", "reason"),
+    [
+        ("llvm.check_jit_execution", refuse, "can't load machine code into this process: not permitted"),
+        ("probe.is_right", lambda entry: False, "a test kernel gave a wrong result"),
+    ],
+)
+def test_a_system_on_which_the_first_kernel_fails(name, fault, reason, compiles_only, monkeypatch):
+    monkeypatch.setattr(f"{jit.__name__}.{name}", fault)
+    monkeypatch.setattr(jit, "_why_no_kernel_runs", functools.cache(jit._why_no_kernel_runs.__wrapped__))
+    assert reason in str(check(*workload("attention", random_graph("isolated")), fused=False))
+
+
+def test_the_first_kernel_is_checked():
+    assert jit._why_no_kernel_runs() is None and not jit.probe.is_right(lambda words: None)
 
 
 @pytest.mark.skipif(not jit.host().triple.startswith("x86"), reason="it needs an x86 processor")

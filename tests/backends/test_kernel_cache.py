@@ -124,11 +124,11 @@ def test_the_cache_on_disk_is_bounded_and_keeps_what_is_used(folder, compiled, m
     run_as_a_new_process()
     used = entries(folder)
     monkeypatch.setattr(jit, "CACHED_KERNELS", 4 * len(used))
-    for width in range(1, 25):
+    for width in range(1, 29):
         run_as_a_new_process()
         ef.aggregate(graph := random_graph("sparse"), ef.source(graph, torch.ones(graph.num_src_nodes(), width)))
         assert len(entries(folder)) <= 4 * len(used)
-    assert len(compiled) == len(used) + 24 > 4 * len(used)
+    assert len(compiled) == len(used) + 28 > 4 * len(used)
 
 
 def test_a_kernel_outlives_the_turn_of_its_linker(monkeypatch):

@@ -1,5 +1,7 @@
 """Kernels give the same bits however, and from wherever, they are run."""
 
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -49,6 +51,15 @@ def test_a_pool_of_threads_stands_in_for_openmp(set_threads, monkeypatch):
     assert uses
 
 
+@pytest.mark.skipif(sys.platform not in ("linux", "win32"), reason="PyTorch's OpenMP is known only there")
+def test_kernels_run_on_each_of_pytorchs_threads(set_threads, monkeypatch):
+    set_threads(3)
+    monkeypatch.setattr(threads, "_pool", None)
+    seen = {}
+    threads.run_on_threads(threads.Entry(lambda words: seen.update({threading.get_ident(): words})), 1 << 40, 3)
+    assert list(seen.values()) == [1 << 40] * 3
+
+
 def test_python_threads_compile_and_run_at_once(set_threads):
     set_threads(2)
     graph = random_graph("large")  # one graph, so that they also race to sort it
@@ -66,6 +77,7 @@ def in_worker(shape):
     return results("attention", shape=shape)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
 def test_forked_loader_workers_run_old_kernels_and_compile_new_ones(set_threads):
     set_threads(2)

@@ -96,6 +96,27 @@ def test_an_open_graph_and_its_file_leave_each_other_alone(skewed, path):
     assert_close(contents(opened), contents(skewed))
 
 
+def test_where_copies_are_reserved_only_fields_that_may_be_written_are(skewed, path, monkeypatch):
+    write_disk_graph(path, skewed)
+    monkeypatch.setattr(paging, "COPIES_ARE_RESERVED", True)
+    monkeypatch.setattr(mmap, "ALLOCATIONGRANULARITY", 1 << 16)
+    reserved, map_file = [], mmap.mmap
+
+    def noting(file, length, access, offset=0):
+        reserved.extend([length] * (access == mmap.ACCESS_COPY))
+        return map_file(file, length, access=access, offset=offset)
+
+    monkeypatch.setattr(mmap, "mmap", noting)
+    opened = open_disk_graph(path, read_only=True)
+    writing.temporary_disk_graph(path.parent, skewed).ndata["x"].zero_()
+    assert not reserved
+    open_disk_graph(path).ndata["x"].zero_()
+    assert len(reserved) == len(skewed.ndata) + len(skewed.edata) and 0 not in reserved
+    gc.collect()
+    assert_close(contents(opened), contents(skewed))
+    assert list(path.parent.iterdir()) == [path]
+
+
 @pytest.mark.skipif(sys.platform != "linux" or mmap.PAGESIZE != 4096, reason="for Linux with small pages")
 def test_missing_pages_are_asked_for_together(path, monkeypatch):
     x, requests = torch.randn(100, mmap.PAGESIZE // 8), []

@@ -1,1 +1,1 @@
-"""What every package may use: errors, the cache folder, and writing a file whole."""
+"""What every package may use: errors, the cache folder, the usable cores, and writing a file whole."""

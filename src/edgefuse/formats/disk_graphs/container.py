@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 import torch
 from torch import Tensor
 
-from edgefuse.formats.disk_graphs.paging import mapped
+from edgefuse.formats.disk_graphs.paging import MappedFile
 
 MAGIC, VERSION = b"edgefuse graph", 1
 HEAD, FOOT = struct.Struct(f"<{len(MAGIC)}sH"), struct.Struct(f"<QI{len(MAGIC)}s")
@@ -67,7 +67,8 @@ class Reader:
             raise ValueError(f"{file.name} is not a graph that write_disk_graph made")
         if (version := HEAD.unpack(head)[1]) != VERSION:
             raise ValueError(f"{file.name} has format version {version}, and this release of edgefuse reads {VERSION}")
-        self._map = mapped(file)
+        self._mapped = MappedFile(file)
+        self._map = self._mapped.whole
         self._end = len(self._map) - FOOT.size
         if self._end < HEAD.size or self._map[-len(MAGIC) :] != MAGIC:
             raise Damaged("its end is missing")
@@ -76,8 +77,8 @@ class Reader:
             raise Damaged("its index fails its checksum")
         self.entries = json.loads(index)
 
-    def array(self, name: str) -> Tensor:
-        """The mapped array. Nothing is read yet."""
+    def array(self, name: str, writable: bool = False) -> Tensor:
+        """The mapped array. Nothing is read yet. Unless it is `writable`, a write to it may end the process."""
         entry = self.entries["arrays"][name]
         dtype, shape, offset = _DTYPES[entry["dtype"]], entry["shape"], entry["offset"]
         count = math.prod(shape)
@@ -85,7 +86,7 @@ class Reader:
             raise Damaged(f"{name} lies outside the file")
         if count == 0:
             return torch.empty(shape, dtype=dtype, device="cpu")
-        return torch.frombuffer(self._map, dtype=dtype, count=count, offset=offset).view(shape)
+        return self._mapped.part(offset, count * dtype.itemsize, writable).view(dtype).view(shape)
 
     def check(self, name: str, inspect: Callable[[Tensor], None] | None = None) -> None:
         """Read the array once, show each flat chunk to `inspect`, and compare the checksum."""

@@ -15,15 +15,18 @@ from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.structure import Graph, Relation
 
 
-def open_disk_graph(path: str | os.PathLike[str], check_features: bool = True) -> Graph:
+def open_disk_graph(path: str | os.PathLike[str], check_features: bool = True, *, read_only: bool = False) -> Graph:
     """The graph that `write_disk_graph` wrote, with its edges and fields mapped into memory, not loaded.
 
     The file is read through once, to check it; without `check_features`, only its edges are. Writes to a field stay in
     this process. While the graph is in use the file may be replaced, but not changed in place.
+
+    Windows doesn't let it be replaced or deleted either, and reserves memory for writes to the fields. `read_only`
+    promises that there will be none, so that the fields can be larger than memory there too. A write then crashes.
     """
     with open(path, "rb") as file:
         try:
-            return graph_in(file, check_features)
+            return graph_in(file, check_features, read_only)
         except Damaged as fault:
             raise ValueError(f"{path} is damaged: {fault}; write it again") from None
         except (KeyError, TypeError, json.JSONDecodeError) as fault:
@@ -31,11 +34,11 @@ def open_disk_graph(path: str | os.PathLike[str], check_features: bool = True) -
 
 
 @torch.inference_mode(False)
-def graph_in(file: BinaryIO, check_features: bool) -> Graph:
+def graph_in(file: BinaryIO, check_features: bool, read_only: bool = False) -> Graph:
     reader = Reader(file)
     topology = _topology(reader)
-    ndata = _frame(reader, "ndata/", Frame("node", topology.num_targets, topology.device), check_features)
-    edata = _frame(reader, "edata/", Frame("edge", topology.num_edges, topology.device), check_features)
+    ndata = _frame(reader, "ndata/", Frame("node", topology.num_targets, topology.device), check_features, read_only)
+    edata = _frame(reader, "edata/", Frame("edge", topology.num_edges, topology.device), check_features, read_only)
     return Graph([Relation(UNTYPED, topology, edata)], {UNTYPED[0]: ndata})
 
 
@@ -73,10 +76,10 @@ def _topology(reader: Reader) -> Topology:
     return Topology.trusted(ids("sources", num_nodes), ids("targets", num_nodes), num_nodes, num_nodes, {TARGET: rows})
 
 
-def _frame(reader: Reader, prefix: str, frame: Frame, check: bool) -> Frame:
+def _frame(reader: Reader, prefix: str, frame: Frame, check: bool, read_only: bool) -> Frame:
     for name in reader.entries["arrays"]:
         if name.startswith(prefix):
-            frame[name.removeprefix(prefix)] = reader.array(name)
+            frame[name.removeprefix(prefix)] = reader.array(name, writable=not read_only)
             if check:
                 reader.check(name)
     return frame

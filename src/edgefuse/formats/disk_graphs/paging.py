@@ -3,6 +3,7 @@
 Left alone, the system would fetch missing pages one at a time, each with a hundred neighbours that nobody wants.
 """
 
+import ctypes
 import errno
 import math
 import mmap
@@ -11,13 +12,15 @@ import sys
 import tempfile
 import weakref
 from contextlib import suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
 from numpy import ndarray
 
 PROBES = 64  # pages that are looked up in the cache, to tell whether asking for all of them is worth it
+COPIES_ARE_RESERVED = sys.platform == "win32"
+_TOO_LITTLE_MEMORY = (8, 1455)  # as Windows numbers its errors
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 # How an optional call fails. Some builds of Python lack them, as conda's does, and some file systems refuse them.
 _UNAVAILABLE = AttributeError, NotImplementedError, OSError
@@ -25,8 +28,44 @@ _UNAVAILABLE = AttributeError, NotImplementedError, OSError
 _files: dict[range, int] = {}  # the descriptor behind each span of addresses
 
 
-def mapped(file: BinaryIO) -> mmap.mmap:
-    """Maps the file copy-on-write, because a write to a tensor must neither crash nor reach the file."""
+class MappedFile:
+    """A file's bytes in memory. A write to a tensor on them must neither crash nor reach the file.
+
+    So they are mapped copy-on-write. But Windows sets memory aside for all that could be copied, and there only the
+    parts that may be written to are.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.whole = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if COPIES_ARE_RESERVED else _copied(file)
+
+    def part(self, offset: int, size: int, writable: bool) -> torch.Tensor:
+        if not COPIES_ARE_RESERVED:
+            return torch.frombuffer(self.whole, dtype=torch.uint8, count=size, offset=offset)
+        if writable:
+            return self._reserved_part(offset, size)
+        # PyTorch warns of a buffer that says it is read-only.
+        data: Any = (ctypes.c_char * size).from_address(np.frombuffer(self.whole, np.uint8).ctypes.data + offset)
+        data.kept_alive = self.whole
+        return torch.frombuffer(data, dtype=torch.uint8)
+
+    def _reserved_part(self, offset: int, size: int) -> torch.Tensor:
+        skipped = offset % mmap.ALLOCATIONGRANULARITY
+        # A file that is open for writing is a temporary one of our own, which can take the writes itself.
+        access = mmap.ACCESS_WRITE if self._file.writable() else mmap.ACCESS_COPY
+        try:
+            mapping = mmap.mmap(self._file.fileno(), skipped + size, access=access, offset=offset - skipped)
+        except OSError as error:
+            if getattr(error, "winerror", None) not in _TOO_LITTLE_MEMORY:
+                raise
+            raise MemoryError(
+                f"Windows can't reserve {size:,} bytes for writes to a field of {self._file.name}; "
+                "open it with read_only=True"
+            ) from None
+        return torch.frombuffer(mapping, dtype=torch.uint8, offset=skipped)
+
+
+def _copied(file: BinaryIO) -> mmap.mmap:
     if sys.platform != "linux":
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
     # Linux would refuse to reserve memory for a copy of a file that is larger than its memory.

@@ -1,6 +1,7 @@
 """From a kernel to a callable address, through a cache of machine code on disk."""
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import itertools
@@ -15,9 +16,9 @@ from llvmlite import binding as llvm
 
 from edgefuse.common.atomic import replacing
 from edgefuse.common.cache import cache_folder
+from edgefuse.engine.backends.cpu import probe
 from edgefuse.engine.backends.cpu.render import ENTRY, Utility, render
 from edgefuse.engine.backends.cpu.target import Target, host
-from edgefuse.engine.backends.cpu.threads import Entry
 from edgefuse.engine.backends.failures import compiling
 from edgefuse.engine.caches import trim_heap
 from edgefuse.engine.compiler.plan import Kernel
@@ -26,6 +27,7 @@ from edgefuse.engine.topology import SLACK
 CACHED_KERNELS = 4096  # a few kB each
 KERNELS_OF_A_LINKER = 128
 KERNELS_BETWEEN_TRIMS = 16  # new plans live long, and pin the heap among tensors that don't
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _library_numbers = itertools.count()
 _lock = threading.RLock()
@@ -39,14 +41,31 @@ class NativeCode:
     def __init__(self, kernel: Kernel | Utility, id_dtype: torch.dtype) -> None:
         host()  # a misspelt EDGEFUSE_CPU is the user's to fix
         with _lock, compiling():
-            library = llvm.JITLibraryBuilder().add_object_img(_cached_machine_code(kernel, id_dtype))
-            library.add_current_process().export_symbol(ENTRY)
-            number = next(_library_numbers)
-            self._library = library.link(_linker(number // KERNELS_OF_A_LINKER), f"kernel{number}")
+            if reason := _why_no_kernel_runs():
+                raise OSError(reason)
+            self._library = _load(_cached_machine_code(kernel, id_dtype))
             self.address = self._library[ENTRY]
-        self.entry = Entry(self.address)
-        if number and number % KERNELS_BETWEEN_TRIMS == 0:
-            trim_heap()
+        self.entry = _Entry(self.address)
+
+
+def _load(code: bytes) -> llvm.ResourceTracker:
+    library = llvm.JITLibraryBuilder().add_object_img(code)
+    library.add_current_process().export_symbol(ENTRY)
+    number = next(_library_numbers)
+    if number and number % KERNELS_BETWEEN_TRIMS == 0:
+        trim_heap()
+    return library.link(_linker(number // KERNELS_OF_A_LINKER), f"kernel{number}")
+
+
+@functools.cache
+def _why_no_kernel_runs() -> str | None:
+    """Tried once in each process, before its first kernel, and never from the cache."""
+    try:
+        llvm.check_jit_execution()
+        library = _load(host().machine().emit_object(optimised_module(probe.Probe(), torch.int64, host())))
+    except (OSError, RuntimeError) as error:
+        return f"LLVM can't load machine code into this process: {error}"
+    return None if probe.is_right(_Entry(library[ENTRY])) else "a test kernel gave a wrong result"
 
 
 def machine_code(kernel: Kernel | Utility, id_dtype: torch.dtype, target: Target) -> bytes:

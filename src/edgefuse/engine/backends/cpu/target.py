@@ -6,6 +6,10 @@ from dataclasses import dataclass
 
 from llvmlite import binding as llvm
 
+# Some virtual machines on Apple's processors list these though they lack them, and our vectors have fixed lengths.
+# Each takes with it the features that build on it.
+WITHOUT_SCALABLE_VECTORS = "-sve,-sme"
+
 
 @dataclass(frozen=True)
 class Target:
@@ -30,8 +34,10 @@ class Target:
     def machine(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
+        is_arm = self.triple.startswith(("aarch64", "arm64"))
+        features = ",".join(filter(None, [self.features, WITHOUT_SCALABLE_VECTORS * is_arm]))
         return llvm.Target.from_triple(self.triple).create_target_machine(
-            self.cpu, self.features, opt=2, reloc="pic", codemodel="small"
+            self.cpu, features, opt=2, reloc="pic", codemodel="small"
         )
 
 

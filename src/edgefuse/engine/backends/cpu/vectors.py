@@ -63,6 +63,7 @@ class Vectors(ll.IRBuilder):
     def __init__(self, function: ll.Function, target: Target) -> None:
         super().__init__(function.append_basic_block("entry"))
         self.target = target
+        function.attributes.add("nounwind")  # on Windows, the linker may abort as it places a function's unwind data
 
     def variable(self, start: Value) -> Value:
         """A mutable slot. LLVM turns it into registers."""
