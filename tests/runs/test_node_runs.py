@@ -65,7 +65,7 @@ def test_some_nodes_get_what_they_get_among_all(teams):
 
 def test_another_graph_with_other_ids_gives_the_same(teams):
     run = train(teams)
-    write_csv("other.csv", ["source", "target"], [(f"x{b}", f"x{a}") for a, b in EDGES[::-1]])
+    write_csv("other.csv", ["source", "target"], [(f"x{a}", f"x{b}") for a, b in EDGES[::-1]])
     renamed = [(name, f"x{node}", *rest) for name, node, *rest in ROWS]
     assert predicted(run, HEADER, renamed, edges="other.csv") == predicted(run, HEADER, ROWS)
     assert predicted(run, ["id"], [["7"]], edges="edges.csv") == predicted(run, ["id"], [["7"]])

@@ -15,6 +15,7 @@ from edgefuse.cli.help import examples
 from edgefuse.cli.inspect import inspect
 from edgefuse.cli.parsing import SeveralValues
 from edgefuse.cli.predict import predict
+from edgefuse.common.cores import limit_threads
 
 # What bad input raises. Anything else is a bug, and keeps its traceback.
 REFUSALS = (ValueError, OSError, ModuleNotFoundError, FloatingPointError, MemoryError)
@@ -54,6 +55,7 @@ def _edgefuse(
 
 def main(argv: Sequence[str] | None = None) -> int:
     """The exit status: 1 for bad input, 2 for bad arguments, 130 after Ctrl-C."""
+    limit_threads()
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", str(not sys.stderr.isatty()))
     if isinstance(sys.stdout, TextIOWrapper):  # a class may have a name that its encoding lacks

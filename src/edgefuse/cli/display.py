@@ -33,6 +33,8 @@ def _blocks(result: Result) -> Iterator[str | Table]:
     yield from _scores(result)
     if len(result.get("members", ())) > 1:
         yield from ("", _members(result))
+    if chosen := [trial["name"] for trial in result.get("tried", ()) if trial["chosen"]]:
+        yield f" Of {len(result['tried'])} networks tried, the validation rows chose: {chosen[0]}."
     yield f"\nThe run, with its report.html, is in {result['run']}"
     yield _last_line(result)
 

@@ -43,6 +43,9 @@ class Shared:
     layers: Annotated[int | None, _training(min=1, metavar="N", help="Its rounds of message passing.")] = None
     ensemble: Annotated[int, _training(min=1, metavar="N", help="Train N networks, and give their spread too.")] = 1
     seed: Annotated[int, _training(min=0, metavar="N", help="For the split, the weights and dropout.")] = 0
+    time_budget: Annotated[
+        float | None, _training(metavar="SECONDS", help="For trying networks on one graph.", show_default="180")
+    ] = None
     resume: Annotated[bool, _training("--resume", help="Go on with a run that broke off.")] = False
     start_from: Annotated[Path | None, _training(metavar="RUN", help="Go on training an earlier run's network.")] = None
     threshold: Annotated[

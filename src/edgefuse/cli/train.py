@@ -37,6 +37,10 @@ RowIds = Annotated[
 ]
 Features = Annotated[list[str] | None, typer.Option(metavar="COLUMN...", show_default="all the others")]
 MoreFeatures = Annotated[list[str] | None, typer.Option(metavar="COLUMN...", help="More to predict from, such as pH.")]
+EdgeFeatures = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN...", help="The edges' columns to learn from, or none.", show_default="all"),
+]
 Categorical = Annotated[list[str] | None, typer.Option(metavar="COLUMN...", help="Features whose numbers are names.")]
 
 _edges = partial(typer.Option, metavar="COLUMN", rich_help_panel="Reading the edges")
@@ -77,6 +81,7 @@ def nodes(
     id: Ids = None,
     features: Features = None,
     categorical: Categorical = None,
+    edge_features: EdgeFeatures = None,
     directed: Annotated[bool, typer.Option("--directed", help="Send messages only along the edges.")] = False,
     fanout: Annotated[
         str | None,
@@ -88,11 +93,11 @@ def nodes(
     link_column: LinkColumn = None,
     id_of: IdOf = None,
 ) -> "Kind":
-    """The nodes of one graph. Models: sage, gcn, gat."""
+    """The nodes of one graph. Models: combined, which joins network and boosting; each of those; sage, gcn, gat."""
     options: dict[str, Any] = {"id": id, "features": features, "categorical": categorical, "id_of": id_of}
     options |= {"source": source, "target": target, "bipartite": bipartite, "link_column": link_column}
     if fanout is None:
-        return ef.runs.Nodes(edges, nodes, label, directed=directed, **options)
+        return ef.runs.Nodes(edges, nodes, label, directed=directed, edge_features=edge_features, **options)
     try:
         counts = [int(count) for count in fanout.split(",")]
     except ValueError:

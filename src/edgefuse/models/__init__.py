@@ -9,6 +9,7 @@ from edgefuse.models.gin import GIN
 from edgefuse.models.links import LinkPredictor
 from edgefuse.models.mpad import MPAD, HierarchicalMPAD
 from edgefuse.models.mpnn import MPNN
+from edgefuse.models.residual import ResidualGNN
 from edgefuse.models.sage import GraphSAGE
 from edgefuse.models.texting import TextING
 
@@ -24,5 +25,6 @@ __all__ = [
     "GraphSAGE",
     "HierarchicalMPAD",
     "LinkPredictor",
+    "ResidualGNN",
     "TextING",
 ]

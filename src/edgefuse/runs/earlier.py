@@ -32,7 +32,7 @@ class Earlier:
     def open(cls, kind: Kind, settings: Settings) -> Earlier | None:
         if settings.start_from is None:
             return None
-        if not kind.members:
+        if not kind.members or kind.is_one_graph:
             raise ValueError(f"only runs on molecules and texts can start from another, and this is on {kind.name}")
         name, recipe = settings.recipe(kind)
         run = load(settings.start_from, None if settings.names_model else recipe)

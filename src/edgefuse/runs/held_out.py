@@ -19,6 +19,7 @@ from edgefuse.runs.splits import Split
 from edgefuse.training import Objective
 
 INNER_FOLDS = 9  # of the training rows, so that each is about as large as the validation rows are
+MOST_ROWS_OF_A_GRAPH = 200_000  # that its cheap members train on, which bounds their memory
 ENOUGH_ROWS = 2000  # more held-out rows than this would cost time and change little
 
 
@@ -41,8 +42,11 @@ def fit_committee(
     members, smiles = _affordable(members, objective, has_network=len(networks) > 0), kind.compounds(examples)
     description = kind.describe(examples, fitted) if members or smiles else None
     train = split["train"] if description is not None else split["train"][:0]
+    if kind.is_one_graph and len(train) > MOST_ROWS_OF_A_GRAPH:
+        train = np.sort(np.random.default_rng(seed).choice(train, MOST_ROWS_OF_A_GRAPH, replace=False))
     rows, fold_of_row = np.concatenate([split["validation"], train]), np.zeros(len(split["validation"]), np.int64)
-    inner = _inner_folds(problem, train, ENOUGH_ROWS - len(fold_of_row), seed) if members else np.full(len(train), -1)
+    wanted = ENOUGH_ROWS - len(fold_of_row) if members and not kind.is_one_graph else 0
+    inner = _inner_folds(problem, train, wanted, seed)
     values = objective.standardise(problem.values[rows]).double().numpy()
     labels = Labels(objective, values, problem.bounds[rows].numpy(), np.append(fold_of_row, inner), seed)
     cheap, search = [], None
@@ -55,7 +59,8 @@ def fit_committee(
     if description is not None and smiles:
         ids = kind.ids(examples, rows.tolist())
         search = Neighbours.fit(description[rows], [smiles[row] for row in rows], ids, labels.fold_of_row)
-    return *Committee.fit(cheap, networks, labels, search, calibrates=bool(kind.members)), description
+    calibrates = bool(members if kind.is_one_graph else kind.members)
+    return *Committee.fit(cheap, networks, labels, search, calibrates=calibrates), description
 
 
 def _affordable(members: Sequence[str], objective: Objective, has_network: bool) -> list[str]:

@@ -58,6 +58,8 @@ class Kind(ABC, Generic[Data]):
     file_options: ClassVar[tuple[str, ...]] = ()  # those that describe the training files, and so not later ones
     most_numbered_classes: ClassVar[int] = 100  # more distinct whole numbers than this are a quantity
     uses_unlabelled: ClassVar[bool] = False  # so that rows without a target don't count as left out
+    is_one_graph: ClassVar[bool] = False  # whether the rows are its nodes, edges or pairs
+    plain_model: ClassVar[str | None] = None  # the first release's default, if another. Users' models train as it does
     has_scaffolds: ClassVar[bool] = False
     row_name: ClassVar[str] = "line"  # what a table's `lines` count
 
@@ -82,6 +84,23 @@ class Kind(ABC, Generic[Data]):
     @abstractmethod
     def feed(self, examples: Examples[Data], fitted: Fitted, device: torch.device) -> Feed:
         """The examples as a model's inputs, one row each. Work may run on `device`; the caller moves them there."""
+
+    @property
+    def draws_negatives(self) -> bool:
+        """Whether the share of positives is arbitrary, as among links and drawn pairs, so only ranks are scored."""
+        return False
+
+    def suited_to(self, split_date: str | None, model: str | None) -> Kind:
+        """This kind, or the one that takes its place for those settings. `model` is None for the default."""
+        return self
+
+    def candidates(self, fitted: Fitted) -> Mapping[str, Recipe]:
+        """The networks among which the default is chosen, by a name for each, with the likeliest first."""
+        return {}
+
+    def overview(self, examples: Examples[Data], fitted: Fitted) -> dict[str, str]:
+        """Facts about the data and the features that were used, for the report."""
+        return {}
 
     def fit_like(self, examples: Examples[Data], train: np.ndarray, earlier: Fitted) -> Fitted:
         """In place of `fit`, what an `earlier` run's network needs to go on training on these examples."""

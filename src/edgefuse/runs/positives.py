@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 import numpy as np
+from torch import Tensor
 
 from edgefuse.formats.tables.numbers import is_number
 from edgefuse.training import Objective, Target
@@ -28,6 +29,29 @@ def with_positives(objective: Objective, values: np.ndarray, named: str | None, 
         return replace(target, positive=positive, threshold=threshold or target.threshold)
 
     return replace(objective, targets=list(map(decided, objective.targets, values.T)))
+
+
+def with_best_thresholds(objective: Objective, predicted: Tensor, values: Tensor) -> Objective:
+    """With the threshold that gives each target's positives the best F1 on these held-out rows."""
+
+    def best(target: Target, probabilities: np.ndarray, actual: np.ndarray) -> Target:
+        chances, actual = probabilities[~np.isnan(actual), target.positive], actual[~np.isnan(actual)]
+        levels, level_of_row, rows = np.unique(-chances, return_inverse=True, return_counts=True)
+        found = np.bincount(level_of_row, actual == target.positive).cumsum()
+        if len(levels) < 2 or not found[-1]:
+            return target
+        last = (found / (rows.cumsum() + found[-1]))[:-1].argmax()
+        return replace(target, threshold=_shortest_between(-levels[last + 1], -levels[last]))
+
+    columns = zip(objective.by_target(predicted), values.numpy().T, strict=True)
+    return replace(objective, targets=[best(target, part.numpy(), actual) for (target, part), actual in columns])
+
+
+def _shortest_between(low: float, high: float) -> float:
+    """Their middle, in as few digits as keep it near there."""
+    middle = float(low + high) / 2
+    rounded = (float(f"{middle:.{digits}g}") for digits in range(2, 17))
+    return next((number for number in rounded if abs(number - middle) < (high - low) / 4), middle)
 
 
 def _position(target: Target, named: str | None) -> int | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from edgefuse.runs.earlier import Earlier
 from edgefuse.runs.kind import Examples, Kind, as_list
 from edgefuse.runs.notes import log
 from edgefuse.runs.positives import with_positives
+from edgefuse.runs.rare_classes import has_rare_positives
 from edgefuse.runs.scales import on_their_scales
 from edgefuse.runs.settings import Settings
 from edgefuse.runs.split_rules import column_to_split_by, split_rule
@@ -41,6 +42,12 @@ class Problem:
     inputs: Sequence[Hashable] | None  # a key for each example, as `Kind.input_keys` gives them
     splitter: Splitter | None  # with the groups that stay together. None if the rows are in order of time
     conflicts: list[Conflict]
+
+    @cached_property
+    def ranks_positives(self) -> bool:
+        """Whether a few rows of a graph are to be found, so that PR-AUC leads and the threshold is chosen."""
+        seen = (self.values[self.splits[0][part]] for part in ("train", "validation"))
+        return self.kind.is_one_graph and not self.kind.draws_negatives and has_rare_positives(self.objective, *seen)
 
 
 def read_problem(kind: Kind, settings: Settings, earlier: Earlier | None = None) -> Problem:

@@ -15,6 +15,12 @@ def rare_classes(objective: Objective, *parts: Tensor) -> dict[str, int]:
     return {target.name: index for values in parts for target, index in _rare_classes(objective, values)}
 
 
+def has_rare_positives(objective: Objective, *parts: Tensor) -> bool:
+    """Whether every target has two classes, and the one that is looked for is rare."""
+    rare = rare_classes(objective, *parts)
+    return all(target.width == 2 and rare.get(target.name) == target.positive for target in objective.targets)
+
+
 def _rare_classes(objective: Objective, values: Tensor) -> Iterator[tuple[Target, int]]:
     for target, column in zip(objective.targets, values.numpy().T, strict=True):
         if target.classes:

@@ -12,7 +12,7 @@ from edgefuse.runs.occlusion import Explainer
 from edgefuse.runs.problem import Problem
 from edgefuse.runs.row_names import row_place
 from edgefuse.runs.score_names import comparable
-from edgefuse.runs.trainer import FoldResult
+from edgefuse.runs.trainer import FoldResult, chosen_classes
 
 MOST_WORK = 8000  # for one report, as `Parts.work` counts it: about ten molecules or twenty sentences
 
@@ -33,6 +33,8 @@ def report_on(
         baseline_name=folds[0].baseline_name,
         targets=result["targets"],
         members=result["members"],
+        tried=result["tried"],
+        overview=result["overview"],
         conflicts=result["conflicts"],
         histories=[history for fold in folds for history in fold.histories],
         outcomes=_by_target(problem, folds, tested) if tested else (),
@@ -52,10 +54,11 @@ def _facts(result: dict[str, Any]) -> dict[str, object]:
 
 def _by_target(problem: Problem, folds: Sequence[FoldResult], tested: list[int]) -> list[report.Outcome]:
     predicted, found = torch.cat([fold.forecasts["test"].mean for fold in folds]), []
+    classes = chosen_classes(folds, "test")
     for index, (target, part) in enumerate(problem.objective.by_target(predicted)):
         actual = problem.values[tested, index].numpy()
         if target.classes:
-            chosen = target.choose(part).numpy()
+            chosen = classes[:, index].numpy()
             confidence = part.numpy()[np.arange(len(chosen)), chosen]
             found.append(report.Outcome(target.name, actual, chosen, target.classes, confidence, target.positive))
         else:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from edgefuse.formats.files import excerpt
 from edgefuse.formats.tables import write_table
@@ -18,7 +17,7 @@ from edgefuse.runs.score_names import comparable
 from edgefuse.runs.scorecard import Scorecard
 from edgefuse.runs.settings import Settings
 from edgefuse.runs.storage import TESTED
-from edgefuse.runs.trainer import FoldResult
+from edgefuse.runs.trainer import FoldResult, chosen_classes
 
 
 def summary(problem: Problem, results: Sequence[FoldResult], settings: Settings) -> dict[str, Any]:
@@ -28,7 +27,8 @@ def summary(problem: Problem, results: Sequence[FoldResult], settings: Settings)
     targets = {target.name: scorecard.of_target(index) for index, target in enumerate(objective.targets)}
     for name, counts in rare.items():
         targets[name]["rare_class"] = counts
-    overall = scorecard.overall(first=["r2", "spearman"] * (len(targets) > 1) + leading_scores(objective) * bool(rare))
+    first = ["r2", "spearman"] * (len(targets) > 1) + ["pr_auc"] * problem.ranks_positives
+    overall = scorecard.overall(first=first + leading_scores(objective) * bool(rare))
     return {
         "task": objective.task,
         "split": problem.split,
@@ -38,6 +38,8 @@ def summary(problem: Problem, results: Sequence[FoldResult], settings: Settings)
         "headline": next(iter(comparable(overall["test"] or overall["validation"], len(targets))), None),
         **overall,
         "targets": targets,
+        "tried": results[0].tried,
+        "overview": problem.kind.overview(problem.examples, results[0].fold.fitted),
         "left_out": _left_out(problem),
         "conflicts": described_conflicts(problem),
     }
@@ -73,12 +75,12 @@ def _rare_class_counts(problem: Problem, results: Sequence[FoldResult]) -> dict[
     """For each target that has a rare class: its name, its rows among those scored, and how many of them were found."""
     part = "test" if "test" in results[0].forecasts else "validation"
     actual = problem.values[np.concatenate([split[part] for split in problem.splits])]
-    predicted = torch.cat([result.forecasts[part].mean for result in results])
+    chosen = chosen_classes(results, part)
     rare = rare_classes(problem.objective, problem.values[problem.splits[0]["train"]], actual)
     counts: dict[str, dict[str, Any]] = {}
-    for (target, probabilities), truth in zip(problem.objective.by_target(predicted), actual.T, strict=True):
+    for target, guesses, truth in zip(problem.objective.targets, chosen.T, actual.T, strict=True):
         if (index := rare.get(target.name)) is not None:
-            is_found = target.choose(probabilities[truth == index]) == index
+            is_found = guesses[truth == index] == index
             counts[target.name] = {"class": target.classes[index], "rows": len(is_found), "found": int(is_found.sum())}
     if counts:
         name, first = next(iter(counts.items()))

@@ -55,6 +55,9 @@ def remarks(target: Mapping[str, Any]) -> list[str]:
         found.append("Scored as log10, where an error of 0.3 is a factor of 2")
     if "threshold" in target:
         found.append(f"The positive class is {target['positive']!r}, at a probability above {target['threshold']}")
+        found[-1] += ", which gave the best F1 on the validation rows" * target.get("threshold_was_chosen", False)
+    if shares := [f"{share:.0%} of the top {int(k):,}" for k, share in target.get("precision_at", {}).items()]:
+        found.append(f"Precision at k: of the test rows, {', '.join(shares)} are positive")
     if "coverage" in target:
         found.append(f"The 90% prediction intervals hold {target['coverage']:.0%} of the test values")
     return found

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edgefuse.runs.kinds.links import Links
 from edgefuse.runs.problem import Problem
 from edgefuse.runs.score_names import comparable
 from edgefuse.runs.scoring import Scored, Scorer
@@ -16,7 +15,9 @@ from edgefuse.runs.settings import Settings
 from edgefuse.runs.trainer import FoldResult
 from edgefuse.training import Metrics
 from edgefuse.training.objectives import summarise
+from edgefuse.training.scores import log_odds
 
+LIST_LENGTHS = (10, 100, 1000)  # for precision at k
 HELD_OUT = ("validation", "test")
 FEWEST_ROWS = 10  # for an interval: fewer tell too little of how rows vary
 
@@ -26,7 +27,7 @@ class Scorecard:
 
     def __init__(self, problem: Problem, results: Sequence[FoldResult], settings: Settings) -> None:
         self.problem, self.results = problem, results
-        self.scorer = scorer = Scorer(problem, only_ranks=isinstance(problem.kind, Links))
+        self.scorer = scorer = Scorer(problem, only_ranks=problem.kind.draws_negatives)
         parts = [part for part in HELD_OUT if part in results[0].forecasts]
         scored = {part: self._scored(part, [result.forecasts[part].mean for result in results]) for part in parts}
         if "test" in parts:
@@ -66,14 +67,20 @@ class Scorecard:
             "members": self._members(target.name, slice(index, index + 1)),
         }
         if target.width == 2 and not self.scorer.only_ranks:
-            found |= {"positive": target.classes[target.positive], "threshold": target.threshold}
+            threshold = self.results[0].fold.objective.targets[index].threshold
+            found |= {"positive": target.classes[target.positive], "threshold": threshold}
+            if self.problem.ranks_positives:
+                found |= {
+                    "threshold_was_chosen": threshold != target.threshold,
+                    "precision_at": self._precision_at(index),
+                }
         if not target.classes:
             found |= {"log": target.log} | self._coverage(index)
         return found
 
     def _scored(self, part: str, predicted: Sequence[Tensor | None]) -> list[Scored]:
-        pairs = zip(self.problem.splits, predicted, strict=True)
-        return [Scored(split[part], rows) for split, rows in pairs if rows is not None]
+        folds = zip(self.problem.splits, predicted, self.results, strict=True)
+        return [Scored(split[part], rows, result.fold.objective) for split, rows, result in folds if rows is not None]
 
     def _of_member(self, name: str, part: str) -> dict[str | None, Metrics]:
         return self.scorer.scores(self._scored(part, [fold.forecasts[part].members[name] for fold in self.results]))
@@ -91,6 +98,22 @@ class Scorecard:
         """With any scores that only the task knows, as Hits@k for links."""
         of_task = summarise([result.scores[part] for result in results])
         return scores | {name: value for name, value in of_task.items() if name.startswith("hits")}
+
+    def _precision_at(self, index: int) -> dict[str, float]:
+        """The share of positives among the k likeliest test rows, over the folds. A tie counts by its share."""
+        target, folds = self.problem.objective.targets[index], []
+        for result, split in zip(self.results, self.problem.splits, strict=True):
+            if forecast := result.forecasts.get("test"):
+                actual = self.problem.values[split["test"], index].numpy()
+                probabilities = list(self.problem.objective.by_target(forecast.mean))[index][1].numpy()
+                odds, actual = log_odds(probabilities, target.positive)[~np.isnan(actual)], actual[~np.isnan(actual)]
+                _, level_of_row, rows = np.unique(-odds, return_inverse=True, return_counts=True)
+                curve = (np.append(0, x.cumsum()) for x in (rows, np.bincount(level_of_row, actual == target.positive)))
+                found = np.interp(LIST_LENGTHS, *curve)
+                folds.append(
+                    {str(k): float(hits / k) for k, hits in zip(LIST_LENGTHS, found, strict=True) if k <= len(odds)}
+                )
+        return summarise(folds)
 
     def _coverage(self, index: int) -> dict[str, float]:
         """The share of the test values, bounds aside, that lie in their prediction intervals."""

@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from edgefuse.runs.problem import Problem
-from edgefuse.training import Metrics, Target, scores
+from edgefuse.training import Metrics, Objective, Target, scores
 from edgefuse.training.scores import Scores, Weights
 
 ORDER = ("rmse", "mae", "r2", "spearman", "accuracy", "f1", "auc", "pr_auc", "precision", "recall")
@@ -28,10 +28,11 @@ class Scored:
 
     rows: np.ndarray
     predicted: Tensor
+    objective: Objective | None = None  # with the fold's own thresholds
 
     def among(self, examples: np.ndarray) -> Scored:
         kept = np.flatnonzero(np.isin(self.rows, examples))
-        return Scored(self.rows[kept], self.predicted[kept])
+        return Scored(self.rows[kept], self.predicted[kept], self.objective)
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Scorer:
 
     def _of_fold(self, fold: Scored, weights: Weights) -> dict[str, Scores]:
         objective, values, bounds = (
-            self.problem.objective,
+            fold.objective or self.problem.objective,
             self.problem.values[fold.rows],
             self.problem.bounds[fold.rows],
         )

@@ -9,7 +9,8 @@ import torch
 
 from edgefuse.common.options import choose
 from edgefuse.formats.files import PathLike
-from edgefuse.runs.kind import Kind, Maker
+from edgefuse.runs.forecasts import NETWORK
+from edgefuse.runs.kind import Fitted, Kind, Maker
 from edgefuse.runs.scales import SCALES
 from edgefuse.runs.targets import TASKS
 from edgefuse.training import Recipe
@@ -45,6 +46,7 @@ class Settings:
     scale: str | None = field(default=None, kw_only=True)  # "log" or "linear", for targets that are numbers
     start_from: PathLike | None = field(default=None, kw_only=True)  # a run whose network goes on training
     threshold: float | None = field(default=None, kw_only=True)  # of two classes, the positive is predicted above it
+    time_budget: float | None = field(default=None, kw_only=True)  # seconds for trying networks on one graph
     positive: str | None = field(default=None, kw_only=True)  # that class
 
     def __post_init__(self) -> None:
@@ -56,6 +58,8 @@ class Settings:
                 choose(dict.fromkeys(choices), value, name)
         if self.threshold is not None and not 0 < self.threshold < 1:
             raise ValueError(f"threshold must be a probability between 0 and 1, got {self.threshold}")
+        if self.time_budget is not None and not self.time_budget > 0:
+            raise ValueError(f"time_budget must be a number of seconds above 0, got {self.time_budget}")
         self._check_one_split()
         if isinstance(self.model, torch.nn.Module):
             raise TypeError("model must make a model from its widths, as a class does; to train an instance, call fit")
@@ -69,6 +73,11 @@ class Settings:
     def names_model(self) -> bool:
         """Whether the model is one of edgefuse's, and not the user's own."""
         return self.model is None or isinstance(self.model, str)
+
+    @property
+    def model_name(self) -> str:
+        """In lower case, and empty for a model of the user's own."""
+        return str(self.model or COMBINED).lower() if self.names_model else ""
 
     def _check_one_split(self) -> None:
         given = [name for name in ("split_column", "split_date", "split_group") if getattr(self, name)]
@@ -89,15 +98,24 @@ class Settings:
             if name in kind.members and (self.epochs or self.width or self.layers or self.ensemble > 1):
                 raise ValueError(f"--epochs, --width, --layers and --ensemble are for a network, and {name} is none")
         else:
-            recipe = model if isinstance(model, Recipe) else replace(kind.recipes[default], model=model)
+            recipe = (
+                model if isinstance(model, Recipe) else replace(kind.recipes[kind.plain_model or default], model=model)
+            )
             name = getattr(getattr(recipe.model, "func", recipe.model), "__name__", "model").strip("<>")
         schedule = replace(recipe.schedule, epochs=self.epochs or recipe.schedule.epochs)
         return name, replace(recipe, model=self._sized(recipe.model, name), schedule=schedule)
 
     def members(self, kind: Kind) -> tuple[str, ...]:
         """The names of the cheap models to fit."""
-        name = str(self.model or COMBINED).lower() if self.names_model else None
-        return tuple(member for member in kind.members if name in (COMBINED, member))
+        return tuple(member for member in kind.members if self.model_name in (COMBINED, member))
+
+    def candidates(self, kind: Kind, fitted: Fitted) -> dict[str, Recipe]:
+        """The networks to choose among, within the time budget. There are none if the options name one."""
+        searches = kind.members and self.model_name in (COMBINED, NETWORK) and not (self.width or self.layers)
+        found = kind.candidates(fitted) if searches else {}
+        if self.time_budget and not found:
+            raise ValueError("--time-budget is for choosing among networks, and these options leave only one")
+        return {name: replace(self, model=recipe).recipe(kind)[1] for name, recipe in found.items()}
 
     def networks(self, kind: Kind) -> int:
         """How many to train in each fold: none if `model` names a cheap one."""

@@ -93,7 +93,7 @@ def save(run: Run, plan: dict[str, Any], recipe: Recipe) -> None:
         write_tensors(_model_file(run.folder, number), model.state_dict())
     folds = [_save_fold(fold, run.folder, number) for number, fold in enumerate(run.folds, 1)]
     write_json(run.folder / RESULT, run.result)
-    fields = {"plan": plan, "model": _model_fields(recipe.model), "batch_size": run.batch_size, "folds": folds}
+    fields = {"plan": plan, "model": model_fields(recipe.model), "batch_size": run.batch_size, "folds": folds}
     write_json(run.folder / RUN, fields, FORMAT)
 
 
@@ -116,7 +116,7 @@ def load(folder: PathLike, model: Maker | Recipe | None = None) -> Run:
         raise DataError(folder / RUN, None, f"it is damaged, or doesn't fit the model: {error}") from error
 
 
-def _model_fields(maker: Maker) -> dict[str, Any] | None:
+def model_fields(maker: Maker) -> dict[str, Any] | None:
     """Its class and all its arguments, so that later defaults change nothing. None for a user's own model."""
     made = getattr(maker, "func", maker)
     name = getattr(made, "__name__", "")
@@ -161,6 +161,7 @@ def _load_fold(folder: Path, run: dict[str, Any], index: int, kind: Kind, maker:
     fitted = stored["fitted"] | (read_tensors(folder / f"fitted-{index + 1}.safetensors") if stored["tensors"] else {})
     objective = Objective([Target(**target) for target in stored["targets"]])
     size = stored.get("networks", run["plan"]["ensemble"])
+    maker = maker_from(fitted["network"]) if "network" in fitted else maker  # the one that this fold chose
     with torch.random.fork_rng([]):
         models = [kind.build(maker, fitted, objective.width).eval() for _ in range(size)]
     for number, model in enumerate(models, index * size + 1):

@@ -1,10 +1,11 @@
 """Training a run's models: in every fold, its networks and its cheap members."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,12 +17,14 @@ from edgefuse.runs.forecasts import Forecast
 from edgefuse.runs.held_out import fit_committee
 from edgefuse.runs.kind import Fitted
 from edgefuse.runs.notes import log
+from edgefuse.runs.positives import with_best_thresholds
 from edgefuse.runs.problem import Problem
 from edgefuse.runs.progress import progress_bar
 from edgefuse.runs.rare_classes import rare_classes
+from edgefuse.runs.search import SECONDS, Search, Watcher
 from edgefuse.runs.settings import Settings
 from edgefuse.runs.splits import Split
-from edgefuse.runs.trained import Fold, stacked
+from edgefuse.runs.trained import Fold, model_fields, stacked
 from edgefuse.training import History, Metrics, Recipe, Schedule, Supervised, WarmCosine, evaluate, fit, ranks
 from edgefuse.training.checkpoints import Checkpoint, State
 
@@ -40,6 +43,13 @@ class FoldResult:
     baseline: Tensor | None  # its predictions of the test rows
     scores: dict[str, Metrics]  # on each of those parts, and of the "baseline"
     baseline_name: str
+    tried: list[dict[str, Any]]  # the networks among which it chose, with their validation scores
+
+
+def chosen_classes(results: Sequence[FoldResult], part: str) -> Tensor:
+    """[rows of each fold in turn, targets], each by its fold's own thresholds."""
+    by_fold = (result.fold.objective.by_target(result.forecasts[part].mean) for result in results)
+    return torch.cat([torch.stack([target.choose(columns) for target, columns in fold], 1) for fold in by_fold])
 
 
 @dataclass(frozen=True)
@@ -62,9 +72,16 @@ class Trainer:
         feed = kind.feed(problem.examples, fitted, self.device)
         options = {"batch_size": recipe.batch_size, "device": self.device}
         bounds = problem.bounds if problem.bounds.any() else None
+        options["ranks_positives"] = problem.ranks_positives
         task = kind.task(feed, problem.objective, problem.values, split, bounds=bounds, **options)
-        recipe = replace(recipe, schedule=_with_suitable_scores(recipe.schedule, task))
-        trained = [self._train_network(task, recipe, fitted, number) for number in numbers]
+        recipe, trained, tried = _with_suitable_scores(recipe, task), [], []
+        if numbers and (candidates := self.settings.candidates(kind, fitted)):
+            suited = (_with_suitable_scores(each.for_rows(len(split["train"])), task) for each in candidates.values())
+            best, tried = self._search(task, fitted, numbers[0]).best_of(dict(zip(candidates, suited, strict=True)))
+            recipe, trained = best.recipe, [(best.model, best.history)]
+            fitted = fitted | {"network": model_fields(recipe.model)}
+        for number in numbers[len(trained) :]:
+            trained.append(self._train_network(task, recipe, fitted, number, checkpoint_file(self.folder, number)))
         models, histories = [model for model, _ in trained], [history for _, history in trained]
 
         def networks_on(part: str) -> Tensor:
@@ -80,8 +97,9 @@ class Trainer:
             seed=self.settings.seed,
             shows_progress=self.title is not None,
         )
-        for number, (model, history) in zip(numbers, trained, strict=True) if members else ():
-            self._learn_validation_rows(model, task, recipe, history, number)
+        if members and not kind.is_one_graph:  # a graph's published scores, and its threshold, need those rows unseen
+            for number, (model, history) in zip(numbers, trained, strict=True):
+                self._learn_validation_rows(model, task, recipe, history, number)
 
         forecasts, baseline, scores = {"validation": validation}, None, dict[str, Metrics](test={}, baseline={})
         if len(split["test"]):
@@ -90,8 +108,11 @@ class Trainer:
             baseline = task.baseline("test")
             scores["baseline"] = task.scores(baseline, "test")
         scores |= {part: task.scores(forecast.mean, part) for part, forecast in forecasts.items()}
-        fold = Fold(task.objective, fitted, models, self.recipe.batch_size, committee)
-        return FoldResult(fold, histories, forecasts, baseline, scores, task.baseline_name)
+        objective = task.objective
+        if problem.ranks_positives and self.settings.threshold is None:
+            objective = with_best_thresholds(objective, validation.mean, problem.values[split["validation"]])
+        fold = Fold(objective, fitted, models, self.recipe.batch_size, committee)
+        return FoldResult(fold, histories, forecasts, baseline, scores, task.baseline_name, tried)
 
     def _fit_inputs(self, split: Split) -> Fitted:
         kind, examples = self.problem.kind, self.problem.examples
@@ -99,22 +120,28 @@ class Trainer:
             fitted = kind.fit_like(examples, split["train"], self.earlier.fold.fitted)
         else:
             fitted = kind.fit(examples, split["train"], self.recipe.model)
-        if not kind.members:
+        if not kind.members or kind.is_one_graph:
             return fitted
         keys, rows = kind.groups(examples, "random"), np.concatenate([split["train"], split["validation"]])
         return fitted | record_of_learning((keys[row] for row in rows), self.problem.objective, self.earlier)
 
+    def _search(self, task: Supervised, fitted: Fitted, number: int) -> Search:
+        def train(name: str, recipe: Recipe, checkpoint: Path, watcher: Watcher | None) -> tuple[nn.Module, History]:
+            return self._train_network(task, recipe, fitted, number, checkpoint, name=name, watcher=watcher)
+
+        seconds = (self.settings.time_budget or SECONDS) / (len(self.problem.splits) * self.settings.ensemble)
+        return Search(train, partial(checkpoint_file, self.folder, number), seconds, bool(self.settings.epochs))
+
     def _train_network(
-        self, task: Supervised, recipe: Recipe, fitted: Fitted, number: int
+        self, task: Supervised, recipe: Recipe, fitted: Fitted, number: int, checkpoint: Path, **options: Any
     ) -> tuple[nn.Module, History]:
         build, width = partial(self.problem.kind.build, recipe.model, fitted), task.objective.width
-        checkpoint = checkpoint_file(self.folder, number)
         self._check_checkpoint(checkpoint, partial(build, width), task, recipe.schedule)
         torch.manual_seed(self.settings.seed + number)
         model = build(width)
         if self.earlier:
             self.earlier.start(model, build(width + 1), task.objective, number)
-        return model, self._fit(model.to(self.device), task, recipe, number, checkpoint)
+        return model, self._fit(model.to(self.device), task, recipe, number, checkpoint, **options)
 
     def _learn_validation_rows(
         self, model: nn.Module, task: Supervised, recipe: Recipe, history: History, number: int
@@ -126,15 +153,27 @@ class Trainer:
         optimizer, checkpoint = recipe.slowed(LAST_RATE).optimizer(model), checkpoint_file(self.folder, number, "-last")
         fit(model, task.with_validation_rows(), optimizer, schedule, checkpoint=checkpoint)
 
-    def _fit(self, model: nn.Module, task: Supervised, recipe: Recipe, number: int, checkpoint: Path) -> History:
+    def _fit(
+        self,
+        model: nn.Module,
+        task: Supervised,
+        recipe: Recipe,
+        number: int,
+        checkpoint: Path,
+        *,
+        name: str = "",
+        watcher: Watcher | None = None,
+    ) -> History:
         schedule, total = recipe.schedule, len(self.problem.splits) * self.settings.ensemble
         title = self.title if total == 1 or self.title is None else f"{self.title}, {number + 1} of {total}"
-        with progress_bar(title, schedule.epochs, "epochs") as bar:
+        with progress_bar(title and f"{title}: {name}" if name else title, schedule.epochs, "epochs") as bar:
 
             def show(history: History) -> None:
                 metric = schedule.watched[-1]
                 bar.set_postfix_str(f"validation {metric} {history.validation[-1][metric]:.4g}", refresh=False)
                 bar.update(history.epochs - bar.n)
+                if watcher:
+                    watcher(history)
 
             history = fit(model, task, recipe.optimizer(model), schedule, show, checkpoint=checkpoint)
             bar.total = bar.n = history.epochs  # stopping early is finishing
@@ -170,9 +209,15 @@ def _gives_its_last_loss(state: State, model: nn.Module, task: Supervised) -> bo
     return ranks.from_first(lambda: bool(is_random or is_close(state["history"]["validation"][-1]["loss"])))
 
 
-def _with_suitable_scores(schedule: Schedule, task: Supervised) -> Schedule:
+def _with_suitable_scores(recipe: Recipe, task: Supervised) -> Recipe:
     """The validation scores that choose the epoch must suit the task."""
+    return replace(recipe, schedule=_suitable_schedule(recipe.schedule, task))
+
+
+def _suitable_schedule(schedule: Schedule, task: Supervised) -> Schedule:
     objective = task.objective
+    if task.ranks_positives:
+        return replace(schedule, watched=("pr_auc",))
     if not all(target.classes for target in objective.targets):
         # In a squared error, one outlier would pick the epoch. And until a falling rate has come down, the errors swing
         # so that an early epoch may win by luck, to do worse than the last on other rows.

@@ -43,11 +43,13 @@ def train(
     {'train': 140, 'validation': 500, 'test': 1000}
     """
     settings, start = Settings(**options), time.perf_counter()
-    if resume and out and settings.model is None and released_model(Path(out).expanduser()) in list(kind.recipes)[:1]:
-        settings = replace(settings, model=next(iter(kind.recipes)))
+    plain_model = kind.plain_model or next(iter(kind.recipes))
+    if resume and out and settings.model is None and released_model(Path(out).expanduser()) == plain_model:
+        settings = replace(settings, model=plain_model)
+    kind = replace(kind, missing=tuple(as_list(settings.missing or kind.missing)))
+    kind = kind.suited_to(settings.split_date, None if settings.model is None else settings.model_name)
     name, recipe = settings.recipe(kind)
     earlier = Earlier.open(kind, settings)
-    kind = replace(kind, missing=tuple(as_list(settings.missing or kind.missing)))
     with ExitStack() as stack:
         device = stack.enter_context(ranks.joined(usable_device(device)))
         notes, plan = stack.enter_context(collected_notes()), Plan.of(kind, settings)

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edgefuse.training.progress import Metrics
-from edgefuse.training.scores import Weights, binary_scores, class_scores
+from edgefuse.training.scores import Weights, binary_scores, class_scores, log_odds, ranking_scores
 
 
 @dataclass(frozen=True)
@@ -133,6 +133,15 @@ class Objective:
     def scores(self, predicted: Tensor, values: Tensor, thorough: bool = True) -> Metrics:
         """Accuracy, F1 and AUC, or RMSE and MAE, of what `predict` gave: each a mean over the targets."""
         return summarise(list(self.scores_by_target(predicted, values, thorough).values()))
+
+    def pr_auc(self, predicted: Tensor, values: Tensor) -> float:
+        """The mean average precision of targets that all have two classes. One without both counts as 0."""
+        areas = []
+        for (target, part), truth in zip(self.by_target(predicted), values.cpu().unbind(1), strict=True):
+            odds, actual = log_odds(part[~truth.isnan()].numpy(), target.positive), truth[~truth.isnan()].numpy()
+            found = ranking_scores(actual == target.positive, odds, Weights.equal(len(actual)))
+            areas.append(found["pr_auc"].item() if found else 0.0)
+        return fmean(areas)
 
     def _scores(self, target: Target, predicted: Tensor, truth: Tensor, thorough: bool) -> Metrics:
         if not target.classes:

@@ -45,6 +45,10 @@ class Recipe:
             return self
         return replace(self.slowed(max(0.5, size / self.batch_size) if self.muon else 1), batch_size=size)
 
+    def lasting(self, epochs: int) -> Self:
+        """A copy that trains for at most so many `epochs`."""
+        return replace(self, schedule=replace(self.schedule, epochs=epochs))
+
     def slowed(self, factor: float) -> Self:
         """A copy with its learning rates multiplied by `factor`."""
         return replace(self, learning_rate=self.learning_rate * factor, muon=self.muon and self.muon * factor)

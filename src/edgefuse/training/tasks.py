@@ -31,7 +31,7 @@ class Supervised:
     `splits` has the row numbers or masks of "train", "validation" and "test". The training rows scale the targets
     of the `objective`. A batch has `batch_size` rows, by default all. An epoch has `epoch_batches` of them, or by
     default is one pass over the training rows. All the data moves to `device`, once. `bounds` marks values that are
-    only limits; see `Objective.settled`.
+    only limits; see `Objective.settled`. With `ranks_positives`, the metrics of targets with two classes have "pr_auc".
     """
 
     feed: Feed
@@ -43,6 +43,7 @@ class Supervised:
     epoch_batches: int | None = None
     device: Device | None = None
     bounds: Tensor | None = None
+    ranks_positives: bool = False
 
     def __post_init__(self) -> None:
         device = self.values.device if self.device is None else self.device
@@ -70,6 +71,8 @@ class Supervised:
         metrics = self.objective.scores(predicted, self._settled(predicted, rows), False)
         if len(self.objective.targets) > 1 and "mae" in metrics:
             metrics["error"] = float(self._loss(outputs, rows, replace(self.objective, criterion=torch.abs)))
+        if self.ranks_positives:
+            metrics["pr_auc"] = self.objective.pr_auc(predicted, self.values[rows])
         return metrics | {"loss": loss}
 
     def predict(self, model: nn.Module, split: str) -> Tensor:

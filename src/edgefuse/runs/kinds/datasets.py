@@ -18,6 +18,7 @@ from edgefuse.dataloading import PackedGraphs
 from edgefuse.formats.files import PathLike
 from edgefuse.formats.tables import Table, category_column
 from edgefuse.nn.sparse import SparseFeatures
+from edgefuse.runs.forecasts import NETWORK
 from edgefuse.runs.kind import Examples, Fitted, Kind, Maker
 from edgefuse.runs.kinds.graphs import Graphs, examples_of
 from edgefuse.runs.kinds.kept_graph import KeptGraph
@@ -90,7 +91,11 @@ class _Papers(NodeRows):
 
 @dataclass(frozen=True)
 class _Citations(_Published, Nodes):
-    recipes = RECIPES | {name: recipe for name, recipe in NODE_RECIPES.items() if name not in RECIPES}
+    recipes = RECIPES | {name: recipe for name, recipe in NODE_RECIPES.items() if name not in (*RECIPES, NETWORK)}
+    members, plain_model = (), None
+
+    def suited_to(self, split_date: str | None, model: str | None) -> Kind:
+        return self
 
     def read(self, columns: Sequence[str]) -> Examples[NodeRows]:
         data = load_cora() if self.dataset == "cora" else load_planetoid(self.dataset, self.folder)

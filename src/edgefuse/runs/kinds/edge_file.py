@@ -33,6 +33,7 @@ class EdgeRows:
     ends: Tensor  # [rows, 2]
     marks: np.ndarray  # as `LinkMarks.read` gives them
     columns: Table  # the further ones; its lines count the rows
+    link_column: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class OnEdges(Kind[Data]):
     categorical: Sequence[str] | None = None
 
     file_options = ("source", "target", "link_column", "id_of")
+    is_one_graph = True
     predicts_links: ClassVar[bool] = False
 
     def read_edges(self, fitted: Fitted | None = None, used: Sequence[str] = ()) -> EdgeRows:
@@ -64,10 +66,13 @@ class OnEdges(Kind[Data]):
         marks = self._link_marks(columns, fitted)
         rows = marks.read(columns)
         marks.finish()
-        splits = [name for split in marked_splits(columns) for name in split.columns] if self.predicts_links else []
-        if unused := [name for name in columns.names if name not in (marks.column, *splits, *map(str.lower, used))]:
-            log.warning(f"The edges' other columns are not used: {', '.join(map(repr, unused))}.")
-        edges = EdgeRows(graph.ids.tolist(), graph.kinds, torch.stack([*graph.edges()], 1).long(), rows, columns)
+        if self.predicts_links:
+            splits = [name for split in marked_splits(columns) for name in split.columns]
+            if unused := [name for name in columns.names if name not in (marks.column, *splits, *map(str.lower, used))]:
+                log.warning(f"The edges' other columns are not used: {', '.join(map(repr, unused))}.")
+        edges = EdgeRows(
+            graph.ids.tolist(), graph.kinds, torch.stack([*graph.edges()], 1).long(), rows, columns, marks.column
+        )
         return _with_kinds(edges, fitted["kinds"]) if fitted and fitted.get("kinds") else edges
 
     def stream_links(self, fitted: Fitted | None = None) -> LinkStream:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from edgefuse.engine.topology import Topology
 from edgefuse.graphs.building.construction import graph
+from edgefuse.graphs.structure import Graph
 from edgefuse.graphs.transforms.directions import to_bidirected
 from edgefuse.nn.sparse import Features, SparseFeatures
 from edgefuse.runs.kind import Fitted
 from edgefuse.runs.kinds.edge_file import EdgeRows
-from edgefuse.training import NodeFeed
+from edgefuse.runs.kinds.listed_edges import ListedEdges
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -28,6 +30,7 @@ LEAST_WIDTH, MOST_DENSITY = 256, 0.1
 class KeptGraph:
     ids: list[str]
     edges: Tensor  # [2, edges]
+    listed: ListedEdges | None = None  # if the model learns from the edges' repeats, direction or columns
 
     @classmethod
     def of(cls, rows: EdgeRows, directed: bool) -> KeptGraph:
@@ -37,22 +40,27 @@ class KeptGraph:
 
     @classmethod
     def kept_in(cls, fitted: Fitted) -> KeptGraph:
-        return cls(fitted["ids"], fitted["edges"])
+        return cls(fitted["ids"], fitted["edges"], ListedEdges.kept_in(fitted) if "listed" in fitted else None)
 
     def including(self, ids: Sequence[str]) -> KeptGraph:
         """With a node for each of `ids` that has none."""
-        return KeptGraph(list(dict.fromkeys([*self.ids, *ids])), self.edges)
+        return replace(self, ids=list(dict.fromkeys([*self.ids, *ids])))
 
     def to_keep(self, features: csr_array) -> Fitted:
         parts = {"values": features.data, "columns": features.indices, "offsets": features.indptr}
         tensors = {f"feature_{name}": torch.from_numpy(part) for name, part in parts.items()}
-        return {"ids": self.ids, "edges": self.edges, "widths": [int(features.shape[1])], **tensors}
+        kept = {"ids": self.ids, "edges": self.edges, "widths": [int(features.shape[1])], **tensors}
+        return kept if self.listed is None else kept | self.listed.to_keep() | {"edges": self.edges[:, :0]}
 
-    def feed(self, features: csr_array, ids: Sequence[str]) -> NodeFeed:
-        """A row for each of `ids`, on this graph with exactly one self loop a node."""
+    def nodes(self, ids: Sequence[str]) -> np.ndarray:
         node_of = {name: node for node, name in enumerate(self.ids)}
-        looped = graph((self.edges[0], self.edges[1]), num_nodes=len(self.ids)).remove_self_loop().add_self_loop()
-        return NodeFeed(looped, as_features(features), torch.tensor([node_of[name] for name in ids], dtype=torch.int64))
+        return np.array([node_of[name] for name in ids], np.int64)
+
+    def looped(self, directed: bool) -> Graph:
+        """With exactly one self loop a node."""
+        if self.listed is not None:
+            return self.listed.graph(len(self.ids), one_way=directed)
+        return graph((self.edges[0], self.edges[1]), num_nodes=len(self.ids)).remove_self_loop().add_self_loop()
 
 
 def kept_features(fitted: Fitted) -> csr_array:
@@ -64,9 +72,14 @@ def kept_features(fitted: Fitted) -> csr_array:
     return features
 
 
+def are_sparse(features: csr_array) -> bool:
+    rows, width = map(int, features.shape)
+    return width > LEAST_WIDTH and features.nnz <= MOST_DENSITY * rows * width
+
+
 def as_features(matrix: csr_array) -> Features:
     rows, width = map(int, matrix.shape)
-    if width <= LEAST_WIDTH or matrix.nnz > MOST_DENSITY * rows * width:
+    if not are_sparse(matrix):
         return torch.from_numpy(matrix.toarray())
     entries = matrix.tocoo()
     nodes, columns = (torch.from_numpy(ids).long() for ids in (entries.row, entries.col))

@@ -46,7 +46,8 @@ class LinkMarks:
             if len(named) == 1 and set() < self._distinct_values(top, named[0]) <= {-1, 0, 1}:
                 self.column = named[0]
             else:
-                self._suspects = [name for name in names if name in binary or _has_telling_name(name)]
+                # Beside a table of nodes, a column of yeses and noes is a feature, from which the model can tell.
+                self._suspects = [name for name in names if (for_links and name in binary) or _has_telling_name(name)]
 
     def read(self, table: Table) -> np.ndarray:
         """For each row 1 if it is a link, 0 if it is known to be none, and -1 if its mark is missing."""

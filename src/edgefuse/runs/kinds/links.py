@@ -67,6 +67,10 @@ class Links(OnEdges[Pairs]):
     row_name = "edge"
     predicts_links = True
 
+    @property
+    def draws_negatives(self) -> bool:
+        return True
+
     def target_columns(self) -> list[str]:
         return [LINK]
 

@@ -57,6 +57,7 @@ class NodeFeaturiser:
         train: np.ndarray,
         missing: Sequence[str] = (),
         categorical: Sequence[str] = (),
+        most_categories: int = MAX_CATEGORIES,
     ) -> NodeFeaturiser:
         """From the rows `train`. `missing` are further spellings of a gap, and `categorical` columns hold names."""
         scalings, categories, dates, listing = {}, {}, {}, []
@@ -73,7 +74,7 @@ class NodeFeaturiser:
                 advice = f"; or, if its cells are names, add --categorical {name!r}"
                 raise DataError(error.file, error.line, error.cause + advice) from None
             if name not in scalings and (found := _categories(table, name, train, contents is Contents.LISTS, missing)):
-                categories[name] = found
+                categories[name] = sorted(found[:most_categories])
                 listing += [name] * (contents is Contents.LISTS)
         mean, scale = np.reshape(list(scalings.values()), (-1, 2)).T.tolist()
         return cls(list(scalings), mean, scale, categories, dates=dates, lists=listing, missing=missing, version=2)
@@ -81,6 +82,11 @@ class NodeFeaturiser:
     @property
     def columns(self) -> list[str]:
         return [*self.numbers, *self.categories]
+
+    @property
+    def names(self) -> list[str]:
+        """Of the matrix's columns."""
+        return [*self.numbers, *(f"{name} = {value}" for name, values in self.categories.items() for value in values)]
 
     @property
     def width(self) -> int:
@@ -168,6 +174,7 @@ def _mean_and_scale(values: np.ndarray) -> tuple[float, float]:
 
 
 def _categories(table: Table, name: str, train: np.ndarray, are_lists: bool, missing: Collection[str]) -> list[str]:
+    """The commonest first."""
     cells, positions = read_labels(table, name, missing)
     listed = labels_in(cells, are_lists, missing)
     keys = label_keys(set().union(*listed))
@@ -176,7 +183,7 @@ def _categories(table: Table, name: str, train: np.ndarray, are_lists: bool, mis
     if not recurring or (len(counts) > 20 and 2 * len(counts) > counts.total()):
         log.warning(f"Column {name!r} is not used as a feature, since its values hardly recur.")
         return []
-    return sorted(recurring)
+    return recurring
 
 
 def _loosely(key: str) -> str:

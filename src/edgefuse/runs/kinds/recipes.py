@@ -2,17 +2,42 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from edgefuse.models import GAT, GCN, AttentiveDMPNN, GraphSAGE
+from edgefuse.models import GAT, GCN, AttentiveDMPNN, GraphSAGE, ResidualGNN
+from edgefuse.runs.forecasts import NETWORK
 from edgefuse.training import GRAPH_RECIPES, Recipe, Schedule, WarmCosine
 
 _UNTIL_NO_BETTER = Schedule(epochs=500, patience=50, watched=("loss", "accuracy"))
 
-NODE_RECIPES = {
+_PLAIN_RECIPES = {
     "sage": Recipe(partial(GraphSAGE, hidden_feats=64), _UNTIL_NO_BETTER, learning_rate=0.01, l2=5e-4),
     "gcn": Recipe(partial(GCN, hidden_feats=64), _UNTIL_NO_BETTER, learning_rate=0.01, l2=5e-4),
     "gat": Recipe(GAT, _UNTIL_NO_BETTER, learning_rate=0.005, l2=5e-4),
 }
+
+
+def _residual(epochs: int, learning_rate: float, l2: float = 0.0, **size: Any) -> Recipe:
+    schedule = Schedule(epochs, watched=("accuracy",), rate=WarmCosine())
+    return Recipe(partial(ResidualGNN, **size), schedule, learning_rate, l2)
+
+
+# What the default tries on a graph whose nodes have a few columns, and on one whose nodes have words. Where labels are
+# thousands, depth helps and width only overfits.
+TABLE_NETWORKS = {
+    "8 residual layers with attention": _residual(250, 0.03, num_layers=8, hidden_feats=16, heads=2),
+    "15 residual layers": _residual(450, 0.03, num_layers=15, hidden_feats=16, dropout=0.1),
+    "GCN": _PLAIN_RECIPES["gcn"],
+}
+_for_words = partial(_residual, 100, 0.01, hidden_feats=64, dropout=0.5)
+WORD_NETWORKS = {
+    "GCN": _PLAIN_RECIPES["gcn"],
+    "GraphSAGE": _PLAIN_RECIPES["sage"],
+    "2 residual layers": _for_words(l2=5e-3, num_layers=2, input_dropout=0.1),
+    "no message passing": _for_words(l2=5e-4, num_layers=0, input_dropout=0.3),
+}
+
+NODE_RECIPES = {NETWORK: next(iter(TABLE_NETWORKS.values())), **_PLAIN_RECIPES}
 
 MOLECULE_RECIPES = {
     "attentive": Recipe(

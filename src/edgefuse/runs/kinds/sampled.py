@@ -180,7 +180,7 @@ class SampledNodes(OnEdges[StoredRows]):
         if table and rows.links:
             graph = GraphSources(self.edges, rows.links, table, featuriser, directed=self.directed).temporary()
             return self._feed_on(graph, graph.ndata[FEATURES])
-        graph = open_disk_graph(self.folder / GRAPH / Path(fitted["file"]).name)
+        graph = open_disk_graph(self.folder / GRAPH / Path(fitted["file"]).name, read_only=True)
         if table is None:
             return self._feed_on(graph, graph.ndata[FEATURES])
         return self._feed_on(*with_features(graph, kept_numbers(self.folder / GRAPH), table, featuriser))

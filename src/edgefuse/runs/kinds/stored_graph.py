@@ -86,7 +86,7 @@ class GraphSources:
                     self._build(partial(write_disk_graph, draft))
                     with replacing(path.with_name(IDS)) as ids:
                         ids.write_text(json.dumps(self.numbers.ids()), encoding="utf-8")
-        return open_disk_graph(path)
+        return open_disk_graph(path, read_only=True)
 
     def temporary(self) -> Graph:
         return self._build(partial(temporary_disk_graph, scratch_folder()))

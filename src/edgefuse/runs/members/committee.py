@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from edgefuse.runs.forecasts import NETWORK, Forecast, Nearest
+from edgefuse.runs.members.boosting import Boosting
 from edgefuse.runs.members.calibration import Calibration
 from edgefuse.runs.members.censoring import with_bounds_imputed
 from edgefuse.runs.members.description import Description
@@ -22,7 +23,7 @@ from edgefuse.runs.members.trees import Trees
 from edgefuse.runs.members.weights import member_weights
 from edgefuse.training import Objective
 
-MEMBERS: Mapping[str, type[Member]] = {"kernel": Kernel, "trees": Trees, "linear": Linear}
+MEMBERS: Mapping[str, type[Member]] = {"kernel": Kernel, "trees": Trees, "linear": Linear, "boosting": Boosting}
 
 Outputs = dict[str, np.ndarray]  # by member, [rows, width]
 

@@ -78,6 +78,27 @@ def parity(outcome: Outcome) -> str:
         return _address(axes)
 
 
+def ranking_curves(outcome: Outcome) -> tuple[str, str]:
+    """Precision against recall, and the ROC curve, each with a line for chance. The rows must have both classes."""
+    is_positive = outcome.actual[outcome.known] == outcome.positive
+    _, level_of_row, rows = np.unique(-outcome.chances[outcome.known], return_inverse=True, return_counts=True)
+    found, flagged = np.bincount(level_of_row, is_positive).cumsum(), rows.cumsum()
+    shown = np.unique(np.geomspace(1, len(rows), MOST_DOTS).round().astype(int) - 1)
+    found, flagged = found[shown], flagged[shown]
+    recall, precision = np.append(0, found / found[-1]), found / flagged
+    limits: Any = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
+    with _axes("recall", height=3.2) as axes:
+        axes.step(recall, np.append(precision[0], precision), color=BLUE)
+        axes.axhline(is_positive.mean(), color=ORANGE, linewidth=1)
+        axes.set(ylabel="precision", **limits)
+        first = _address(axes)
+    with _axes("share of the negatives that are flagged", height=3.2) as axes:
+        axes.plot(np.append(0, (flagged - found) / (~is_positive).sum()), recall, color=BLUE)
+        axes.plot([0, 1], [0, 1], color=ORANGE, linewidth=1)
+        axes.set(ylabel="recall", **limits)
+        return first, _address(axes)
+
+
 def _look_past_the_start(axes: Axes) -> None:
     """The first epochs can be so bad that they would flatten the rest."""
     curves = [np.ma.masked_invalid(line.get_ydata()).compressed() for line in axes.lines]

@@ -27,6 +27,12 @@ class Outcome:
         return np.flatnonzero(~np.isnan(self.actual))
 
     @property
+    def chances(self) -> np.ndarray:
+        """Of two classes with a `confidence`, the probability of the positive one."""
+        assert self.confidence is not None
+        return np.where(self.predicted == self.positive, self.confidence, 1 - self.confidence)
+
+    @property
     def errors(self) -> np.ndarray:
         """Of numbers. A prediction on the right side of a bound has none."""
         errors = self.predicted - self.actual
@@ -53,6 +59,8 @@ class Report:
     targets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # these three are as in result.json
     members: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     conflicts: Sequence[Mapping[str, Any]] = ()
+    tried: Sequence[Mapping[str, Any]] = ()  # the networks among which the first fold chose
+    overview: Mapping[str, str] = field(default_factory=dict)  # of the graph and its features
     histories: Sequence[History] = ()  # of each fold or member of an ensemble
     outcomes: Sequence[Outcome] = ()
     ids: Sequence[object] | np.ndarray = ()  # of the test rows

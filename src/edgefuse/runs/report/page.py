@@ -27,6 +27,8 @@ def write_report(report: Report, path: PathLike) -> None:
     numbers = [outcome for outcome in outcomes if not outcome.classes]
     confusions = [(outcome, Confusion.of(outcome)) for outcome in outcomes if outcome.classes]
     is_multi_label = len(confusions) > 1 and all(len(outcome.classes) == 2 for outcome, _ in confusions)
+    ranked = [x for x in outcomes if len(x.classes) == 2 and x.confidence is not None and x.actual[x.known].std()]
+    ranked = ranked if report.overview else []
     worst = examples.worst(report)
     best = examples.best(report) if report.explain and outcomes else []
     highlights = examples.highlights(report, worst, best)
@@ -39,6 +41,7 @@ def write_report(report: Report, path: PathLike) -> None:
         numbers=numbers,
         has_bounds=any(outcome.bounds is not None and outcome.bounds.any() for outcome in numbers),
         parities=[(outcome, charts.parity(outcome)) for outcome in numbers[:MOST_FIGURES]],
+        rankings=[(outcome, *charts.ranking_curves(outcome)) for outcome in ranked[:MOST_FIGURES]],
         labels=confusions if is_multi_label else [],
         confusions=[] if is_multi_label else confusions,
         worst=worst,
