@@ -98,7 +98,8 @@ def no_policy_left_by_standing_in(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def accelerate_fuses_tiny_graphs(monkeypatch):
+def tiny_graphs_fuse(monkeypatch):
+    monkeypatch.setattr("edgefuse.engine.execution.planner.LEAST_RECORDED_BYTES", 0)
     monkeypatch.setattr("edgefuse.engine.backends.cpu.LEAST_DEFERRED_BYTES", 1)
     if torch.get_default_device().type != "cpu" or os.environ.get("TRITON_INTERPRET") == "1":
         monkeypatch.setattr("edgefuse.engine.backends.gpu.LEAST_DEFERRED_BYTES", 1)

@@ -13,8 +13,9 @@ from edgefuse.engine.backends import plain
 from edgefuse.engine.compiler import formulas, ir
 from edgefuse.engine.compiler.ir import Node
 from edgefuse.engine.deferred.edge_data import EdgeData
+from edgefuse.engine.execution import planner
 from edgefuse.engine.fusing import results_of
-from edgefuse.engine.modes import Unsupported, state, why_eager, why_no_kernel_reads
+from edgefuse.engine.modes import PLAIN_TYPES, Unsupported, state, why_eager, why_no_kernel_reads
 from edgefuse.engine.recording.arguments import Arguments, Keywords
 from edgefuse.engine.recording.operands import Recording
 from edgefuse.engine.recording.scope import Recorded
@@ -25,6 +26,7 @@ from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.engine.torch_internals import is_tracing, no_overrides
 
 REDUCERS = ("sum", "mean", "max", "min", "prod", "std")
+_QUICK_IN_PYTORCH = ("sum", "mean")  # it takes longer over the others than a kernel does, at any size
 _ROWS = {SOURCE: "source node", TARGET: "target node", EDGE: "edge"}
 
 
@@ -124,19 +126,22 @@ def on_edges(graph: HasTopology, features: Tensor) -> Tensor:
     if not reason and state.recording:
         return _apply(_AS_IT_IS, graph, features)
     _check(_AS_IT_IS, topology, features)
-    if reason or isinstance(features, Recorded) or why_no_kernel_reads(features):
+    if reason or isinstance(features, Recorded) or why_no_kernel_reads(features) or _is_trifle(topology, features):
         return features
     return EdgeData.of(features, topology)
 
 
 def _apply(step: _Step, graph: HasTopology, *args: Any) -> Tensor:
-    """Record a step if that is possible, and otherwise run it in PyTorch."""
-    topology = _topology_of(graph)
-    if not is_tracing() and state.tracer:
-        rows, *options = args
-        if step.floating and not rows.is_floating_point():
-            raise AbortTrace("its scores are not floating-point numbers")
-        return state.tracer.on_graph(topology, step.place, rows, lambda leaf: step.build(leaf, *options))
+    """Record a step if that is possible and repays, and otherwise run it in PyTorch."""
+    topology, (rows, *options) = _topology_of(graph), args
+    if not is_tracing():
+        if state.tracer:
+            if step.floating and not rows.is_floating_point():
+                raise AbortTrace("its scores are not floating-point numbers")
+            return state.tracer.on_graph(topology, step.place, rows, lambda leaf: step.build(leaf, *options))
+        if _is_trifle(topology, rows) and (not options or options[0] in _QUICK_IN_PYTORCH):
+            _check(step, topology, rows)
+            return step.run(topology, *args)
     reason = why_eager(topology)
     if not reason:
         try:
@@ -144,9 +149,20 @@ def _apply(step: _Step, graph: HasTopology, *args: Any) -> Tensor:
                 return _record(step, topology, args)
         except Unsupported as why:
             reason = str(why)
-    _check(step, topology, args[0])
+    _check(step, topology, rows)
     report.note("eager", reason)
     return step.run(topology, *args)
+
+
+def _is_trifle(topology: Topology, rows: Tensor) -> bool:
+    """Whether PyTorch is done with a step on these rows before it could be recorded. `ef.explain()` sees it fused."""
+    if type(rows) not in PLAIN_TYPES or not topology.checked or state.recording:
+        return False
+    is_small = planner.is_too_small_to_record(topology.num_edges, rows)
+    if is_small and state.reports:
+        report.note_fused_for_show()
+        return False
+    return is_small
 
 
 def _record(step: _Step, topology: Topology, args: Arguments) -> Tensor:

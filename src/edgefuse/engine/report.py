@@ -82,6 +82,10 @@ def note(kind: str, detail: str, kernels: int = 0, operations: int = 0) -> None:
             report.events.append(Event(kind, detail, _users_line(), kernels, operations))
 
 
+def note_fused_for_show() -> None:
+    note("python", "outside ef.explain(), so few edges are left to PyTorch, which is quicker with them")
+
+
 def count_events() -> int:
     return sum(len(report.events) for report in state.reports)
 

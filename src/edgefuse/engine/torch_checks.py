@@ -113,7 +113,7 @@ def a_gradient_that_was_asked_for_counts_as_used() -> bool:
     inner, answers = leaf.clone(), list[bool]()
     result: Any = leaf * inner
     nodes = [node for node, _ in result.grad_fn.next_functions]
-    result.register_hook(lambda _: answers.extend(map(internals.will_use_gradient, nodes)))
+    result.register_hook(lambda _: answers.extend(internals.will_use_gradients(nodes)))
     torch.autograd.grad(result, leaf, retain_graph=True)
     torch.autograd.grad(result, inner)
     return answers[0] and answers[1] and answers[3]

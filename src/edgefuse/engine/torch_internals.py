@@ -10,7 +10,7 @@ import contextlib
 import ctypes
 import functools
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -213,12 +213,16 @@ def direct_apply(function: Any) -> Callable[..., Any]:
     return super(torch.autograd.Function, function).apply
 
 
-def will_use_gradient(node: Any) -> bool:
-    """Whether the running backward pass may need the gradient that goes to an autograd node."""
-    try:
-        return _will_execute(node)
-    except (RuntimeError, TypeError):  # it raises for a leaf that `autograd.grad` was asked about
-        return True
+def will_use_gradients(nodes: Sequence[Any]) -> list[bool]:
+    """Whether the running backward pass may need the gradients that go to these nodes of autograd."""
+    answers, raised = [True] * len(nodes), 0
+    for position, node in enumerate(nodes):
+        try:
+            answers[position] = _will_execute(node)
+        except (RuntimeError, TypeError):  # for a leaf that `autograd.grad` was asked about
+            if (raised := raised + 1) > 1:  # that takes 20 µs, and if it asks for several it asks for the weights
+                break
+    return answers
 
 
 def stop_checking_saved_tensor(node: Any, position: int) -> None:
@@ -294,6 +298,13 @@ def needs_whole_graph() -> bool:
 def openmp_parallel() -> Any:
     """`GOMP_parallel` of the OpenMP runtime that PyTorch is linked with, or None."""
     return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+
+
+@functools.cache
+def openmp_thread_number() -> int | None:
+    """The address of that runtime's `omp_get_thread_num`, or None."""
+    function = getattr(ctypes.CDLL(torch._C.__file__), "omp_get_thread_num", None)
+    return function and ctypes.cast(function, ctypes.c_void_p).value
 
 
 # Each takes a device's index, and is much quicker than its public form. A build without CUDA lacks them.

@@ -52,7 +52,7 @@ def is_large(rows: int, width: int, like: Tensor, weight: int = 1) -> bool:
         return True
     is_explained = bool(state.reports) and rows > 0 and (width >= NARROW_ROW or (width > 1 and rows < TOY_EDGES))
     if is_explained:
-        report.note("python", "outside ef.explain(), so few edges are left to PyTorch, which is quicker with them")
+        report.note_fused_for_show()
     return is_explained
 
 

@@ -37,7 +37,7 @@ from edgefuse.engine.torch_internals import (
     no_overrides,
     replace_saved_tensors,
     saved_tensor_hooks,
-    will_use_gradient,
+    will_use_gradients,
 )
 
 Bindings = Mapping[Node, Any]
@@ -117,8 +117,11 @@ def wanted_gradients(values: Sequence[Any]) -> tuple[bool, ...]:
 
 def asked_gradients(ctx: Any) -> Sequence[bool]:
     """For each input of a node. Forces ask for the positions' gradients, and for no weight's."""
-    nodes = (node for node, _ in ctx.next_functions if node is not None)
-    return [is_wanted and will_use_gradient(next(nodes)) for is_wanted in ctx.needs_input_grad]
+    wanted = ctx.needs_input_grad
+    if wanted.count(True) < 2:
+        return wanted
+    answers = iter(will_use_gradients([node for node, _ in ctx.next_functions if node is not None]))
+    return [is_wanted and next(answers) for is_wanted in wanted]
 
 
 class _Forward(NamedTuple):

@@ -5,6 +5,7 @@ results round.
 """
 
 import functools
+import math
 
 import torch
 
@@ -20,6 +21,8 @@ STORING = 64  # an element is written and read, and so is its gradient
 ARITHMETIC, FUNCTION = 1, 16  # for each element
 CHANCE_OF_REUSE = 0.5  # in repeats of its work, for a value that looks like an edge state
 SMALLEST_SHARE = 16  # of the cache. Below that, one more step costs more than repeating a product
+LEAST_RECORDED_BYTES = 320 << 10  # of a tensor on the edges; PyTorch is done with a smaller one before it is recorded
+USUAL_WIDTH = 32
 LONGEST_INLINED = 64  # calls; a state that is carried through many layers is stored now and then
 
 
@@ -40,6 +43,11 @@ def is_in_the_cache(size: int, device: torch.device) -> bool:
     """Whether that many bytes fit it, and are enough to repay a step of their own."""
     most = backend_for(device).STORED_BYTES
     return most // SMALLEST_SHARE <= size < most
+
+
+def is_too_small_to_record(edges: int, rows: torch.Tensor) -> bool:
+    """For a step on rows like these. Narrow ones count as wider, since scores go together with what they weigh."""
+    return rows.is_cpu and edges * max(math.prod(rows.shape[1:]), USUAL_WIDTH) * rows.itemsize < LEAST_RECORDED_BYTES
 
 
 def most_rows_stored(formula: Formula, topology: Topology) -> int:

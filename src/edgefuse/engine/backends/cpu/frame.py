@@ -7,11 +7,12 @@ import torch
 
 from edgefuse.engine.backends.cpu.arguments import Arguments
 from edgefuse.engine.backends.cpu.values import Values
-from edgefuse.engine.backends.cpu.vectors import I8, I64, POINTER, VOID, Address, Value, Vectors
+from edgefuse.engine.backends.cpu.vectors import I1, I8, I32, I64, POINTER, VOID, Address, Value, Vectors
 from edgefuse.engine.compiler.ir import Node
 from edgefuse.engine.compiler.plan import Kernel
 from edgefuse.engine.topology import EDGE, SHARED, TARGET
 
+THREAD_NUMBER = "edgefuse_thread_number"  # the name under which kernels call it
 CACHE_LINE = 64
 MOST_PREFETCHED_LINES = 16  # of one row; the hardware follows the rest
 
@@ -22,16 +23,31 @@ def prefetched_lines(node: Node) -> int:
 
 @contextlib.contextmanager
 def claimed_chunks(b: Vectors, chunks: Value) -> Iterator[Value]:
-    """A loop over the chunks that this thread claims from the counter in the first word."""
+    """A loop over the chunks that this thread claims.
+
+    Even threads take them from the front and odd ones from the back, so that in one kernel after another a thread
+    works on the same rows, which are still in its cache. The halves of the first word count the two kinds of claim.
+    """
+    from_back = b.trunc(b.external(THREAD_NUMBER, I32), I1) if b.target.numbers_threads else I1(0)
+    step = b.select(from_back, I64(1 << 32), I64(1))
     claim, work, done = (b.append_basic_block(name) for name in ("claim", "work", "done"))
     b.branch(claim)
     b.position_at_end(claim)
-    chunk = b.atomic_rmw("add", b.function.args[0], I64(1), "acq_rel")
-    b.cbranch(b.icmp_signed("<", chunk, chunks), work, done)
+    front, back = _halves(b, b.atomic_rmw("add", b.function.args[0], step, "acq_rel"))
+    b.cbranch(b.icmp_signed("<", b.add(front, back), chunks), work, done)
     b.position_at_end(work)
-    yield chunk
+    yield b.select(from_back, b.sub(b.sub(chunks, I64(1)), back), front)
     b.branch(claim)
     b.position_at_end(done)
+
+
+def has_unclaimed(b: Vectors, claims: Value, chunks: Value) -> Value:
+    """Given the first word."""
+    return b.icmp_signed("<", b.add(*_halves(b, claims)), chunks)
+
+
+def _halves(b: Vectors, claims: Value) -> tuple[Value, Value]:
+    return b.and_(claims, I64((1 << 32) - 1)), b.lshr(claims, I64(32))
 
 
 class Frame:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Header(NamedTuple):
-    next_chunk: int  # the counter from which threads claim chunks
+    claims: int  # counts the chunks that threads have claimed
     chunks: int
     bounds: int  # the address of the first row of each chunk, and of the end
     longest_row: int = 0

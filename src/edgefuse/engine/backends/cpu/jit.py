@@ -17,12 +17,14 @@ from llvmlite import binding as llvm
 from edgefuse.common.atomic import replacing
 from edgefuse.common.cache import cache_folder
 from edgefuse.engine.backends.cpu import probe
+from edgefuse.engine.backends.cpu.frame import THREAD_NUMBER
 from edgefuse.engine.backends.cpu.render import ENTRY, Utility, render
 from edgefuse.engine.backends.cpu.target import Target, host
 from edgefuse.engine.backends.failures import compiling
 from edgefuse.engine.caches import trim_heap
 from edgefuse.engine.compiler.plan import Kernel
 from edgefuse.engine.topology import SLACK
+from edgefuse.engine.torch_internals import openmp_thread_number
 
 CACHED_KERNELS = 4096  # a few kB each
 KERNELS_OF_A_LINKER = 128
@@ -51,6 +53,8 @@ class NativeCode:
 def _load(code: bytes) -> llvm.ResourceTracker:
     library = llvm.JITLibraryBuilder().add_object_img(code)
     library.add_current_process().export_symbol(ENTRY)
+    if address := openmp_thread_number():
+        library.import_symbol(THREAD_NUMBER, address)
     number = next(_library_numbers)
     if number and number % KERNELS_BETWEEN_TRIMS == 0:
         trim_heap()

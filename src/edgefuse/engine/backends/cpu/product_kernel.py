@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 
 from edgefuse.engine.backends.cpu.arguments import word
-from edgefuse.engine.backends.cpu.frame import claimed_chunks
+from edgefuse.engine.backends.cpu.frame import claimed_chunks, has_unclaimed
 from edgefuse.engine.backends.cpu.vectors import I64, IN_MEMORY, POINTER, VOID, Address, Lane, Value, Vectors
 
 TILE_ROWS = 12  # tiles have this many rows, or half as many
@@ -30,7 +30,7 @@ class Product(NamedTuple):
 class _Words(NamedTuple):
     """A chunk is a run of the rows and a run of the terms. Each run of terms has an `out` of its own."""
 
-    next_chunk: Value
+    claims: Value
     rows: Value
     rows_in_run: Value
     terms: Value
@@ -54,7 +54,7 @@ class _Renderer:
         runs_of_rows = b.count_runs(words.rows, words.rows_in_run)
         runs_of_terms = b.intrinsic("smax", b.count_runs(words.terms, words.terms_in_run), I64(1))
         chunks = b.mul(runs_of_rows, runs_of_terms)
-        with b.if_then(b.icmp_signed("<", words.next_chunk, chunks)):  # a thread that comes late transposes nothing
+        with b.if_then(has_unclaimed(b, words.claims, chunks)):  # a thread that comes late transposes nothing
             copy = self._transpose_right() if self.product.transposed else POINTER(None)
             with claimed_chunks(b, chunks) as chunk:
                 self._chunk(b.urem(chunk, runs_of_rows), b.udiv(chunk, runs_of_rows))

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from llvmlite import binding as llvm
 
+from edgefuse.engine.torch_internals import openmp_thread_number
+
 # Some virtual machines on Apple's processors list these though they lack them, and our vectors have fixed lengths.
 # Each takes with it the features that build on it.
 WITHOUT_SCALABLE_VECTORS = "-sve,-sme"
@@ -16,6 +18,7 @@ class Target:
     triple: str
     cpu: str
     features: str
+    numbers_threads: bool = False  # whether kernels can ask OpenMP which thread they are on
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
@@ -44,11 +47,11 @@ class Target:
 @functools.cache
 def host() -> Target:
     """This processor, or the older x86 level that EDGEFUSE_CPU names."""
-    triple = llvm.get_process_triple()
+    triple, numbers_threads = llvm.get_process_triple(), openmp_thread_number() is not None
     match os.environ.get("EDGEFUSE_CPU", "host"):
         case "host":
-            return Target(triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+            return Target(triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), numbers_threads)
         case "avx2":
-            return Target(triple, "x86-64-v3", "")
+            return Target(triple, "x86-64-v3", "", numbers_threads)
         case other:
             raise ValueError(f"EDGEFUSE_CPU is {other!r}; expected 'host' or 'avx2'")
