@@ -16,6 +16,7 @@ from edgefuse.engine.compiler.plan import Add, Procedure, Run
 from edgefuse.engine.compiler.program import Backward, Program
 from edgefuse.engine.execution import autograd, distinct_rows, programs
 from edgefuse.engine.modes import state
+from edgefuse.engine.regions.cutting import cut_at_products
 from edgefuse.engine.regions.steps import Apply, Step, in_reverse, likes_of, live_steps, reads, renumbered, writes
 from edgefuse.engine.topology import Topology
 
@@ -51,7 +52,7 @@ class NativePlan:
 
     def __init__(self, steps: Sequence[Step], outputs: Sequence[int], wanted: Flags, backend: Backend) -> None:
         self.count, self._steps, self._outputs, self._backend = len(wanted), steps, outputs, backend
-        self._active = set(itertools.compress(range(self.count), wanted))
+        self._wanted, self._active = wanted, set(itertools.compress(range(self.count), wanted))
         self._applies = {position: step for position, step in enumerate(steps) if isinstance(step, Apply)}
         self._programs: dict[int, Program] = {}
         for position, step in enumerate(steps):
@@ -91,12 +92,21 @@ class NativePlan:
             report.note_plans("forward" if request is None else "backward", plans)
         return results
 
+    def cut_for_second_derivatives(self) -> "NativePlan":
+        """The same outputs, and then every value between its steps, which are cut at their products."""
+        reordered = [self._steps[at] for at, program in self._programs.items() if program.forward_may_overflow]
+        steps = cut_at_products(self._steps, whole=reordered)
+        between = [value for step in steps for value in writes(step) if value not in self._outputs]
+        plan = NativePlan(steps, [*self._outputs, *between], self._wanted, self._backend)
+        plan._limits += self._limits
+        return plan
+
     def served(self, request: Request) -> Sequence[int]:
         """The inputs whose gradients a backward that has run gives."""
         return self._passes[request].served
 
     def gradient_steps(self, given: Flags, literal: bool) -> tuple[list[Step], dict[int, int]]:
-        """Steps from the inputs and then the cotangents to each input's gradient. They can be differentiated."""
+        """Steps from the inputs, the cotangents and the saved outputs to each input's gradient, with derivatives."""
         new_values = itertools.count(self._cotangents[-1] + 1)
 
         def differentiate(position: int, cotangents: list[int | None]) -> tuple[Apply, dict[int, int]]:
@@ -109,14 +119,18 @@ class NativePlan:
                 formula, step.topology, [values[leaf] for leaf in formula.leaves], [*gradients.values()]
             ), gradients
 
-        def number(value: int) -> int:
-            if value in self._cotangents:
-                return self.count + self._cotangents.index(value)
-            return value if value < self.count else value + len(given)
+        passed = [*range(self.count), *self._cotangents, *map(self._outputs.__getitem__, self.saved_outputs)]
+        positions = {value: position for position, value in enumerate(passed)}
+
+        def written_as(value: int) -> int:
+            return value + len(passed)
+
+        def read_as(value: int) -> int:
+            return positions.get(value, written_as(value))
 
         backward, gradients = in_reverse(self._steps, self._given(given), self._active, differentiate, new_values)
-        steps = [renumbered(step, number) for step in (*self._steps, *backward)]
-        return steps, {value: number(gradient) for value, gradient in gradients.items()}
+        steps = [renumbered(step, read_as, written_as) for step in (*self._steps, *backward)]
+        return steps, {value: read_as(gradient) for value, gradient in gradients.items()}
 
     def _program(self, step: Apply, literal: bool) -> Program:
         wanted = tuple([value in self._active for value in step.inputs])

@@ -13,6 +13,7 @@ from edgefuse.engine.backends.failures import Overflow
 from edgefuse.engine.compiler.plan import Add
 from edgefuse.engine.execution import autograd, programs, spare_inputs
 from edgefuse.engine.modes import why_nothing_is_recorded
+from edgefuse.engine.regions.cutting import likely_takes_forces
 from edgefuse.engine.regions.native import Flags, NativePlan, NotNative, Request
 from edgefuse.engine.regions.steps import Step, live_steps, reads, writes
 from edgefuse.engine.topology import Topology
@@ -26,8 +27,8 @@ from edgefuse.engine.torch_internals import (
 class Region:
     """From its inputs, which are the values numbered from 0, to `outputs`."""
 
-    def __init__(self, steps: Sequence[Step], outputs: Sequence[int]) -> None:
-        self._steps, self._outputs = live_steps(steps, outputs), outputs
+    def __init__(self, steps: Sequence[Step], outputs: Sequence[int], is_gradient: bool = False) -> None:
+        self._steps, self._outputs, self._is_gradient = live_steps(steps, outputs), outputs, is_gradient
         self._last_reader = {value: step for step in self._steps for value in reads(step) if value not in outputs}
         self._plans: dict[Flags, NativePlan] = {}
         self._gradients: dict[tuple[NativePlan, Request, bool], tuple[Region, list[int]]] = {}
@@ -35,9 +36,10 @@ class Region:
     def __call__(self, values: Sequence[Any], topologies: Sequence[Topology]) -> Sequence[Tensor]:
         wanted = autograd.wanted_gradients(values)
         if (plan := self._plans.get(wanted)) is None:
-            plan = self._plans[wanted] = NativePlan(
-                self._steps, self._outputs, wanted, backend_for(topologies[0].device)
-            )
+            plan = NativePlan(self._steps, self._outputs, wanted, backend_for(topologies[0].device))
+            if not self._is_gradient and plan.has_backward and likely_takes_forces(self._steps, wanted):
+                plan = plan.cut_for_second_derivatives()
+            self._plans[wanted] = plan
         if plan.suits(topologies):
             try:
                 if not plan.has_backward:
@@ -46,7 +48,7 @@ class Region:
                 if plan.spare_tensors:
                     spare = {at: values[plan.saved_tensors[at]] for at in plan.spare_tensors}
                     spare_inputs.allow_writes(outputs[plan.differentiable.index(True)].grad_fn, spare)
-                return outputs
+                return outputs[: len(self._outputs)]
             except (NotNative, Overflow):
                 pass
         return self._step_by_step(values, topologies)
@@ -95,9 +97,10 @@ class Region:
 
         def gradients(is_retry: bool) -> Iterable[tuple[int, Tensor]]:
             region, served = self._gradient_region(plan, request, literal or is_retry)
+            passed = [*values, *saved[len(plan.saved_tensors) :][: len(plan.saved_outputs)]]
             if not served or reason:
-                return zip(served, region._step_by_step(values, topologies, in_pytorch=True), strict=True)
-            results = region(values, topologies)
+                return zip(served, region._step_by_step(passed, topologies, in_pytorch=True), strict=True)
+            results = region(passed, topologies)
             if not (literal or is_retry) and plan.backward_may_overflow and programs.has_overflowed(results):
                 raise Overflow
             return zip(served, results, strict=True)
@@ -109,7 +112,7 @@ class Region:
         if (key := (plan, request, literal)) not in self._gradients:
             steps, gradients = plan.gradient_steps(request.given, literal)
             served = [position for position in gradients if request.asked[position]]
-            self._gradients[key] = Region(steps, [gradients[position] for position in served]), served
+            self._gradients[key] = Region(steps, [gradients[position] for position in served], True), served
         return self._gradients[key]
 
 

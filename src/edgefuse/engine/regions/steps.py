@@ -56,10 +56,10 @@ def likes_of(steps: Sequence[Step]) -> dict[int, tuple[Node, int]]:
     return likes
 
 
-def renumbered(step: Step, number: Callable[[int], int]) -> Step:
+def renumbered(step: Step, read_as: Callable[[int], int], written_as: Callable[[int], int]) -> Step:
     if isinstance(step, Add):
-        return step._replace(terms=[*map(number, step.terms)], total=number(step.total))
-    return step._replace(inputs=[*map(number, step.inputs)], outputs=[*map(number, step.outputs)])
+        return step._replace(terms=[*map(read_as, step.terms)], total=written_as(step.total))
+    return step._replace(inputs=[*map(read_as, step.inputs)], outputs=[*map(written_as, step.outputs)])
 
 
 def in_reverse(

@@ -16,7 +16,7 @@ from edgefuse.engine.compiler.schedule import kernel_on_one_row
 from edgefuse.engine.topology import EDGE, SHARED, Place
 
 ROWS_IN_CHUNK = 48  # of a product
-CHUNKS_OF_A_WEIGHT = 4  # of its gradient
+CHUNKS_OF_A_WEIGHT = 3  # of its gradient, for each half of the rows
 
 
 class NotLinkable(Exception):
@@ -171,29 +171,25 @@ class Lowering:
 
     def _product(self, node: Node, buffers: dict[Node, Buffer], topology: int) -> None:
         left, right = node.args
-        out = buffers[node] = _buffer(node, topology)
-        width = left.shape[-1]
-        factor = _buffer(left, topology)  # what holds it may have another shape
-        count = _length(factor, width)
-        weight = right if node.op == "linear" else node
-        if not products.has_kernel_for(node.dtype, weight.size):
+        if not products.has_kernel_for(node.dtype, (right if node.op == "linear" else node).size):
             raise NotLinkable
-        sizes: tuple[Operand, ...]
+        out = buffers[node] = _buffer(node, topology)
+        factor = _buffer(left, topology)  # what holds it may have another shape
+        width, columns = left.shape[-1], node.shape[-1]
+        count = _length(factor, width)
+        self.cost[factor.rows] += left.size * columns // 4
         if node.op == "linear":
             is_stored = right in buffers  # else it is the transpose of what is
-            product, sizes = (
-                Product(node.dtype, node.shape[-1], width, 1, is_stored),
-                (count, ROWS_IN_CHUNK, width, width),
-            )
-            right = right if is_stored else right.args[0]
-        else:
-            run = 12 * -(-width // (12 * CHUNKS_OF_A_WEIGHT))
-            product, sizes = (
-                Product(node.dtype, node.shape[-1], 1, width),
-                (width, run, count, count._replace(plus=count.plus + 1)),
-            )
-        self.commands.append(Command(loaded_utility(product), [0, *sizes, buffers[left], buffers[right], out]))
-        self.cost[factor.rows] += left.size * node.shape[-1] // 4
+            product, weight = Product(node.dtype, columns, width, 1, is_stored), right if is_stored else right.args[0]
+            words: list[Operand] = [0, count, ROWS_IN_CHUNK, width, 1, buffers[left], buffers[weight], out]
+            self.commands.append(Command(loaded_utility(product), words))
+            return
+        # Each half of the rows is in the caches of the threads that claim from its end, so they sum it.
+        halves = Buffer(ir.input_((2, *node.shape), node.dtype, SHARED), None)
+        run = 12 * -(-width // (12 * CHUNKS_OF_A_WEIGHT))
+        words = [0, width, run, count, 2, buffers[left], buffers[right], halves]
+        self.commands.append(Command(loaded_utility(Product(node.dtype, columns, 1, width)), words))
+        self._sum(out, halves, Within(halves, out.row_bytes), 1)
 
     def _copy(self, source: Buffer, out: Buffer) -> Buffer:
         self._sum(out, source, 0, 0)

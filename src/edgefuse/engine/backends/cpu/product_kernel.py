@@ -34,7 +34,7 @@ class _Words(NamedTuple):
     rows: Value
     rows_in_run: Value
     terms: Value
-    terms_in_run: Value
+    runs_of_terms: Value
     left: Value
     right: Value
     out: Value
@@ -52,8 +52,7 @@ class _Renderer:
     def render(self) -> None:
         b, words = self.b, self.words
         runs_of_rows = b.count_runs(words.rows, words.rows_in_run)
-        runs_of_terms = b.intrinsic("smax", b.count_runs(words.terms, words.terms_in_run), I64(1))
-        chunks = b.mul(runs_of_rows, runs_of_terms)
+        chunks = b.mul(runs_of_rows, words.runs_of_terms)
         with b.if_then(has_unclaimed(b, words.claims, chunks)):  # a thread that comes late transposes nothing
             copy = self._transpose_right() if self.product.transposed else POINTER(None)
             with claimed_chunks(b, chunks) as chunk:
@@ -64,9 +63,11 @@ class _Renderer:
     def _chunk(self, run_of_rows: Value, run_of_terms: Value) -> None:
         b, words, columns = self.b, self.words, self.product.columns
         rows = self._run(b.mul(run_of_rows, words.rows_in_run), words.rows_in_run, words.rows)
-        begin, end = self._run(b.mul(run_of_terms, words.terms_in_run), words.terms_in_run, words.terms)
+        terms_in_run = b.count_runs(words.terms, words.runs_of_terms)
+        begin, end = self._run(b.mul(run_of_terms, terms_in_run), terms_in_run, words.terms)
         out = b.advance(self.out, b.mul(run_of_terms, b.mul(words.rows, I64(columns))))
-        with b.loop(begin, b.intrinsic("smax", end, I64(1)), TERMS_AT_ONCE) as first:  # no terms sum to zeros
+        at_least_one = b.intrinsic("smax", end, b.add(begin, I64(1)))  # no terms sum to zeros
+        with b.loop(begin, at_least_one, TERMS_AT_ONCE) as first:
             terms, adds = self._run(first, I64(TERMS_AT_ONCE), end), b.icmp_signed(">", first, begin)
             for start, stop, count in _cuts(columns, 2 * self.accumulators // TILE_ROWS * self.width):
                 with b.loop(I64(start), I64(stop), count) as column:

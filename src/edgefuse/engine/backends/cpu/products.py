@@ -81,7 +81,7 @@ def _linear(x: Tensor, weight: Tensor) -> Tensor:
     run = min(ROWS_IN_CHUNK, 12 * _count(rows, 12 * CHUNKS))
     transposed = weight.stride() != (1, columns)
     right = weight.contiguous() if transposed else weight
-    _launch((x.dtype, columns, terms, 1, transposed), (rows, run, terms, terms), x.contiguous(), right, out)
+    _launch((x.dtype, columns, terms, 1, transposed), (rows, run, terms, 1), x.contiguous(), right, out)
     return out
 
 
@@ -91,12 +91,9 @@ def outer(left: Tensor, right: Tensor) -> Tensor:
     if left.shape[:-1] != right.shape[:-1] or not _suits(right, left, rows, columns):
         return plain.outer(left, right)
     terms = left.numel() // rows
-    terms_in_run = _count(terms, min(_count(terms, TERMS_IN_CHUNK), CHUNKS))
-    parts = _count(terms, terms_in_run)
+    parts = min(_count(terms, TERMS_IN_CHUNK), CHUNKS)
     out, run = empty((parts, rows, columns)[parts == 1 :], left.dtype), 12 * _count(rows, 12 * _count(CHUNKS, parts))
-    _launch(
-        (left.dtype, columns, 1, rows), (rows, run, terms, terms_in_run), left.contiguous(), right.contiguous(), out
-    )
+    _launch((left.dtype, columns, 1, rows), (rows, run, terms, parts), left.contiguous(), right.contiguous(), out)
     return torch.from_numpy(out.numpy().sum(0)) if parts > 1 else out
 
 
@@ -117,12 +114,12 @@ def _suits(x: Tensor, other: Tensor, outputs: int, inputs: int) -> bool:
 def _launch(product: tuple[Any, ...], sizes: tuple[int, ...], left: Tensor, right: Tensor, out: Tensor) -> None:
     from edgefuse.engine.backends.cpu.product_kernel import Product  # LLVM is slow to import
 
-    rows, rows_in_run, terms, terms_in_run = sizes
+    rows, rows_in_run, _, runs_of_terms = sizes
     words, code = (
         _Words(0, *sizes, left.data_ptr(), right.data_ptr(), out.data_ptr()),
         loaded_utility(Product(*product)),
     )
-    run_on_threads(code.entry, ctypes.addressof(words), _count(rows, rows_in_run) * _count(terms, terms_in_run))
+    run_on_threads(code.entry, ctypes.addressof(words), _count(rows, rows_in_run) * runs_of_terms)
 
 
 def _count(total: int, each: int) -> int:
