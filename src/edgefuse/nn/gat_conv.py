@@ -75,6 +75,7 @@ class GATConv(AllowsZeroInDegree):
     def reset_parameters(self) -> None:
         reset_attention(self, self.attn_l, self.attn_r)
 
+    @fused
     def forward(
         self,
         graph: Graph,

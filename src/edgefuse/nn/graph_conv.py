@@ -97,6 +97,7 @@ class GraphConv(AllowsZeroInDegree):
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
+    @fused
     def forward(
         self,
         graph: HasTopology,

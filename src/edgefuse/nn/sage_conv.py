@@ -78,6 +78,7 @@ class SAGEConv(nn.Module):
         if self.aggregator_type == "lstm":
             self.lstm.reset_parameters()
 
+    @fused
     def forward(self, graph: Graph, feat: Sides, edge_weight: Tensor | None = None) -> Tensor:
         """`feat` is h, or a pair (sources, targets); `edge_weight` is e, [E]."""
         h = on_each_side(partial(apply_module, self.feat_drop), feat)
