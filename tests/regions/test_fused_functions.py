@@ -292,3 +292,25 @@ def test_errors_are_the_functions_own():
         net(g, x[:5], e)
     with pytest.raises(RuntimeError, match="must match"):
         net(g, x, e[:5])
+
+
+def test_training_on_forces_repeats_no_product_of_the_forward_pass(g):
+    filters = nn.Sequential(nn.Linear(12, 16), nn.SiLU(), nn.Linear(16, 16)).double()
+
+    def energy(g, h, positions):
+        lengths = (ef.source(g, positions) - ef.target(g, positions)).square().sum(1, keepdim=True)
+        return ef.aggregate(g, filters((lengths * frequencies).cos()) * ef.source(g, h)).tanh()
+
+    def gradients(function):
+        energies = function(g, h, positions)
+        with ef.explain() as report:
+            (forces,) = torch.autograd.grad(energies.sum(), positions, create_graph=True)
+        loss = energies.square().sum() + forces.square().sum()
+        return torch.autograd.grad(loss, [positions, *filters.parameters()]), str(report)
+
+    frequencies, h = torch.rand(12).double(), torch.randn(12, 16).double()
+    positions = torch.randn(12, 3).double().requires_grad_()
+    found, report = gradients(ef.fused(energy))
+    assert report.count("a matrix product") == 2  # one for each Linear's input
+    with ef.eager():
+        torch.testing.assert_close(found, gradients(energy)[0])

@@ -238,6 +238,13 @@ def test_second_derivatives(seed, way):
     assert program.runs == 1
 
 
+@pytest.mark.backends("cpu")
+@pytest.mark.cases(100, sample=5)
+def test_regions_that_are_cut_for_forces(seed, monkeypatch):
+    monkeypatch.setattr("edgefuse.engine.regions.region.likely_takes_forces", lambda steps, wanted: True)
+    check_on(Program(3000 + seed, length=5), [(5, 7), (3, 1, 6)], order=1 + (seed % 4 > 0))
+
+
 @pytest.mark.cases(50, sample=2)
 def test_evaluation_after_training(seed):
     program = Program(seed, length=7)
