@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 import edgefuse as ef
 from edgefuse.engine import dense
+from edgefuse.engine.torch_internals import as_overrides_see_it
 from tests.support.allocations import largest_allocation
 from tests.support.oracle import assert_agree, outcome
 
@@ -235,3 +236,29 @@ def test_large_products_run_in_our_kernel_on_every_call(shape, monkeypatch):
     for _ in range(2):
         assert_agree(outcome(lambda: model(x), [x, *linear.parameters()]), expected)
         assert "Addmm" not in str((model(x).grad_fn, model(x).grad_fn.next_functions))
+
+
+def test_triplets_fuse_even_if_they_are_fewer_than_the_pairs():
+    class Angles(nn.Module):
+        def forward(self, x, pairs, triplets):
+            return summed((x[triplets[:, 0]] - x[triplets[:, 2]]).tanh(), triplets[:, 1], len(x))
+
+    check(
+        ef.accelerate(Angles()),
+        (torch.randn(9, 8, requires_grad=True), torch.randint(9, (50, 2)), torch.randint(9, (30, 3))),
+    )
+
+
+@pytest.mark.parametrize("name", ["index_select", "select"])
+def test_a_function_that_pyg_has_wrapped_is_known_by_its_original(name):
+    pytest.importorskip("torch_geometric")
+    seen = []
+
+    class Watching(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return function(*args, **kwargs or {})
+
+    with Watching():
+        getattr(torch, name)(torch.ones(2), 0, torch.tensor([0]) if name == "index_select" else 0)
+    assert seen[-1] is as_overrides_see_it(torch, name) is not getattr(torch, name)

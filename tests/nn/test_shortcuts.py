@@ -145,7 +145,7 @@ def test_graph_conv_is_finite_where_dgls_order_is(out_feats, fuse):
         with ef.explain() as report:
             out = run(g, torch.full((5, 2), float(size)))
         assert_close(out[1:], torch.full((4, out_feats), size / 2))
-        assert ("runs its Python" in str(report)) == (fuse and size > 1)
+        assert ("runs its Python" in str(report)) == (size > 1)
 
 
 @pytest.mark.parametrize("aggregator", ["mean", "gcn"])

@@ -57,6 +57,13 @@ _function_mode_at = _required("torch:_C._get_function_stack_at")
 are_overrides_on = _required("torch:_C._is_torch_function_enabled")
 
 
+def as_overrides_see_it(namespace: Any, name: str) -> Any:
+    """A function of PyTorch's, even if a library has put a wrapper in its place, as PyG does with `index_select`."""
+    function = getattr(namespace, name)
+    is_replaced = namespace is torch and not f"{function.__module__}.".startswith("torch.")
+    return getattr(_optional("torch:_C._VariableFunctions"), name, function) if is_replaced else function
+
+
 def is_innermost(mode: torch.overrides.TorchFunctionMode) -> bool:
     count = _count_function_modes()
     return count > 0 and _function_mode_at(count - 1) is mode

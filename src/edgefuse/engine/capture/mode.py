@@ -137,7 +137,8 @@ class Capture(TorchFunctionMode):
             return None
         if count > len(table):
             self._node_counts.add(len(table))
-        if not is_known and (function is F.embedding or count in self._node_counts):
+        is_column = ids.stride(0) > 1  # of a list of triplets, say, which may be fewer than the edges
+        if not is_known and (function is F.embedding or (count in self._node_counts and not is_column)):
             return None
         self._edge_counts.add(count)
         if not self._repays(

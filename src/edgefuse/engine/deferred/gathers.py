@@ -14,7 +14,7 @@ from edgefuse.engine.execution.endpoints import Table
 from edgefuse.engine.indices import OpenEdges
 from edgefuse.engine.modes import Unsupported
 from edgefuse.engine.recording.scope import Recorded, Scope, check_readable
-from edgefuse.engine.torch_internals import with_torch_function
+from edgefuse.engine.torch_internals import as_overrides_see_it, with_torch_function
 
 
 class Gather(NamedTuple):
@@ -75,7 +75,7 @@ GATHERS: dict[Any, Callable[..., Gather | None]] = {
     Tensor.__getitem__: _getitem,
     F.embedding: _embedding,
     **{
-        getattr(namespace, read.__name__[1:]): read
+        as_overrides_see_it(namespace, read.__name__[1:]): read
         for read in (_index_select, _gather, _repeat_interleave)
         for namespace in (torch, Tensor)
     },

@@ -16,7 +16,7 @@ from edgefuse.engine.modes import PLAIN_TYPES, Unsupported, state
 from edgefuse.engine.recording.arguments import Arguments, Keywords
 from edgefuse.engine.recording.scope import Recorded, Scope
 from edgefuse.engine.topology import EDGE, TARGET, Topology
-from edgefuse.engine.torch_internals import with_torch_function
+from edgefuse.engine.torch_internals import as_overrides_see_it, with_torch_function
 
 _KINDS = {"sum": "sum", "mean": "mean", "amax": "max", "amin": "min", "prod": "prod"}
 _ACCUMULATIONS = {"sum": "add", "prod": "mul"}
@@ -177,7 +177,7 @@ def _segment_reduce(
 
 _SEGMENT_KINDS = {kind: kind for kind in _KINDS.values()} | _KINDS
 SCATTERS: dict[Any, Callable[..., Scatter]] = {
-    getattr(namespace, read.__name__[1:] + ending): read
+    as_overrides_see_it(namespace, read.__name__[1:] + ending): read
     for read in (_index_add, _index_reduce, _index_put, _scatter_add, _scatter_reduce, _segment_reduce)
     for namespace in (torch, Tensor)
     for ending in ("", "_")

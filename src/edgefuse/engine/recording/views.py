@@ -9,7 +9,7 @@ from torch import Tensor
 from edgefuse.engine.compiler import formulas, ir
 from edgefuse.engine.compiler.ir import Node
 from edgefuse.engine.modes import Unsupported
-from edgefuse.engine.torch_internals import UNSAFE_VIEW, no_torch_dispatch
+from edgefuse.engine.torch_internals import UNSAFE_VIEW, as_overrides_see_it, no_torch_dispatch
 
 aten = torch.ops.aten
 
@@ -18,7 +18,7 @@ _VIEWING = (
     "transpose swapaxes movedim t narrow select split split_with_sizes chunk unbind detach contiguous __getitem__"
 )
 VIEW_FUNCTIONS = frozenset(
-    {getattr(namespace, name) for name in _VIEWING.split() for namespace in (torch, Tensor) if hasattr(namespace, name)}
+    {as_overrides_see_it(space, name) for name in _VIEWING.split() for space in (torch, Tensor) if hasattr(space, name)}
     | {Tensor.data.__get__, Tensor.mT.__get__}  # type: ignore[attr-defined]
 )
 # Operators that need only the shape and type of their argument.

@@ -16,7 +16,7 @@ from edgefuse.engine.recording.operands import Recording
 from edgefuse.engine.recording.scope import Recorded, Scope
 from edgefuse.engine.recording.templates import template_for
 from edgefuse.engine.topology import Topology
-from edgefuse.engine.torch_internals import is_any_autocast_enabled
+from edgefuse.engine.torch_internals import as_overrides_see_it, is_any_autocast_enabled
 
 # A recorder takes the recording and then the call's own arguments. It returns a node or a tuple of nodes; or a tensor,
 # where PyTorch would hand back its argument.
@@ -31,7 +31,7 @@ def records(*names: str, among: tuple[Any, ...] = (torch, Tensor, F)) -> Callabl
     def register(recorder: Recorder) -> Recorder:
         for name in names:
             spaces = [Tensor] if name.startswith("__") else among  # modules have operators too
-            functions = [getattr(namespace, name) for namespace in spaces if hasattr(namespace, name)]
+            functions = [as_overrides_see_it(space, name) for space in spaces if hasattr(space, name)]
             assert functions, name
             assert RECORDERS.keys().isdisjoint(functions) or RECORDERS[functions[0]] is recorder, name
             RECORDERS.update(dict.fromkeys(functions, recorder))
