@@ -32,9 +32,11 @@ def disagreement(name: str, count: int) -> tuple[float, dict]:
         outputs = forward()
         parameters = [parameter for _, parameter in sorted(model.named_parameters()) if parameter.requires_grad]
         gradients = torch.autograd.grad(_loss(outputs), parameters, materialize_grads=True)
-        found[who] = [tensor.detach() for tensor in (*outputs, *gradients)]
+        found[who] = [*([output.detach()] for output in outputs), gradients]  # forces may be far below the energy
         model.train()
-    return max(relative_error(found[who], found["DGL"]) for who in (OURS, ACCELERATED)), cases
+    pairs = [pair for who in (OURS, ACCELERATED) for pair in zip(found[who], found["DGL"], strict=True)]
+    errors = torch.tensor([relative_error(*pair) for pair in pairs])
+    return float(errors.max()), cases  # unlike Python's, this maximum keeps a NaN
 
 
 def _loss(outputs: list[Tensor]) -> Tensor:
