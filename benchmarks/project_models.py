@@ -1,5 +1,6 @@
 """The models of DGL-LifeSci, ALIGNN and matgl, each with a batch that its own package makes."""
 
+import random
 from collections.abc import Callable
 from functools import partial
 from itertools import cycle, islice
@@ -10,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-# A model, and a forward pass that starts by batching the graphs anew, as a training step does.
+# A model, and a forward pass that starts by drawing and batching graphs, as a training step does.
 Case = tuple[nn.Module, Callable[[], list[Tensor]]]
 Project = SimpleNamespace
 
+SPARE = 4  # molecules or crystals that each batch leaves out
 DRUGS = [
     "CC(=O)Oc1ccccc1C(=O)O",
     "Cn1cnc2c1c(=O)n(C)c(=O)n2C",
@@ -26,13 +28,18 @@ DRUGS = [
 ]
 
 
-def _molecules(count: int, make: Callable[[str], Any]) -> list[Any]:
-    return list(islice(cycle([make(smiles) for smiles in DRUGS[:count]]), count))
+def _loader(items: list[Any], count: int) -> Callable[[], list[Any]]:
+    """Batches that differ a little in size, so that nothing gains from seeing one twice. All loaders draw alike."""
+    return partial(random.Random(0).sample, items, count)
 
 
-def _predictor(p: Project, model: nn.Module, graphs: list[Any], inputs: Callable[[Any], tuple]) -> Case:
+def _molecules(count: int, make: Callable[[str], Any]) -> Callable[[], list[Any]]:
+    return _loader(list(islice(cycle([make(smiles) for smiles in DRUGS[: count + SPARE]]), count + SPARE)), count)
+
+
+def _predictor(p: Project, model: nn.Module, draw: Callable[[], list[Any]], inputs: Callable[[Any], tuple]) -> Case:
     def forward() -> list[Tensor]:
-        batch = p.dgl.batch(graphs)
+        batch = p.dgl.batch(draw())
         return [model(batch, *inputs(batch))]
 
     return model, forward
@@ -75,36 +82,49 @@ def on_distances(name: str, p: Project, count: int) -> Case:
         g.edata["r"] = (places[u] - places[v]).norm(dim=1, keepdim=True)
         return g
 
-    graphs = _molecules(count, make)
-    return _predictor(p, getattr(p.models, name)(), graphs, lambda g: (g.ndata["atomic_number"], g.edata["r"]))
+    draw = _molecules(count, make)
+    return _predictor(p, getattr(p.models, name)(), draw, lambda g: (g.ndata["atomic_number"], g.edata["r"]))
 
 
-def _rock_salt(count: int) -> list[tuple[np.ndarray, np.ndarray, list[str]]]:
-    """Shaken cells with 8 atoms each, as (lattice, fractional positions, elements)."""
-    corners, random = np.indices((2, 2, 2)).reshape(3, -1).T, np.random.default_rng(0)
+def _rock_salt(molecules: int, make: Callable[[np.ndarray, np.ndarray, list[str]], tuple]) -> Callable[[], Any]:
+    """Batches of shaken cells with 8 sites, the last of which is vacant in every third.
+
+    `make(lattice, fractional positions, elements)` gives a tuple for each, and a batch is a tuple of their columns.
+    """
+    count, corners, shaker = max(2, molecules // 8), np.indices((2, 2, 2)).reshape(3, -1).T, np.random.default_rng(0)
     elements = ["Cl" if sum(corner) % 2 else "Na" for corner in corners]
-    return [(5.6 * np.eye(3), corners / 2 + random.uniform(0, 0.05, (8, 3)), elements) for _ in range(count)]
+    cells = [
+        make(5.6 * np.eye(3), corners[:atoms] / 2 + shaker.uniform(0, 0.05, (atoms, 3)), elements[:atoms])
+        for atoms in islice(cycle([8, 8, 7]), count + SPARE)
+    ]
+    draw = _loader(cells, count)
+    return lambda: zip(*draw(), strict=True)
 
 
 def _crystals(p: Project, count: int) -> Callable[[], tuple]:
     """Batches of (graphs, line graphs, lattices)."""
     from jarvis.core.atoms import Atoms
 
-    cells = _rock_salt(count)
-    graphs, lines = zip(*(p.crystals.Graph.atom_dgl_multigraph(Atoms(*cell)) for cell in cells), strict=True)
-    lattices = torch.tensor(np.stack([lattice for lattice, _, _ in cells]), dtype=torch.float32)
-    return lambda: (p.dgl.batch(graphs), p.dgl.batch(lines), lattices)
+    def make(lattice: np.ndarray, places: np.ndarray, elements: list[str]) -> tuple:
+        return *p.crystals.Graph.atom_dgl_multigraph(Atoms(lattice, places, elements)), torch.tensor(lattice).float()
+
+    def batch() -> tuple:
+        graphs, lines, lattices = draw()
+        return p.dgl.batch(graphs), p.dgl.batch(lines), torch.stack(lattices)
+
+    draw = _rock_salt(count, make)
+    return batch
 
 
 def alignn(p: Project, count: int) -> Case:
-    model, batch = p.alignn.ALIGNN(p.alignn.ALIGNNConfig(name="alignn")), _crystals(p, max(2, count // 8))
+    model, batch = p.alignn.ALIGNN(p.alignn.ALIGNNConfig(name="alignn")), _crystals(p, count)
     return model, lambda: [model(batch())]
 
 
 def force_field(name: str, p: Project, count: int, **options: Any) -> Case:
     module, kind = (p.atomwise, "ALIGNNAtomWise") if name == "alignn_atomwise" else (p.ealignn, "eALIGNNAtomWise")
     config = getattr(module, kind + "Config")(name=name, atom_input_features=92, stresswise_weight=0.1, **options)
-    model, batch = getattr(module, kind)(config), _crystals(p, max(2, count // 8))
+    model, batch = getattr(module, kind)(config), _crystals(p, count)
 
     def forward() -> list[Tensor]:
         results = model(batch())
@@ -120,10 +140,14 @@ def potential(name: str, p: Project, count: int, **options: Any) -> Case:
     elements = "Na", "Cl"
     model = p.pes.Potential(getattr(p.models, name)(element_types=elements, **options))
     converter = p.crystals.Structure2Graph(elements, model.model.cutoff)
-    cells = [Structure(lattice, atoms, places) for lattice, places, atoms in _rock_salt(max(2, count // 8))]
-    graphs, lattices, states = zip(*map(converter.get_graph, cells), strict=True)
-    state = torch.tensor(np.stack(states), dtype=torch.float32) if name == "MEGNet" else None
-    return model, lambda: list(model(p.dgl.batch(graphs), torch.cat(lattices), state)[:3])
+    draw = _rock_salt(count, lambda lattice, places, atoms: converter.get_graph(Structure(lattice, atoms, places)))
+
+    def forward() -> list[Tensor]:
+        graphs, lattices, states = draw()
+        state = torch.tensor(np.stack(states), dtype=torch.float32) if name == "MEGNet" else None
+        return list(model(p.dgl.batch(graphs), torch.cat(lattices), state)[:3])
+
+    return model, forward
 
 
 # Each takes the projects and a number of molecules. A batch of crystals has an eighth as many.

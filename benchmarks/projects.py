@@ -18,13 +18,13 @@ from benchmarks.importing import projects
 from benchmarks.measure import OURS, TOLERANCE, interleaved_seconds, relative_error
 from benchmarks.project_models import CASES, MATGL_CASES, without_dropout
 
-ACCELERATED = "accelerated"
+STAND_IN = "stand-in"  # without `accelerate`
 
 
 def disagreement(name: str, count: int) -> tuple[float, dict]:
     """The larger error in results and gradients relative to DGL's, with its weights; and each contender's case."""
-    cases = {who: CASES[name](projects(who != "DGL", name in MATGL_CASES), count) for who in (OURS, ACCELERATED, "DGL")}
-    ef.accelerate(cases[ACCELERATED][0])
+    cases = {who: CASES[name](projects(who != "DGL", name in MATGL_CASES), count) for who in (STAND_IN, OURS, "DGL")}
+    ef.accelerate(cases[OURS][0])
     found = {}
     for who, (model, forward) in cases.items():
         model.load_state_dict(cases["DGL"][0].state_dict())
@@ -34,7 +34,7 @@ def disagreement(name: str, count: int) -> tuple[float, dict]:
         gradients = torch.autograd.grad(_loss(outputs), parameters, materialize_grads=True)
         found[who] = [*([output.detach()] for output in outputs), gradients]  # forces may be far below the energy
         model.train()
-    pairs = [pair for who in (OURS, ACCELERATED) for pair in zip(found[who], found["DGL"], strict=True)]
+    pairs = [pair for who in (STAND_IN, OURS) for pair in zip(found[who], found["DGL"], strict=True)]
     errors = torch.tensor([relative_error(*pair) for pair in pairs])
     return float(errors.max()), cases  # unlike Python's, this maximum keeps a NaN
 
