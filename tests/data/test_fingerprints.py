@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -14,18 +16,27 @@ def test_counts_and_descriptors_are_those_that_rdkit_finds(monkeypatch):
     from rdkit.Chem import Descriptors
 
     monkeypatch.setattr(module, "ATOMS_AT_ONCE", 12)
-    (substructures, _, pairs, _), descriptors = module.fingerprints(MoleculeFeaturiser()(MOLECULES))
+    (substructures, *_, pairs_of_kinds, pairs), descriptors = module.fingerprints(MoleculeFeaturiser()(MOLECULES))
     for row, molecule in enumerate(map(Chem.MolFromSmiles, MOLECULES)):
         atoms, distances = list(molecule.GetAtoms()), Chem.GetDistanceMatrix(molecule)
-        kinds = [(a.GetSymbol(), a.GetTotalDegree(), a.GetTotalNumHs(), a.GetIsAromatic()) for a in atoms]
-        near = zip(*np.nonzero(np.triu(distances <= module.FURTHEST_PAIR)), strict=True)
-        counts = np.unique([str((sorted([kinds[i], kinds[j]]), distances[i, j])) for i, j in near], return_counts=True)
-        assert sorted(pairs[[row]].data) == sorted(counts[1])
+        kinds = [(a.GetSymbol(), a.GetIsAromatic(), a.GetTotalDegree(), a.GetTotalNumHs()) for a in atoms]
+        near = list(zip(*np.nonzero(np.triu(distances <= module.FURTHEST_PAIR)), strict=True))
+        of_elements, of_kinds = (
+            Counter((*sorted([kinds[i][:size], kinds[j][:size]]), distances[i, j]) for i, j in near) for size in (2, 4)
+        )
+        assert sorted(pairs[[row]].data) == sorted(of_elements.values())
+        assert pairs_of_kinds[[row]].data.tolist() == [1] * len(of_kinds)
         assert substructures[[row]].data.sum() == 5 * len(atoms)
         expected = [len(atoms), sum(a.GetIsAromatic() for a in atoms), Descriptors.NOCount(molecule)]
         assert descriptors[row, :3].tolist() == expected
         assert 100 * descriptors[row, 4] == pytest.approx(Descriptors.HeavyAtomMolWt(molecule), rel=1e-4)
     assert set(substructures[[1]].indices) != set(substructures[[2]].indices)  # the two alanines
+
+
+def test_roles_and_skeletons_match_more_loosely_than_elements():
+    counts, _ = module.fingerprints(MoleculeFeaturiser()(["Clc1ccccc1", "Brc1ccccc1", "OC1CCCCC1", "CCCCCCC"]))
+    like_the_first = [[(view[[row]] != view[[0]]).nnz == 0 for row in (1, 2, 3)] for view in counts[1:4]]
+    assert like_the_first == [[False, False, False], [True, False, False], [True, True, False]]
 
 
 def test_pairs_of_words_keep_their_order_and_stay_within_a_text():

@@ -14,6 +14,7 @@ from edgefuse.runs.members.committee import MEMBERS
 from edgefuse.runs.members.description import Description, Part
 from edgefuse.runs.members.intervals import Interval
 from edgefuse.runs.members.member import Labels
+from edgefuse.runs.members.ridge import Ridge
 from edgefuse.runs.members.similarities import Tanimoto
 from edgefuse.runs.members.weights import member_weights
 from edgefuse.training import Objective, Target
@@ -43,7 +44,7 @@ def planted(rng, rows=150):
 
 
 def test_tanimoto_is_the_ratio_of_minima_to_maxima(rng):
-    fixed, new = rng.poisson(0.7, (9, 20)), rng.poisson(0.7, (70, 20))
+    fixed, new = (rng.poisson(np.geomspace(9, 0.01, 60), (rows, 60)) for rows in (50, 70))  # common and rare
     fixed[:, -3:], fixed[4], new[2] = 0, 0, 0
     least, most = (choose(new[:, None], fixed).sum(2) for choose in (np.minimum, np.maximum))
     assert Tanimoto(hashed(fixed))(hashed(new)).numpy() == pytest.approx(least / most.clip(min=1))
@@ -63,7 +64,7 @@ def test_a_member_learns_what_is_planted_and_holds_out_honestly(rng, name):
 def test_both_kernel_solvers_give_what_refitting_each_fold_does(rng):
     points, wanted = torch.from_numpy(rng.normal(size=(30, 3))), torch.from_numpy(rng.normal(size=(30, 2)))
     matrix, rows = torch.cdist(points, points).neg().exp(), np.arange(30)
-    ridge = kernel._Ridge(lambda some: matrix[some], rows, wanted, 0.3, [rows[:8]])
+    ridge = Ridge(lambda some: matrix[some], rows, wanted, 0.3, [rows[:8]])
     refitted = matrix[:8, 8:] @ torch.linalg.solve(matrix[8:, 8:] + 0.3 * torch.eye(22), wanted[8:])
     for solution, held_out in (ridge.exactly(), ridge.on_landmarks(rows)):
         torch.testing.assert_close(matrix @ solution + 0.3 * solution, wanted, atol=1e-3, rtol=0)

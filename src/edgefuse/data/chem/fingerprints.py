@@ -29,6 +29,9 @@ ATOMS_AT_ONCE = 8192
 ELEMENT, DEGREE, CHARGE, CHIRALITY = slice(0, 38), slice(38, 45), slice(45, 51), slice(51, 56)
 HYDROGENS, HYBRIDISATION, AROMATIC, MASS = slice(56, 62), slice(62, 70), 70, 71
 BOND_TYPE, CONJUGATED, IN_RING, BOND_STEREO = slice(1, 5), 5, 6, slice(7, 14)
+SINGLE, UNCHARGED, SP2, SP3 = BOND_TYPE.start, CHARGE.start + 4, HYBRIDISATION.start + 2, HYBRIDISATION.start + 4
+ATOMIC_NUMBERS = np.array([*range(1, 37), 53, 0])  # of the element's columns. The last is for any other
+HALOGENS = (9, 17, 35, 53)
 
 RDKIT_DESCRIPTORS = ("CalcTPSA", "CalcNumHBD", "CalcNumRings", "CalcNumAromaticRings", "CalcLabuteASA")
 
@@ -39,7 +42,7 @@ def rdkit_descriptors(molecule: Molecule) -> list[float]:
 
 
 def fingerprints(graphs: PackedGraphs) -> tuple[list[csr_array], np.ndarray]:
-    """Two counts of substructures, two of atom pairs, and descriptors, from `MoleculeFeaturiser`'s default graphs."""
+    """Four counts of substructures, two of atom pairs, and descriptors, from `MoleculeFeaturiser`'s default graphs."""
     from scipy.sparse import vstack  # slow to import
 
     pieces = graphs.batch_num_nodes().numpy().cumsum() // ATOMS_AT_ONCE
@@ -58,32 +61,49 @@ class _Atoms:
         self.molecule = np.arange(self.count).repeat(batch.batch_num_nodes().numpy())
         self.in_ring = np.bincount(self.targets, self.e[:, IN_RING], len(self.x)) > 0
         self.elements = _hashed(self.x[:, ELEMENT], self.x[:, AROMATIC])
+        self.atomic_numbers = ATOMIC_NUMBERS[self.x[:, ELEMENT].argmax(1)]
+        self.is_polar, self.is_halogen = np.isin(self.atomic_numbers, [7, 8]), np.isin(self.atomic_numbers, HALOGENS)
+        self.has_hydrogens = self.x[:, HYDROGENS][:, 0] == 0
 
     def substructures(self) -> list[csr_array]:
         """The Weisfeiler-Lehman labels of each atom's surroundings, which are Morgan's circular substructures.
 
-        The first count reaches two bonds far. Within one bond it also has each atom by its element alone, so that
-        molecules match loosely too. The second reaches three bonds, all in detail and with stereochemistry.
+        Each count sees the atoms in its own way:
+
+        1. up to two bonds far, and within one bond also by their elements alone, so that molecules match loosely too;
+        2. up to three bonds, in detail and with stereochemistry;
+        3. up to three bonds, by their roles in binding, so that chlorine matches bromine;
+        4. up to four bonds, as the bare skeleton of rings and chains.
         """
-        x, bonds = self.x, _hashed(self.e[:, BOND_TYPE])
+        x, e, bonds = self.x, self.e, _hashed(self.e[:, BOND_TYPE])
         plain = _hashed(x[:, ELEMENT], x[:, DEGREE], x[:, CHARGE], x[:, HYDROGENS], self.in_ring)
-        detailed, stereo_bonds = [plain + _hashed(x[:, CHIRALITY])], bonds + _hashed(self.e[:, BOND_STEREO])
-        for _ in range(3):
-            detailed.append(self._widened(detailed[-1], stereo_bonds))
-        loose = [self.elements, plain, self._widened(self.elements, bonds), self._widened(plain, bonds), detailed[2]]
-        return [count_hashes([self.molecule] * len(labels), labels, self.count) for labels in (loose, detailed)]
+        detailed = self._surroundings(plain + _hashed(x[:, CHIRALITY]), bonds + _hashed(e[:, BOND_STEREO]), 3)
+        loose = [*self._surroundings(self.elements, bonds, 1), *self._surroundings(plain, bonds, 1), detailed[2]]
+        by_role = self._surroundings(self._roles(), bonds, 3)
+        skeleton = self._surroundings(_hashed(self.in_ring), _hashed(e[:, IN_RING]), 4)
+        views = loose, detailed, by_role, skeleton
+        return [count_hashes([self.molecule] * len(labels), labels, self.count) for labels in views]
 
     def pairs(self) -> list[csr_array]:
         """Two kinds of atom and the number of bonds between them, after Carhart et al. (1985).
 
-        A kind is an element with its degree and hydrogens in the first count, and an element in the second.
+        The first says which pairs occur, of elements with their degrees and hydrogens. The second counts pairs of
+        elements.
         """
         x, (ones, others, distances) = self.x, self._paths()
         kinds, rows = _hashed(x[:, ELEMENT], x[:, DEGREE], x[:, HYDROGENS], x[:, AROMATIC]), self.molecule[ones]
-        return [
+        of_kinds, of_elements = (
             count_hashes([rows], [scrambled(labels[ones] + labels[others] + distances)], self.count)
             for labels in (kinds, self.elements)
-        ]
+        )
+        return [of_kinds.sign(), of_elements]
+
+    def _roles(self) -> np.ndarray:
+        """Whether an atom can accept a hydrogen bond or give one, and is aromatic, a halogen or a basic amine."""
+        is_conjugated = np.bincount(self.targets, self.e[:, CONJUGATED], len(self.x)) > 0
+        is_amine = (self.atomic_numbers == 7) & (self.x[:, SP3] > 0) & ~is_conjugated
+        is_donor = self.is_polar & self.has_hydrogens
+        return _hashed(self.is_polar, is_donor, self.x[:, AROMATIC], self.is_halogen, is_amine)
 
     def _paths(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each pair of atoms once, an atom with itself too, and its distance. All atoms search outwards together."""
@@ -102,22 +122,24 @@ class _Atoms:
 
     def descriptors(self) -> np.ndarray:
         """Numbers of atoms and bonds of some kinds, the mass, and the shares of aromatic, polar and sp³ atoms."""
-        x, e, element = self.x, self.e, self.x[:, ELEMENT].argmax(1) + 1  # iodine is 37
-        is_polar, is_sp3 = np.isin(element, [7, 8]), x[:, HYBRIDISATION][:, 4]
-        of_atoms = [np.ones(len(x)), x[:, AROMATIC], is_polar, is_sp3, x[:, MASS], self.in_ring]
-        of_atoms += [element == number for number in (6, 7, 8, 9, 16, 17)]
-        of_atoms += [np.isin(element, [9, 17, 35, 37]), is_polar & (x[:, HYDROGENS][:, 0] == 0), 1 - x[:, CHARGE][:, 4]]
-        of_atoms += [*x[:, DEGREE].T[1:5], *x[:, HYDROGENS].T[:4], x[:, HYBRIDISATION][:, 2]]
-        of_bonds = [e[:, CONJUGATED], e[:, BOND_TYPE][:, 0] * (1 - e[:, IN_RING])]
+        x, e = self.x, self.e
+        of_atoms = [np.ones(len(x)), x[:, AROMATIC], self.is_polar, x[:, SP3], x[:, MASS], self.in_ring]
+        of_atoms += [self.atomic_numbers == number for number in (6, 7, 8, 9, 16, 17)]
+        of_atoms += [self.is_halogen, self.is_polar & self.has_hydrogens, 1 - x[:, UNCHARGED]]
+        of_atoms += [*x[:, DEGREE].T[1:5], *x[:, HYDROGENS].T[:4], x[:, SP2]]
+        of_bonds = [e[:, CONJUGATED], e[:, SINGLE] * (1 - e[:, IN_RING])]
         totals: list[np.ndarray] = [np.bincount(self.molecule, values, self.count) for values in of_atoms]
         totals += [np.bincount(self.molecule[self.targets], values, self.count) / 2 for values in of_bonds]
         return np.column_stack([*totals, *(total / totals[0] for total in totals[1:4])]).astype(np.float32)
 
-    def _widened(self, atoms: np.ndarray, bonds: np.ndarray) -> np.ndarray:
-        """A round of message passing without weights: each label takes in its neighbours', in any order."""
-        received = atoms.copy()
-        np.add.at(received, self.targets, scrambled(atoms[self.sources] + bonds))
-        return scrambled(received + np.uint64(1))
+    def _surroundings(self, atoms: np.ndarray, bonds: np.ndarray, radius: int) -> list[np.ndarray]:
+        """The atoms' labels before and after each round of message passing without weights."""
+        labels = [atoms]
+        for _ in range(radius):
+            received = labels[-1].copy()
+            np.add.at(received, self.targets, scrambled(labels[-1][self.sources] + bonds))  # a sum ignores their order
+            labels.append(scrambled(received + np.uint64(1)))
+        return labels
 
 
 def _hashed(*columns: np.ndarray) -> np.ndarray:

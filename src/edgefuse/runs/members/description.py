@@ -38,6 +38,10 @@ class Description:
         return [counts for part in self.parts for counts in part.counts]
 
     @property
+    def first_counts(self) -> list[csr_array]:
+        return [part.counts[0] for part in self.parts if part.counts]
+
+    @property
     def numbers(self) -> np.ndarray:
         return np.hstack([part.numbers for part in self.parts])
 

@@ -11,15 +11,15 @@ import torch
 
 from edgefuse.runs.forecasts import Nearest
 from edgefuse.runs.members.description import Description, chunks
-from edgefuse.runs.members.similarities import ROWS_AT_ONCE, Tanimoto
+from edgefuse.runs.members.similarities import Tanimoto
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-RAREST_SHARE = 0.01  # a row is unfamiliar if it is less like the training rows than all but these held-out rows are,
-LIMITS = (0.2, 0.4)  # and always below the first of these similarities, and never above the second
+# A row is unfamiliar below the similarity that only this share of held-out rows falls under, kept within the limits.
+RAREST_SHARE, LIMITS = 0.01, (0.2, 0.4)
 MARGIN = 0.25  # a feature is unfamiliar this far outside its range in training, as a share of that range
-PAIRS_AT_ONCE = 1 << 23
+PAIRS_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Neighbours:
     ) -> tuple[Neighbours, Nearest]:
         """With each held-out row's nearest outside its fold. The other rows' similarity is NaN."""
         features = _features(description)
-        neighbours = cls(smiles, ids, _first_counts(description), np.stack([features.min(0), features.max(0)]))
+        neighbours = cls(smiles, ids, description.first_counts, np.stack([features.min(0), features.max(0)]))
         nearest, similarity = np.zeros(len(smiles), np.int64), np.full(len(smiles), np.nan)
         for fold in range(fold_of_row.max() + 1):
             rows = np.flatnonzero(fold_of_row == fold)
@@ -58,10 +58,9 @@ class Neighbours:
 
     def _search(self, description: Description, without: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         nearest, similarity = np.empty(len(description), np.int64), np.empty(len(description))
-        step, all_counts = max(PAIRS_AT_ONCE // len(self.smiles), ROWS_AT_ONCE), _first_counts(description)
-        for rows in chunks(len(description), step):
-            each = (tanimoto(counts[rows]) for tanimoto, counts in zip(self._tanimotos, all_counts, strict=True))
-            similarities = reduce(torch.mul, each).numpy()
+        for rows in chunks(len(description), PAIRS_AT_ONCE // len(self.smiles) + 1):
+            pairs = zip(self._tanimotos, description.first_counts, strict=True)
+            similarities = reduce(torch.mul, (tanimoto(counts[rows]) for tanimoto, counts in pairs)).numpy()
             similarities[:, without] = -1
             nearest[rows], similarity[rows] = similarities.argmax(1), similarities.max(1)
         return nearest, similarity
@@ -71,11 +70,7 @@ class Neighbours:
         return list(map(Tanimoto, self.counts))
 
 
-def _first_counts(description: Description) -> list[csr_array]:
-    return [part.counts[0] for part in description.parts if part.counts]
-
-
 def _features(description: Description) -> np.ndarray:
-    return np.hstack(
-        [np.empty((len(description), 0)), *(part.numbers for part in description.parts if not part.counts)]
-    )
+    """The table's feature columns, which are the parts without counts."""
+    numbers = [part.numbers for part in description.parts if not part.counts]
+    return np.hstack([np.empty((len(description), 0)), *numbers])

@@ -2,84 +2,109 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from edgefuse.data.packing import ranges
-from edgefuse.runs.members.description import select_columns
+from edgefuse.data.packing import ranges, starts
+from edgefuse.runs.members.description import commonest_columns, select_columns
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-ROWS_AT_ONCE = 64  # so that their counts of the common columns stay in the cache
-MOST_COUNT = 1 << 24
-MOST_DEVIATIONS = 5  # so that one odd number can't decide a distance
+COMMON_SHARE = 1 / 16  # an item in more of the rows than this is faster as a bit than in a list
+MOST_ADDED_COLUMNS = 256
+MOST_DEVIATIONS = 5  # so that one odd number can't decide a similarity
 
 
-class Products:
-    """Σ a·b over the counts a and b of two rows."""
+class Sets(NamedTuple):
+    """A set of items for each row. Common items are bits, and rare ones are listed as in a sparse matrix."""
 
-    def __init__(self, fixed: csr_array) -> None:
-        self._columns, positions = np.unique(fixed.indices, return_inverse=True)
-        self._positions, self._offsets = torch.from_numpy(positions).int(), torch.from_numpy(fixed.indptr[:-1]).int()
-        self._counts = torch.from_numpy(fixed.data).float()
-
-    def __call__(self, new: csr_array) -> Tensor:
-        """Sparse products would be dense in the end, and take ten times as long as summing rows of a dense table."""
-        known, products = select_columns(new, self._columns), torch.empty(new.shape[0], len(self._offsets))
-        table = np.zeros((len(self._columns) + 1, ROWS_AT_ONCE), np.float32)
-        for start in range(0, len(products), ROWS_AT_ONCE):
-            some = known[start : start + ROWS_AT_ONCE].tocoo()
-            table[some.col, some.row] = some.data
-            sums = F.embedding_bag(
-                self._positions, torch.from_numpy(table), self._offsets, mode="sum", per_sample_weights=self._counts
-            )
-            products[start : start + ROWS_AT_ONCE] = sums.T[: some.shape[0]]
-            table[some.col, some.row] = 0
-        return products
+    bits: np.ndarray  # uint64. By row it is [rows, words], and by item [words, rows]
+    rare: np.ndarray  # by row, each row's items; by item, each item's rows
+    offsets: np.ndarray  # where each of those lists starts
+    sizes: np.ndarray  # [rows], with the items that no fixed row has
 
 
 class Tanimoto:
-    """Σ min(a, b) / Σ max(a, b) over the counts a and b of two rows."""
+    """Σ min(a, b) / Σ max(a, b) over the counts a and b of two rows.
+
+    A count of three becomes three items: a first, a second and a third occurrence. Then Σ min(a, b) is the size of an
+    intersection, which is counted 64 items at a time.
+    """
 
     def __init__(self, fixed: csr_array) -> None:
-        self._shared, self._totals = Products(_one_by_one(fixed)), _totals(fixed)
+        self._columns, positions = np.unique(fixed.indices, return_inverse=True)
+        self._most = np.zeros(len(self._columns), np.int64)
+        np.maximum.at(self._most, positions, fixed.data.astype(np.int64))
+        self._first_items = starts(self._most)
+        items = self._items(fixed)
+        is_common = np.bincount(items.indices) > COMMON_SHARE * fixed.shape[0]
+        self._common, self._rare = np.flatnonzero(is_common), np.flatnonzero(~is_common)
+        rare = items[:, self._rare].tocsc()
+        self._fixed = Sets(self._bits(items).T.copy(), rare.indices, rare.indptr, _totals(fixed))
 
     def __call__(self, new: csr_array) -> Tensor:
-        shared = self._shared(_one_by_one(new))
-        return shared.div_((self._totals - shared).add_(_totals(new).unsqueeze(1)).clamp_(min=1))
+        from edgefuse.runs.members.compiled import fill_tanimoto
+
+        items, out = self._items(new), np.empty((new.shape[0], len(self._fixed.sizes)), np.float32)
+        rare = items[:, self._rare]
+        fill_tanimoto(out, Sets(self._bits(items), rare.indices, rare.indptr, _totals(new)), self._fixed)
+        return torch.from_numpy(out)
+
+    def _items(self, counts: csr_array) -> csr_array:
+        """[rows, the items of all fixed rows], of booleans."""
+        from scipy.sparse import csr_array  # slow to import
+
+        known = select_columns(counts, self._columns)
+        times = np.minimum(known.data.astype(np.int64), self._most[known.indices])
+        items, offsets = ranges(self._first_items[known.indices], times), np.append(0, times.cumsum())[known.indptr]
+        return csr_array((np.ones(len(items), bool), items, offsets), (known.shape[0], self._most.sum()))
+
+    def _bits(self, items: csr_array) -> np.ndarray:
+        packed = np.packbits(items[:, self._common].toarray(), axis=1)
+        return np.hstack([packed, np.zeros((len(packed), -packed.shape[1] % 8), np.uint8)]).view(np.uint64)
 
 
-class Matern:
-    """(1 + d) exp(−d), where d is the root mean square of the standardised numbers' differences."""
+class Additive:
+    """The covariance of the commonest counts: a linear model, for what adds up over a molecule, as its mass does."""
+
+    def __init__(self, fixed: csr_array) -> None:
+        self._columns = commonest_columns(fixed, MOST_ADDED_COLUMNS)
+        counts = self._dense(fixed)
+        self._mean = counts.mean(0)
+        self._fixed = (counts - self._mean) / counts.var(0, correction=0).sum().clamp(min=1)
+
+    def __call__(self, new: csr_array) -> Tensor:
+        return (self._dense(new) - self._mean) @ self._fixed.T
+
+    def _dense(self, counts: csr_array) -> Tensor:
+        """In float64, as products of counts may be large."""
+        return torch.from_numpy(select_columns(counts, self._columns).toarray()).double()
+
+
+class OfNumbers:
+    """Two similarities of standardised numbers: the mean of their products, and Matérn's.
+
+    The first follows a trend, as over a pH. The second is (1 + d) exp(−d), for differences with the root mean square d.
+    """
 
     def __init__(self, fixed: np.ndarray) -> None:
         deviations = fixed.std(0, dtype=np.float64)
         self._mean, self._scale = fixed.mean(0, dtype=np.float64), np.where(deviations > 1e-6, deviations, np.inf)
         self._fixed = self._scaled(fixed)
 
-    def __call__(self, new: np.ndarray) -> Tensor:
-        distances = torch.cdist(self._scaled(new), self._fixed).float()
-        return distances.neg().exp_().mul_(distances.add_(1))
+    def __call__(self, new: np.ndarray) -> tuple[Tensor, Tensor]:
+        scaled = self._scaled(new)
+        distances = torch.cdist(scaled, self._fixed).float()
+        return scaled @ self._fixed.T, distances.neg().exp_().mul_(distances.add_(1))
 
     def _scaled(self, numbers: np.ndarray) -> Tensor:
         standardised = ((numbers - self._mean) / self._scale).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
         return torch.from_numpy(standardised / np.sqrt(max(np.isfinite(self._scale).sum(), 1)))
 
 
-def _one_by_one(counts: csr_array) -> csr_array:
-    """A column for the first occurrence of each thing, one for the second, and so on. Then min(a, b) is a product."""
-    from scipy.sparse import csr_array  # slow to import
-
-    times = counts.data.astype(np.int64)
-    columns = ranges(counts.indices.astype(np.int64) * MOST_COUNT, times)
-    offsets, shape = np.append(0, times.cumsum())[counts.indptr], (counts.shape[0], counts.shape[1] * MOST_COUNT)
-    return csr_array((np.ones(len(columns), np.float32), columns, offsets), shape)
-
-
-def _totals(counts: csr_array) -> Tensor:
-    return torch.from_numpy(np.diff(np.append(0, counts.data.cumsum(dtype=np.float64))[counts.indptr])).float()
+def _totals(counts: csr_array) -> np.ndarray:
+    return np.diff(np.append(0, counts.data.cumsum(dtype=np.float64))[counts.indptr]).astype(np.float32)

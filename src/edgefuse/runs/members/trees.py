@@ -42,7 +42,7 @@ class Trees(Member):
 
     @classmethod
     def fit(cls, description: Description, labels: Labels) -> tuple[Self, np.ndarray]:
-        columns = [commonest_columns(part.counts[0], MOST_COLUMNS, 3) for part in description.parts if part.counts]
+        columns = [commonest_columns(counts, MOST_COLUMNS, least_rows=3) for counts in description.first_counts]
         matrix, models = _matrix(description, columns), []
         held_out = np.full((len(description), labels.objective.width), np.nan)
         for target, outputs, values in labels.by_target():
@@ -88,6 +88,5 @@ def _outputs(booster: Any, matrix: csr_matrix, width: int) -> np.ndarray:
 def _matrix(description: Description, columns: list[np.ndarray]) -> csr_matrix:
     from scipy import sparse
 
-    first_counts = (part.counts[0] for part in description.parts if part.counts)
-    blocks = [*map(select_columns, first_counts, columns), sparse.csr_array(description.numbers)]
+    blocks = [*map(select_columns, description.first_counts, columns), sparse.csr_array(description.numbers)]
     return sparse.csr_matrix(sparse.hstack(blocks, "csr", np.float32))
