@@ -1,6 +1,8 @@
 """Runs with cheap members beside the network, and what real tables of molecules and texts hold."""
 
+import gc
 import json
+import multiprocessing
 from itertools import product
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import torch
 
 from edgefuse import runs
 from edgefuse.data import DataError
+from edgefuse.runs.kinds import molecules
 from tests.support.tables import CHAINS, read_csv, write_csv
 
 pytest.importorskip("rdkit")
@@ -85,6 +88,22 @@ def test_conditions_and_second_molecules_are_learned(model):
         predicted(["x", "z", "pH"], new, smiles="x")
     with pytest.raises(DataError, match="pH"):
         predicted(["a", "b"], [("C", "O")])
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")  # on one core
+def test_workers_read_a_long_file_to_the_same_predictions(monkeypatch):
+    train(["smiles", "y"], [(s, size(s)) for s in CHAINS], model="kernel")
+    rows = [[smiles, "a"] for smiles in (*CHAINS[:22], "C1", "CCN.Cl")]
+    alone = predicted(["smiles", "lot"], rows)
+    monkeypatch.setattr(molecules, "ROWS_AT_ONCE", 2)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    assert predicted(["smiles", "lot"], rows) == alone
+    with Path("new.csv").open("a") as file:
+        file.write("CC,1,2\n")
+    with pytest.raises(DataError, match="line 26"):
+        runs.predict("run", "new.csv", "out.csv")
+    gc.collect()
+    assert not multiprocessing.active_children()
 
 
 def test_a_target_is_no_feature(chains):

@@ -72,6 +72,14 @@ def test_both_kernel_solvers_give_what_refitting_each_fold_does(rng):
         assert held_out[8:].isnan().all()
 
 
+def test_the_kernel_predicts_with_the_similarities_that_it_was_fitted_on(rng):
+    parts = [Part([hashed(rng.poisson(1, (20, 8)))], rng.normal(size=(20, 2)).astype(np.float32)) for _ in range(2)]
+    similarities, new = kernel._Similarities(Description(parts)[:12]), Description(parts)[12:]
+    coefficients = rng.normal(size=(similarities.count, 12, 3))
+    expected = np.einsum("snl,slw->nw", np.stack(list(similarities(new))), coefficients)
+    assert similarities.times(new, coefficients) == pytest.approx(expected)
+
+
 def test_beyond_its_landmarks_the_kernel_still_learns_from_every_row(rng, monkeypatch):
     monkeypatch.setattr(kernel, "MOST_LANDMARKS", 40)
     description, labels = planted(rng)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from edgefuse.common.extras import require
+from edgefuse.common.jit import compiled
 from edgefuse.data.chem.parsing import Molecule
 from edgefuse.data.hashed_counts import count_hashes, scrambled
 from edgefuse.graphs.packed import PackedGraphs
@@ -90,10 +91,13 @@ class _Atoms:
         The first says which pairs occur, of elements with their degrees and hydrogens. The second counts pairs of
         elements.
         """
-        x, (ones, others, distances) = self.x, self._paths()
+        x, by_source = self.x, np.argsort(self.sources, kind="stable")
+        offsets = np.searchsorted(self.sources[by_source], np.arange(len(x) + 1))
+        most = int(np.square(np.bincount(self.molecule)).sum())
+        ones, others, distances = compiled(_near_pairs)(offsets, self.targets[by_source], FURTHEST_PAIR, most)
         kinds, rows = _hashed(x[:, ELEMENT], x[:, DEGREE], x[:, HYDROGENS], x[:, AROMATIC]), self.molecule[ones]
         of_kinds, of_elements = (
-            count_hashes([rows], [scrambled(labels[ones] + labels[others] + distances)], self.count)
+            count_hashes([rows], [scrambled(labels[ones] + labels[others] + distances.astype(np.uint64))], self.count)
             for labels in (kinds, self.elements)
         )
         return [of_kinds.sign(), of_elements]
@@ -104,21 +108,6 @@ class _Atoms:
         is_amine = (self.atomic_numbers == 7) & (self.x[:, SP3] > 0) & ~is_conjugated
         is_donor = self.is_polar & self.has_hydrogens
         return _hashed(self.is_polar, is_donor, self.x[:, AROMATIC], self.is_halogen, is_amine)
-
-    def _paths(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each pair of atoms once, an atom with itself too, and its distance. All atoms search outwards together."""
-        from scipy import sparse
-
-        size, ones, others = len(self.x), [], []
-        bonded = sparse.csr_array((np.ones(len(self.sources), bool), (self.sources, self.targets)), (size, size))
-        before, reached = sparse.csr_array((size, size), dtype=bool), sparse.eye_array(size, dtype=bool, format="csr")
-        for _ in range(FURTHEST_PAIR + 1):
-            one, other = np.arange(size).repeat(np.diff(reached.indptr)), reached.indices
-            ones.append(one[one <= other])
-            others.append(other[one <= other])
-            before, reached = reached, (reached @ bonded) > (reached + before)
-        distances = np.arange(len(ones), dtype=np.uint64).repeat(list(map(len, ones)))
-        return np.concatenate(ones), np.concatenate(others), distances
 
     def descriptors(self) -> np.ndarray:
         """Numbers of atoms and bonds of some kinds, the mass, and the shares of aromatic, polar and sp³ atoms."""
@@ -142,10 +131,27 @@ class _Atoms:
         return labels
 
 
+def _near_pairs(offsets: np.ndarray, neighbours: np.ndarray, furthest: int, most: int) -> np.ndarray:
+    """[3, up to `most` pairs]: two atoms, or one twice, and their distance. It searches outwards from each atom."""
+    atoms, pairs, count = len(offsets) - 1, np.empty((3, most), np.int32), 0
+    queue, distances, reached_from = np.empty(atoms, np.int64), np.empty(atoms, np.int64), np.full(atoms, -1)
+    for start in range(atoms):
+        queue[0], distances[start], reached_from[start], head, tail = start, 0, start, 0, 1
+        while head < tail and distances[queue[head]] <= furthest:
+            atom, head = queue[head], head + 1
+            if atom >= start:
+                pairs[0, count], pairs[1, count], pairs[2, count], count = start, atom, distances[atom], count + 1
+            for other in neighbours[offsets[atom] : offsets[atom + 1]]:
+                if reached_from[other] != start:
+                    queue[tail], distances[other], reached_from[other] = other, distances[atom] + 1, start
+                    tail += 1
+    return pairs[:, :count]
+
+
 def _hashed(*columns: np.ndarray) -> np.ndarray:
     """A hash of each row of zeros and ones, of which there are at most 64."""
-    bits = np.packbits(np.column_stack(columns) > 0, axis=1)
-    return scrambled(np.pad(bits, ((0, 0), (0, 8 - bits.shape[1]))).copy().view("<u8")[:, 0])
+    bits = np.column_stack(columns) > 0
+    return scrambled(bits @ (np.uint64(1) << np.arange(bits.shape[1], dtype=np.uint64)))
 
 
 @cache

@@ -22,6 +22,8 @@ from edgefuse.runs.members.description import Part
 
 BETWEEN = " + "  # the SMILES of one row's molecules
 
+Columns = list[tuple[str, Sequence[Source]]]  # of molecules, each with its name
+
 
 @dataclass(frozen=True, eq=False)
 class MoleculeRows:
@@ -36,7 +38,7 @@ class MoleculeRows:
     @classmethod
     def read(
         cls,
-        columns: Sequence[tuple[str, Sequence[Source]]],
+        columns: Columns,
         lines: np.ndarray,
         featuriser: MoleculeFeaturiser,
         keep_salts: bool,
@@ -116,6 +118,15 @@ class MoleculeRows:
                 exact.append(BETWEEN.join(map(chem().MolToSmiles, molecules)))
                 flat.append(BETWEEN.join(map(canonical_smiles, molecules)))
         return exact, flat
+
+
+def read_and_describe(
+    columns: Columns, lines: np.ndarray, featuriser: MoleculeFeaturiser, keep_salts: bool
+) -> tuple[MoleculeRows, dict[int, str]]:
+    """`MoleculeRows.read`, with the fingerprints made at once, so that a worker does that too."""
+    rows, reasons = MoleculeRows.read(columns, lines, featuriser, keep_salts)
+    _ = rows.parts
+    return rows, reasons
 
 
 def _as_seen(source: Source, keep_salts: bool) -> tuple[Molecule, bool]:

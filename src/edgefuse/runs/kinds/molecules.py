@@ -1,7 +1,9 @@
 """Molecules, from a table of SMILES, a .smi or an SDF file."""
 
+from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -22,8 +24,9 @@ from edgefuse.runs.kinds.feature_columns import (
     feature_tensors,
     note_unknown_features,
 )
-from edgefuse.runs.kinds.molecule_rows import MoleculeRows
+from edgefuse.runs.kinds.molecule_rows import Columns, MoleculeRows, read_and_describe
 from edgefuse.runs.kinds.recipes import MOLECULE_RECIPES, SMALL_MOLECULE_RECIPES
+from edgefuse.runs.kinds.workers import in_workers
 from edgefuse.runs.members.description import Description
 from edgefuse.runs.notes import log
 from edgefuse.runs.row_names import id_column
@@ -71,17 +74,24 @@ class Molecules(WithFeatureColumns[MoleculeRows]):
         table, sources = read_molecule_table(self.path, first, [*others, *self.feature_columns(), *columns])
         if self.id:
             table.name_of(self.id)  # for its check
-        examples = self._examples(self.featuriser, table, [sources, *(table[name] for name in others)])
+        examples = self._examples(self.featuriser, table, self._molecule_columns(table, sources))
         _note_salts(examples.data.salt_lines)
         return examples
 
     def stream(self, path: PathLike, fitted: Fitted) -> Iterator[Examples[MoleculeRows]]:
         (first, *others), salt_lines = self._columns_for(fitted), []
-        for table, sources in stream_molecule_table(path, first, [*others, *columns_needed(fitted)], ROWS_AT_ONCE):
-            note_unknown_features(table, fitted)
-            examples = self._examples(_featuriser(fitted), table, [sources, *(table[name] for name in others)])
-            salt_lines += examples.data.salt_lines
-            yield examples
+        tables: deque[Table] = deque()  # of the chunks that workers are reading
+
+        def jobs() -> Iterator[tuple[Columns, np.ndarray]]:
+            for table, sources in stream_molecule_table(path, first, [*others, *columns_needed(fitted)], ROWS_AT_ONCE):
+                note_unknown_features(table, fitted)
+                tables.append(table)
+                yield self._molecule_columns(table, sources), table.lines
+
+        read = partial(read_and_describe, featuriser=_featuriser(fitted), keep_salts=self.keep_salts)
+        for rows, reasons in in_workers(read, jobs()):
+            salt_lines += rows.salt_lines
+            yield Examples(tables.popleft(), rows, reasons)
         _note_salts(salt_lines)
 
     def fit(self, examples: Examples[MoleculeRows], train: np.ndarray, model: Maker) -> Fitted:
@@ -116,8 +126,9 @@ class Molecules(WithFeatureColumns[MoleculeRows]):
         fitted: Fitted,
         position: int = 0,
     ) -> Examples[MoleculeRows]:
-        columns: list[Sequence[Source]] = [[column[example]] * len(inputs) for column in examples.data.sources]
-        columns[position] = inputs
+        named = zip(as_list(self.smiles), examples.data.sources, strict=True)
+        columns: Columns = [(name, [sources[example]] * len(inputs)) for name, sources in named]
+        columns[position] = columns[position][0], inputs
         return self._examples(_featuriser(fitted), examples.table.take(examples.rows[[example] * len(inputs)]), columns)
 
     def groups(self, examples: Examples[MoleculeRows], split: str) -> Sequence[Hashable]:
@@ -143,11 +154,13 @@ class Molecules(WithFeatureColumns[MoleculeRows]):
             )
         return columns
 
-    def _examples(
-        self, featuriser: MoleculeFeaturiser, table: Table, columns: Sequence[Sequence[Source]]
-    ) -> Examples[MoleculeRows]:
-        named = list(zip(as_list(self.smiles), columns, strict=True))
-        return Examples(table, *MoleculeRows.read(named, table.lines, featuriser, self.keep_salts))
+    def _molecule_columns(self, table: Table, sources: Sequence[Source]) -> Columns:
+        """`sources` are the first column's, which in an SDF file are its records."""
+        first, *others = as_list(self.smiles)
+        return [(first, sources), *((name, table[name]) for name in others)]
+
+    def _examples(self, featuriser: MoleculeFeaturiser, table: Table, columns: Columns) -> Examples[MoleculeRows]:
+        return Examples(table, *MoleculeRows.read(columns, table.lines, featuriser, self.keep_salts))
 
 
 def _featuriser(fitted: Fitted) -> MoleculeFeaturiser:

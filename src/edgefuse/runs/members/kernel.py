@@ -15,10 +15,10 @@ from torch import Tensor
 from edgefuse.runs.members.description import Description, chunks
 from edgefuse.runs.members.member import Labels, Member
 from edgefuse.runs.members.ridge import Ridge, likeliest_weights
-from edgefuse.runs.members.similarities import Additive, OfNumbers, Tanimoto
+from edgefuse.runs.members.similarities import Additive, Matern, Tanimoto
 
 MOST_LANDMARKS = 4096  # up to this many rows the fit is exact, and beyond them its cost is linear
-ROWS_AT_ONCE = 256  # in predicting, so that their similarities stay in the cache
+PAIRS_AT_ONCE = 1 << 20  # in predicting, so that their similarities stay in the cache
 ROWS_TO_WEIGH = 1000  # that choose the similarities' weights
 
 
@@ -55,11 +55,7 @@ class Kernel(Member):
         return cls(similarities.landmarks, coefficients, mean), held_out
 
     def outputs(self, description: Description) -> np.ndarray:
-        outputs, coefficients = np.tile(self.mean, (len(description), 1)), torch.from_numpy(self.coefficients)
-        for rows in chunks(len(description), ROWS_AT_ONCE):
-            for similarity, own in zip(self._similarities(description[rows]), coefficients, strict=True):
-                outputs[rows] += (similarity.double() @ own).numpy()
-        return outputs
+        return self.mean + self._similarities.times(description, self.coefficients)
 
     @cached_property
     def _similarities(self) -> _Similarities:
@@ -69,29 +65,32 @@ class Kernel(Member):
 class _Similarities:
     """Each way to compare rows with the `landmarks`.
 
-    A part has Tanimoto's for each of its counts, an additive one for its first, and two for its numbers. With several
-    parts there is also the product of their likenesses, which lets a solvent or a pH change a substructure's effect.
+    Each part has Tanimoto's for each of its counts, and Matérn's for its numbers. With several parts, the product of
+    their means lets a solvent or a pH change a substructure's effect. Last comes an additive one for each molecule.
     """
 
     def __init__(self, landmarks: Description) -> None:
         self.landmarks = landmarks
-        self._of_counts = [list(map(Tanimoto, part.counts)) for part in landmarks.parts]
-        self._of_numbers = [OfNumbers(part.numbers) for part in landmarks.parts]
-        self._additive = list(map(Additive, landmarks.first_counts))
-        self.count = len(list(self(landmarks[:1])))
+        self._tanimotos = [list(map(Tanimoto, part.counts)) for part in landmarks.parts]
+        self._materns = [Matern(part.numbers) for part in landmarks.parts]
+        self._additives = list(map(Additive, landmarks.first_counts))
+        self.count = len(landmarks.counts) + len(self._materns) + (len(landmarks.parts) > 1) + len(self._additives)
 
     def __call__(self, new: Description) -> Iterator[Tensor]:
         """Each is [new rows, landmarks]."""
-        likenesses = []
-        for part, of_counts, of_numbers in zip(new.parts, self._of_counts, self._of_numbers, strict=True):
-            trend, closeness = of_numbers(part.numbers)
-            own = [*(tanimoto(counts) for tanimoto, counts in zip(of_counts, part.counts, strict=True)), closeness]
-            yield from (*own, trend)
-            if len(new.parts) > 1:
-                likenesses.append(torch.stack(own).mean(0))
-        yield from (additive(counts) for additive, counts in zip(self._additive, new.first_counts, strict=True))
-        if likenesses:
-            yield torch.stack(likenesses).prod(0)
+        yield from self._likenesses(new)
+        yield from (additive(counts) for additive, counts in zip(self._additives, new.first_counts, strict=True))
+
+    def times(self, new: Description, coefficients: np.ndarray) -> np.ndarray:
+        """Σ_s similarity_s(new) @ coefficients[s]"""
+        of_likenesses, of_additives = np.split(coefficients, [self.count - len(self._additives)])
+        total = np.zeros((len(new), coefficients.shape[2]))
+        for rows in chunks(len(new), PAIRS_AT_ONCE // len(self.landmarks)):
+            for likeness, own in zip(self._likenesses(new[rows]), torch.from_numpy(of_likenesses), strict=True):
+                total[rows] += (likeness.double() @ own).numpy()
+        for additive, counts, own in zip(self._additives, new.first_counts, of_additives, strict=True):
+            total += additive.times(counts, own)
+        return total
 
     def among(self, chosen: np.ndarray) -> Tensor:
         """[similarities, chosen landmarks, chosen landmarks]"""
@@ -103,6 +102,16 @@ class _Similarities:
         for similarity, weight in zip(self(new[rows]), weights, strict=True):
             total.add_(similarity, alpha=weight)
         return total[:, chosen]
+
+    def _likenesses(self, new: Description) -> Iterator[Tensor]:
+        """The similarities that lie between 0 and 1, which are all but the additive ones."""
+        by_part = []
+        for part, tanimotos, matern in zip(new.parts, self._tanimotos, self._materns, strict=True):
+            of_counts = (tanimoto(counts) for tanimoto, counts in zip(tanimotos, part.counts, strict=True))
+            by_part.append([*of_counts, matern(part.numbers)])
+            yield from by_part[-1]
+        if len(by_part) > 1:
+            yield torch.stack([torch.stack(own).mean(0) for own in by_part]).prod(0)
 
 
 def _landmarks(is_known: np.ndarray, random: np.random.Generator) -> np.ndarray:

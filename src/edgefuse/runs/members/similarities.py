@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 
 from edgefuse.data.packing import ranges, starts
-from edgefuse.runs.members.description import commonest_columns, select_columns
+from edgefuse.runs.members.description import select_columns
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 COMMON_SHARE = 1 / 16  # an item in more of the rows than this is faster as a bit than in a list
-MOST_ADDED_COLUMNS = 256
 MOST_DEVIATIONS = 5  # so that one odd number can't decide a similarity
 
 
@@ -69,37 +68,33 @@ class Tanimoto:
 
 
 class Additive:
-    """The covariance of the commonest counts: a linear model, for what adds up over a molecule, as its mass does."""
+    """Σ a·b over the counts' total variance: a linear model, for what adds up over a molecule, as its logP does."""
 
     def __init__(self, fixed: csr_array) -> None:
-        self._columns = commonest_columns(fixed, MOST_ADDED_COLUMNS)
-        counts = self._dense(fixed)
-        self._mean = counts.mean(0)
-        self._fixed = (counts - self._mean) / counts.var(0, correction=0).sum().clamp(min=1)
+        self._columns = np.unique(fixed.indices)
+        counts = select_columns(fixed, self._columns).astype(np.float64)  # products of counts may be large
+        variance = counts.power(2).mean(0).sum() - np.square(counts.mean(0)).sum()
+        self._fixed = counts.T.tocsr() / max(variance, 1)
 
     def __call__(self, new: csr_array) -> Tensor:
-        return (self._dense(new) - self._mean) @ self._fixed.T
+        return torch.from_numpy((select_columns(new, self._columns) @ self._fixed).toarray())
 
-    def _dense(self, counts: csr_array) -> Tensor:
-        """In float64, as products of counts may be large."""
-        return torch.from_numpy(select_columns(counts, self._columns).toarray()).double()
+    def times(self, new: csr_array, coefficients: np.ndarray) -> np.ndarray:
+        """`self(new) @ coefficients`, without comparing any two rows."""
+        return select_columns(new, self._columns) @ (self._fixed @ coefficients)
 
 
-class OfNumbers:
-    """Two similarities of standardised numbers: the mean of their products, and Matérn's.
-
-    The first follows a trend, as over a pH. The second is (1 + d) exp(−d), for differences with the root mean square d.
-    """
+class Matern:
+    """(1 + d) exp(−d), where d is the root mean square of the standardised numbers' differences."""
 
     def __init__(self, fixed: np.ndarray) -> None:
         deviations = fixed.std(0, dtype=np.float64)
         self._mean, self._scale = fixed.mean(0, dtype=np.float64), np.where(deviations > 1e-6, deviations, np.inf)
         self._fixed = self._scaled(fixed)
 
-    def __call__(self, new: np.ndarray) -> tuple[Tensor, Tensor]:
-        scaled = self._scaled(new)
-        distances = torch.cdist(scaled, self._fixed).float()
-        return scaled @ self._fixed.T, distances.neg().exp_().mul_(distances.add_(1))
+    def __call__(self, new: np.ndarray) -> Tensor:
+        distances = torch.cdist(self._scaled(new), self._fixed).float()
+        return distances.neg().exp_().mul_(distances.add_(1))
 
     def _scaled(self, numbers: np.ndarray) -> Tensor:
         standardised = ((numbers - self._mean) / self._scale).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
