@@ -94,6 +94,13 @@ def test_reasons(g, features, use, reason):
     assert [reason in event.detail for event in report.fallbacks] == [True]
 
 
+def test_edge_values_that_a_line_graph_gathers_are_stored_on_purpose(g, features):
+    lines, messages = g.line_graph(), ef.source(g, features()[0]).tanh()
+    with ef.explain() as report:
+        ef.aggregate(lines, ef.source(lines, messages))
+    assert report.fused
+
+
 def test_reading_a_shape_stores_nothing(g, features):
     with ef.explain() as report:
         m = ef.source(g, features()[0])

@@ -12,7 +12,7 @@ from edgefuse.engine.compiler.ir import Node
 from edgefuse.engine.execution import autograd, borrowing
 from edgefuse.engine.execution.watching import Watch
 from edgefuse.engine.modes import Unsupported, why_no_kernel_reads
-from edgefuse.engine.topology import Place, Topology
+from edgefuse.engine.topology import SOURCE, TARGET, Place, Topology
 
 
 class Recorded(Tensor):
@@ -55,6 +55,8 @@ class Scope:
     def enter(self, like: Node, value: Any) -> Node:
         """The node for a tensor or a number, which fits the leaf `like`."""
         if isinstance(value, Recorded):
+            if value.place is None and like.place in (SOURCE, TARGET):
+                value.data_for(None)  # one graph's edges are the next one's nodes, and any gather reads from memory
             value = value.enter(self)
             if isinstance(value, Node):
                 if value.place is like.place:
