@@ -30,6 +30,7 @@ KINDS = {
     "shapes": "Joining, repeating",
     "products": "Products",
     "einsum": "Products",
+    "contractions": "Products",
     "lookups": "Indexing",
     "indexing": "Indexing",
 }

@@ -203,7 +203,8 @@ _ROWS = [
     _maths("atan", lambda g, y, x: g / (1 + x * x)),
     _maths("erf", lambda g, y, x: g * (apply("exp", -(x * x)) * (2 / math.sqrt(math.pi)))),
     _maths("tanh", lambda g, y, x: g * (1 - y * y), _tanh),
-    _maths("sigmoid", lambda g, y, x: g * (y * (1 - y)), lambda x: 1 / (apply("exp2", x * -math.log2(math.e)) + 1)),
+    _maths("sigmoid", lambda g, y, x: g * (y * (1 - y)), lambda x: 1 / apply("exp2_plus_1", x * -math.log2(math.e))),
+    Operation("exp2_plus_1", recorded=False),  # quicker than its parts, as it needn't underflow gradually
     Operation("softplus", lambda g, y, x: [g * apply("sigmoid", x)], _softplus, costly=True, recorded=False),
     Operation("silu", _silu_slope, lambda x: x * apply("sigmoid", x), costly=True, recorded=False),
     *(Operation(name, arity=2) for name in (*ir.COMPARISONS, "bitwise_and", "bitwise_or", "bitwise_xor")),

@@ -14,7 +14,7 @@ from llvmlite import ir as ll
 
 from edgefuse.engine.backends.cpu.vectors import F32, F64, I1, I8, I16, I32, I64, Lane, Value, Vectors, splat
 
-FUNCTIONS = ("exp", "exp2", "expm1", "log", "sin", "cos", "erf", "pow", "asin", "acos", "atan", "atan2")
+FUNCTIONS = ("exp", "exp2", "exp2_plus_1", "expm1", "log", "sin", "cos", "erf", "pow", "asin", "acos", "atan", "atan2")
 
 
 class _Format(NamedTuple):
@@ -58,6 +58,17 @@ def _exp2(b: Vectors, x: Value) -> Value:
     rounded = b.fadd(x, splat(x, form.rounder))
     rest = b.fmul(b.fsub(x, b.fsub(rounded, splat(x, form.rounder))), splat(x, math.log(2)))
     return _scale(b, _polynomial(b, rest, (1, 1, *form.exp_tail)), rounded)
+
+
+def _exp2_plus_1(b: Vectors, x: Value) -> Value:
+    if x.type.element != F32 or _has_scaling_instructions(b, x):
+        return b.fadd(_exp2(b, x), splat(x, 1))
+    # At the limits, the exponent's bits spell 0 and infinity.
+    x = _clamp(b, x, -_SINGLE.bias, _SINGLE.bias + 1)
+    whole = b.intrinsic("floor", x)
+    exponent = _bits(b, b.fadd(whole, splat(x, _SINGLE.rounder + _SINGLE.bias)))
+    power = b.bitcast(b.shl(exponent, splat(exponent, _SINGLE.fraction_bits)), x.type)
+    return _fma(b, _polynomial(b, b.fsub(x, whole), (1, *_EXP2_TAIL)), power, splat(x, 1))
 
 
 def _expm1(b: Vectors, x: Value) -> Value:
@@ -230,7 +241,13 @@ _EXP2_TAIL = _fit(lambda f: math.expm1(f * math.log(2)) / f, 0, 1, 4)  # (2á¶  â
 _ERF_NEAR = _fit(lambda t: math.erf(math.sqrt(t)) / math.sqrt(t), 0, 1, 6)
 _ERF_FAR = _fit(lambda t: math.erfc(1 / t) * math.exp(t**-2), 0.25, 1, 7)
 
-_ANY_FORMAT: dict[str, Callable[..., Value]] = {"exp": _exp, "exp2": _exp2, "expm1": _expm1, "log": _log}
+_ANY_FORMAT: dict[str, Callable[..., Value]] = {
+    "exp": _exp,
+    "exp2": _exp2,
+    "exp2_plus_1": _exp2_plus_1,
+    "expm1": _expm1,
+    "log": _log,
+}
 _FLOAT32: dict[str, Callable[..., Value]] = {
     "pow": _power,
     "erf": _erf,

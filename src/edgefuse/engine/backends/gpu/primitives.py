@@ -14,6 +14,7 @@ _SYMBOLS |= {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
 _TEMPLATES = {name: f"{{}} {symbol} {{}}" for name, symbol in _SYMBOLS.items()} | {
     "neg": "{} * -1",  # Triton's own minus gives +0 for 0
     "abs": "tl.abs({})",
+    "exp2_plus_1": "libdevice.exp2({}) + 1",
     "where": "tl.where({}, {}, {})",
     "maximum": "tl.maximum({}, {}, tl.PropagateNan.ALL)",
     "minimum": "tl.minimum({}, {}, tl.PropagateNan.ALL)",
