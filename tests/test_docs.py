@@ -108,7 +108,8 @@ def test_examples_in_docstrings_give_what_they_show(path, tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     module = importlib.import_module(".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"))
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    failed, attempted = doctest.testmod(module, extraglobs={"ef": edgefuse, "torch": torch}, optionflags=flags)
+    as_typed_by_a_user = {"ef": edgefuse, "torch": torch, "__name__": "__main__"}
+    failed, attempted = doctest.testmod(module, extraglobs=as_typed_by_a_user, optionflags=flags)
     assert attempted and not failed
 
 

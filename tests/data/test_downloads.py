@@ -56,7 +56,8 @@ def cached_files(folder):
     return [file for file in folder.rglob("*") if file.is_file()]
 
 
-def test_a_file_is_fetched_once_and_again_if_damaged(server, tmp_path, capsys):
+def test_a_file_is_fetched_once_and_again_if_damaged(server, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)  # a log gets no progress bar
     server.files["/tu/T.zip"] = TOY
     assert load_tu("T").classes == load_tu("T").classes == ["yes"]
     assert (len(server.requests), "100%" in capsys.readouterr().err) == (1, True)

@@ -26,7 +26,9 @@ class TargetRange(NamedTuple):
     def part(self, node: Node, value: Any) -> Any:
         if node.place is SHARED or value is None:
             return value
-        return value[self.targets if node.place is TARGET else self.sources if node.place is SOURCE else self.edges]
+        if node.place is TARGET:
+            return value[self.targets]
+        return value.index_select(0, self.sources if node.place is SOURCE else self.edges)
 
     def merge(self, node: Node, whole: Tensor, part: Tensor) -> None:
         if node.place is SHARED:
