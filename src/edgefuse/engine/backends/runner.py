@@ -16,6 +16,7 @@ from edgefuse.engine.backends.pieces import (
     split_hubs,
     tiles,
 )
+from edgefuse.engine.compiler import ir
 from edgefuse.engine.compiler.ir import Node
 from edgefuse.engine.compiler.plan import Call, Pass, Plan, TileLoop
 from edgefuse.engine.topology import EDGE, SHARED, Topology
@@ -65,8 +66,21 @@ def _splits_hubs(topology: Topology) -> bool:
     return backend_for(topology.device).PLANS_FOR_THE_GRAPH and has_hub(topology)
 
 
+def work_on_weights(plan: Plan, buffers: Buffers, topology: Topology) -> Buffers:
+    """What its calls make of shared inputs alone. Among the `buffers` of a run, that isn't computed again."""
+    known = {node: value for node, value in buffers.items() if node.place is SHARED}
+    for call in (stage for stage in plan.stages if isinstance(stage, Call)):
+        varying = ir.dependents(call.others, set(call.reads) - known.keys())
+        if fixed := [node for node in call.others if node not in varying]:
+            with no_autocast():
+                values = reference.evaluate(fixed, known, topology)
+            known.update(zip(fixed, map(Tensor.contiguous, values), strict=True))
+    return known
+
+
 def _call(call: Call, buffers: Buffers, topology: Topology) -> list[Tensor]:
-    backend, known = backend_for(topology.device), {node: buffers[node] for node in call.reads}
+    backend = backend_for(topology.device)
+    known = {node: buffers[node] for node in (*call.reads, *call.others) if node in buffers}
     with no_autocast():  # the expression already has autocast's casts
         for node in call.products:
             left, right = node.args

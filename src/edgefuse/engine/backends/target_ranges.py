@@ -43,7 +43,8 @@ def run_by_target_range(
     plan_for: Callable[[Topology], Plan], buffers: Buffers, topology: Topology, size: int
 ) -> list[Tensor]:
     """`size` is the number of targets in a range."""
-    outputs = plan_for(topology).outputs
+    plan = plan_for(topology)
+    outputs, buffers = plan.outputs, buffers | runner.work_on_weights(plan, buffers, topology)
     allocate = backend_for(topology.device).allocate
     results = [allocate(node, topology.count(node.place), topology.device).zero_() for node in outputs]
     for targets in topology.derived(("target ranges", size), lambda: _ranges(topology, size)):
