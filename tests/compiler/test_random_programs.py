@@ -55,6 +55,7 @@ def test_a_huge_hub(seed):
 def test_the_plans_for_large_dense_graphs(seed, monkeypatch):
     monkeypatch.setattr(programs, "DENSE_EDGES", 0)
     monkeypatch.setattr(programs, "DENSE_DEGREE", 0)
+    monkeypatch.setattr(programs, "MASKED_EDGES", 0)
     check_program(6000 + seed, SMALL_KINDS[seed % 7], NARROW)
 
 
@@ -88,6 +89,16 @@ def test_two_rows_of_one_endpoint_are_merged_on_the_nodes(monkeypatch):
     h, scale = (torch.randn(graph.num_nodes(), width, requires_grad=True) for width in (5, 1))
     report = check(lambda: ef.aggregate(graph, ef.source(graph, h) * ef.source(graph, scale), "mean"), [h, scale])
     assert report.events[0].detail.startswith("a kernel over each source")
+
+
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize(("kind", "is_masked"), [("dense", False), ("isolated", True)])
+def test_a_product_on_the_nodes_is_masked_only_if_some_have_no_edges(kind, is_masked, monkeypatch):
+    monkeypatch.setattr(programs, "MASKED_EDGES", 0)
+    graph = random_graph(kind)
+    h, weight = (torch.randn(rows, 12, requires_grad=True) for rows in (graph.num_nodes(), 12))
+    report = check(lambda: ef.aggregate(graph, ef.source(graph, h) @ weight * ef.target(graph, h)), [h, weight])
+    assert report.events[0].detail.startswith("a kernel over each source") == is_masked
 
 
 class WithLargeProduct(Program):

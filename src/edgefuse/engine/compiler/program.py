@@ -31,6 +31,7 @@ class Options(NamedTuple):
     dense: bool = False  # a pass over the nodes is cheap next to anything done for every edge
     stores_products: bool = False  # the graph is small enough to keep the products on its edges
     literal: bool = False  # sums and products stay in the order in which they were written
+    none_isolated: bool = False  # every source and every target has an edge
 
 
 class Backward(NamedTuple):
@@ -60,7 +61,7 @@ class Program:
     def __init__(
         self, leaves: Sequence[Node], outputs: Sequence[Node], wanted: Sequence[bool], options: Options
     ) -> None:
-        limit, dense, stores_products, literal = self.options = options
+        limit, dense, stores_products, literal, none_isolated = self.options = options
         self.leaves, self.outputs = tuple(leaves), tuple(outputs)
         self.wanted = [position for position, is_wanted in enumerate(wanted) if is_wanted]
         self.variables = [leaves[position] for position in self.wanted]
@@ -79,7 +80,7 @@ class Program:
         in_kernels = limit if self._products is Products.IN_BLOCKS else SMALL_WEIGHT
         self.rewritten = apply_small_weights_in_kernels(reordered, in_kernels)
         self.wide_row_bytes = _wide_row_bytes(self.rewritten)
-        self._simplify = Simplifier(dense=dense)
+        self._simplify = Simplifier(dense=dense, none_isolated=none_isolated)
         self._plans: dict[tuple[Backward | None, bool], Plan] = {}
         self._differentiated: dict[tuple[bool, ...], dict[int, Node]] = {}
 

@@ -14,8 +14,9 @@ WIDEST_TRANSPOSE = 64  # elements that are rearranged for each edge, and not onc
 class Simplifier:
     """Applies the rules below and merges equal expressions, also across calls. With `lower`, only primitives remain."""
 
-    def __init__(self, lower: bool = False, dense: bool = False) -> None:
-        self._rules = (_drop_no_ops, _expand_last, _lower if lower else partial(_gather_first, dense=dense))
+    def __init__(self, lower: bool = False, dense: bool = False, none_isolated: bool = False) -> None:
+        self._rules = [_drop_no_ops, _expand_last, _lower if lower else partial(_gather_first, dense=dense)]
+        self._rules += [_drop_mask] if none_isolated else []
         self._known: dict[Node, Node] = {}
         self._interned: dict[Hashable, Node] = {}
 
@@ -47,6 +48,11 @@ def _drop_no_ops(node: Node) -> Node | None:
     if node.op == "permute" and node.args[0].op == "outer":  # a weight's gradient, which nothing recomputes
         return ir.outer(*node.args[0].args[::-1])
     return None
+
+
+def _drop_mask(node: Node) -> Node | None:
+    """Where every node has edges. Each mask that feeds a product would take a pass."""
+    return ir.expand(ir.spread(node.args[1], node.place), node.shape) if ir.is_masked(node) else None
 
 
 def _expand_last(node: Node) -> Node | None:

@@ -19,13 +19,14 @@ from edgefuse.engine.compiler.ir import Node
 from edgefuse.engine.compiler.plan import Procedure, Run
 from edgefuse.engine.compiler.program import Backward, Options, Program
 from edgefuse.engine.modes import PLAIN_TYPES, state
-from edgefuse.engine.topology import Topology
+from edgefuse.engine.topology import SOURCE, TARGET, Topology
 from edgefuse.engine.torch_internals import below_autograd, no_torch_function
 
 T = TypeVar("T")
 
 PROGRAMS = 1024
 _GIVEN_AS_THEY_ARE = PLAIN_TYPES | {type(None), bool, int, float}
+MASKED_EDGES = 32_768  # on fewer, masking nodes without edges costs less than looking for any
 DENSE_DEGREE = 32
 DENSE_EDGES = 250_000  # below this, one more launch costs more than it saves
 
@@ -33,12 +34,13 @@ DENSE_EDGES = 250_000  # below this, one more launch costs more than it saves
 class Formula:
     """`roots` as a function of their `leaves`. Formulas of the same structure are equal, and share a program."""
 
-    __slots__ = ("_hash", "_key", "_programs", "leaves", "roots")
+    __slots__ = ("_has_products", "_hash", "_key", "_programs", "leaves", "roots")
 
     def __init__(self, roots: Sequence[Node]) -> None:
         self.roots = roots
         self._key, self.leaves = ir.signature(roots)
         self._hash = hash(self._key)
+        self._has_products = any(node.op == "linear" for node in ir.walk(roots))
         self._programs: dict[Hashable, Program] = {}
 
     def __hash__(self) -> int:
@@ -50,10 +52,12 @@ class Formula:
     def program(self, wanted: tuple[bool, ...], topology: Topology, literal: bool = False) -> Program:
         """The program that gives gradients to the `wanted` leaves. Its own leaves match ours by position."""
         backend, edges = backend_for(topology.device), topology.num_edges
-        dense = edges >= DENSE_EDGES and backend.PLANS_FOR_THE_GRAPH and _is_dense(topology)
-        program = self.planned(wanted, (backend.KERNEL_PRODUCT_LIMIT, dense, False, literal))
+        limit, may_look = backend.KERNEL_PRODUCT_LIMIT, backend.PLANS_FOR_THE_GRAPH
+        dense = edges >= DENSE_EDGES and may_look and _is_dense(topology)
+        rest = literal, edges >= MASKED_EDGES and may_look and self._has_products and _has_no_isolated_node(topology)
+        program = self.planned(wanted, (limit, dense, False, *rest))
         if program.product_bytes and program.product_bytes * edges < backend.STORED_BYTES and not has_hub(topology):
-            return self.planned(wanted, (backend.KERNEL_PRODUCT_LIMIT, dense, True, literal))
+            return self.planned(wanted, (limit, dense, True, *rest))
         return program
 
     def planned(self, wanted: tuple[bool, ...], options: tuple[Any, ...]) -> Program:
@@ -64,6 +68,10 @@ class Formula:
 
 def _is_dense(topology: Topology) -> bool:
     return topology.num_edges >= DENSE_DEGREE * max(topology.num_sources, topology.num_targets)
+
+
+def _has_no_isolated_node(topology: Topology) -> bool:
+    return topology.derived("none isolated", lambda: all(topology.degrees(side).all() for side in (SOURCE, TARGET)))
 
 
 @functools.lru_cache(PROGRAMS)
