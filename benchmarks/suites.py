@@ -11,10 +11,10 @@ CPU_SUITES = {
         # Largest first: inductor tunes a kernel for the sizes that it first sees.
         widths={"skewed": [7, 32], "tolokers": [7, 64], "github": [32, 64], "pubmed": [32, 256], "cora": [7, 256]},
         targets=[
-            Target("geometric mean", 4, core.WORKLOADS),
+            Target("geometric mean", 5, core.WORKLOADS),
             Target("attention and gates over 500k edges, mean", 10, ATTENTION, min_edges=500_000),
             Target("attention and gates over 500k edges, worst", 10, ATTENTION, min, min_edges=500_000),
-            Target("worst cell", 0.95, core.WORKLOADS, min),
+            Target("worst cell", 1, core.WORKLOADS, min),
         ],
         costs={"memory": costs.extra_memory, "compile": costs.compile_time, "import": costs.import_time},
     ),
@@ -25,7 +25,7 @@ CPU_SUITES = {
             Target("GCN from functions against our built-ins, worst", 1 / 1.2, ["gcn-functions"], min, "ours-builtin"),
             Target("MessagePassing GCN against the same class on PyG, worst", 4, ["gcn-class"], min),
             Target("GAT under torch.compile against without, worst", 1, ["gat-compiled"], min),
-            Target("published layers, geometric mean", 4, layers.WORKLOADS),
+            Target("published layers, geometric mean", 5, layers.WORKLOADS),
             Target("published layers, worst", 1, layers.WORKLOADS, min),
         ],
     ),
