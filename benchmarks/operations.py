@@ -224,6 +224,7 @@ CASES: dict[str, Callable[[Any, Inputs], Any]] = {
     "select_topk": lambda lib, x: lib.sampling.select_topk(x.weighted, 3, "w", x.some_nodes),
     "SAINTSampler": lambda lib, x: _shape(x.saint.sample(x.wide, None).ndata["x"][0]),
     "farthest_point_sampler": lambda lib, x: lib.geometry.farthest_point_sampler(x.cloud[None], len(x.cloud) // 10, 0),
+    "neighbor_matching": lambda lib, x: _shape(lib.geometry.neighbor_matching(x.weighted, x.weighted.edata["w"])),
     "shortest_dist": lambda lib, x: lib.shortest_dist(x.g, 0),
     "shortest_dist, all paths": lambda lib, x: lib.shortest_dist(x.modest, return_paths=True),
     "double_radius_node_labeling": lambda lib, x: lib.double_radius_node_labeling(x.modest, 0, 1),

@@ -57,6 +57,39 @@ def test_older_attributes(stand_in):
     assert (layer._out_feats, layer.out_feats) == (5, 3)
 
 
+ROWS, MATRICES, IDS = torch.arange(6.0).view(3, 2), torch.arange(8.0).view(2, 2, 2), torch.tensor([1, 0, 1])
+HELPERS = {
+    "reorder_nodes": lambda lib, g: [(h := lib.partition.reorder_nodes(g, [2, 0, 1])).edges(), h.ndata["orig_id"]],
+    "find_exclude_eids": lambda lib, g: lib.dataloading.find_exclude_eids(g, IDS[:1], "reverse_id", IDS[:2]),
+    "recursive_apply": lambda lib, g: lib.utils.recursive_apply({"a": [1, (2, 3)]}, pow, 2),
+    "matmul": lambda lib, g: [lib.nn.utils.matmul_maybe_select(x, MATRICES[0]) for x in (ROWS, IDS)],
+    "bmm": lambda lib, g: [lib.nn.utils.bmm_maybe_select(x, MATRICES, 1 - IDS) for x in (ROWS, IDS)],
+    "take": lambda lib, g: lib.backend.take(MATRICES, IDS[None], 1),
+    "pad": lambda lib, g: [lib.backend.pad_packed_tensor(ROWS, [1, 2], -1, least) for least in (None, 4)],
+    "pack": lambda lib, g: lib.backend.pack_padded_tensor(MATRICES, [1, 2]),
+    "sparse_matrix": lambda lib, g: lib.backend.sparse_matrix(ROWS[1], ("coo", torch.stack(g.edges())), (3, 3)),
+}
+
+
+@pytest.mark.parametrize("helper", HELPERS.values(), ids=HELPERS)
+def test_a_small_helper_gives_what_dgls_does(dgl, stand_in, helper):
+    assert_close(*(helper(library, library.graph(([0, 1], [1, 2]))) for library in (stand_in, dgl)))
+
+
+def test_a_sampler_that_names_its_lazy_features_has_them(stand_in, g):
+    class Sampler(stand_in.dataloading.BlockSampler):
+        def sample(self, g, seeds):
+            block = stand_in.to_block(stand_in.in_subgraph(g, seeds), seeds)
+            stand_in.set_src_lazy_features(block, ["id"])
+            return self.assign_lazy_features(block)
+
+    g.ndata["id"] = g.nodes()
+    loader = stand_in.dataloading.DataLoader(g, [0], Sampler())
+    with loader.enable_cpu_affinity():
+        [block] = loader
+    assert_close(block.srcdata["id"], block.srcdata[ef.NID])
+
+
 def test_changing_a_private_option_changes_the_layer(dgl, stand_in, g, dgl_g):
     ours, theirs = (library.nn.APPNPConv(1, 0.1) for library in (stand_in, dgl))
     for layer in ours, theirs:

@@ -85,6 +85,26 @@ def test_the_farthest_points_are_dgls(dgl):
     assert_close(ef.geometry.farthest_point_sampler(clouds, 20, 4), expected)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_matching_pairs_neighbours_until_none_is_left(weighted):
+    g = ef.to_bidirected(ef.rand_graph(60, 70))
+    u, v = g.edges()
+    clusters = ef.geometry.neighbor_matching(g, torch.rand(len(u)) if weighted else None)
+    sizes = clusters.bincount()
+    is_alone, inside = sizes[clusters] == 1, (clusters[u] == clusters[v]) & (u != v)
+    assert set(sizes.tolist()) == {1, 2} and inside.sum() == (~is_alone).sum()
+    assert not (is_alone[u] & is_alone[v] & (u != v)).any()
+
+
+@pytest.mark.parametrize("relabel", [False, True])
+def test_the_heaviest_matching_is_dgls(dgl, relabel):
+    # By source, since DGL reads the weights in that order.
+    ends, weights = ([0, 0, 1, 1, 2, 2, 3, 3], [1, 3, 0, 2, 1, 3, 0, 2]), torch.tensor([1.0, 7, 1, 5, 5, 2, 7, 2])
+    ours, theirs = (library.graph(ends, idtype=torch.int32) for library in (ef, dgl))
+    expected = pytest.importorskip("dgl.geometry").neighbor_matching(theirs, weights, relabel)
+    assert_close(ef.geometry.neighbor_matching(ours, weights, relabel), expected)
+
+
 def test_neighbours_by_visits():
     edges = {("item", "by", "user"): ([0, 1, 2], [0, 1, 1]), ("user", "of", "item"): ([0, 1, 1, 1], [0, 1, 1, 2])}
     found = sampling.PinSAGESampler(ef.heterograph(edges), "item", "user", 2, 0.5, WALKS, 1)([0, 2])

@@ -1,6 +1,9 @@
 """Programs that depend on one of DGL's own rules give DGL's result while edgefuse stands in for it."""
 
+import pickle
+
 import pytest
+import scipy.sparse
 import torch
 from torch.testing import assert_close
 
@@ -63,9 +66,32 @@ def ids_in_a_subgraph(lib):
     return g.ndata["both"]
 
 
-@pytest.mark.parametrize(
-    "program", [edges_added_to_a_batch, masked_maxima, maxima_over_relations, edit_in_a_scope, ids_in_a_subgraph]
-)
+def dtypes_beside_narrow_ids(lib):
+    both = lib.batch([path(lib, 3).int(), path(lib, 2).int()])
+    typed = lib.heterograph({("a", "x", "b"): ([0, 1], [1, 1])}, idtype=torch.int32)
+    plain = lib.to_homogeneous(typed)
+    again = lib.to_heterogeneous(plain, typed.ntypes, typed.etypes)
+    counts = both.batch_num_nodes(), both.batch_num_edges()
+    return counts, dict(plain.ndata), dict(plain.edata), dict(again.edata), lib.khop_in_subgraph(both, [2], 1)[1]
+
+
+def mask_of_another_length(lib):
+    return [path(lib, 3).subgraph(torch.tensor(mask).bool()).ndata["x"] for mask in ([0, 1], [0, 1, 1, 0])]
+
+
+def types_of_a_matrix(lib):
+    g = lib.bipartite_from_scipy(scipy.sparse.eye(2, 3), "user", "plays", "game")
+    g = pickle.loads(pickle.dumps(lib.batch([g, g])))
+    return g.get_ntype_id("user"), lib.to_homogeneous(g).edges()
+
+
+PROGRAMS = [
+    *(edges_added_to_a_batch, masked_maxima, maxima_over_relations, edit_in_a_scope, ids_in_a_subgraph),
+    *(dtypes_beside_narrow_ids, mask_of_another_length, types_of_a_matrix),
+]
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
 def test_the_result_is_dgls(dgl, program):
     assert_close(program(ef), program(dgl))
 

@@ -15,3 +15,7 @@ class InvalidTypeError(DGLError, TypeError):
 
 class MissingKeyError(DGLError, KeyError):
     pass
+
+
+class DGLWarning(UserWarning):
+    """A warning about a graph. Code that was written for DGL filters these by this name."""

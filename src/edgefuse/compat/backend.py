@@ -25,7 +25,7 @@ astype, equal, repeat = Tensor.to, torch.eq, torch.repeat_interleave
 reduce_sum, reduce_mean, reduce_max, reduce_min = torch.sum, torch.mean, torch.max, torch.min
 grad, device_type = attrgetter("grad"), attrgetter("type")
 record_grad, is_recording, backward = torch.enable_grad, torch.is_grad_enabled, Tensor.backward
-zerocopy_from_numpy = torch.as_tensor
+zerocopy_from_numpy, floor_div = torch.as_tensor, torch.floor_divide
 
 
 def cpu() -> torch.device:
@@ -82,12 +82,24 @@ def ones(shape: tuple[int, ...], dtype: torch.dtype, ctx: torch.device) -> Tenso
     return torch.ones(shape, dtype=dtype, device=ctx)
 
 
+def empty(shape: tuple[int, ...], dtype: torch.dtype, ctx: torch.device) -> Tensor:
+    return torch.empty(shape, dtype=dtype, device=ctx)
+
+
 def arange(start: int, stop: int, dtype: torch.dtype = torch.int64, ctx: torch.device | None = None) -> Tensor:
     return torch.arange(start, stop, dtype=dtype, device=ctx)
 
 
 def gather_row(data: Tensor, row_index: Tensor) -> Tensor:
     return data.index_select(0, row_index)
+
+
+def take(data: Tensor, indices: Tensor, dim: int) -> Tensor:
+    return data.index_select(dim, indices.flatten()).unflatten(dim, indices.shape)
+
+
+def sort_1d(input: Tensor) -> tuple[Tensor, Tensor]:
+    return input.sort()
 
 
 def boolean_mask(input: Tensor, mask: Tensor) -> Tensor:
@@ -116,6 +128,33 @@ def rand_shuffle(arr: Tensor) -> Tensor:
 
 def scatter_row(data: Tensor, row_index: Tensor, value: Tensor) -> Tensor:
     return data.index_copy(0, row_index.long(), value)
+
+
+def scatter_row_inplace(data: Tensor, row_index: Tensor, value: Tensor) -> None:
+    data[row_index.long()] = value
+
+
+def pad_packed_tensor(input: Tensor, lengths: Any, value: float, l_min: int | None = None) -> Tensor:
+    """Runs of rows of those lengths as [runs, the longest or `l_min`, ...], filled up with `value`."""
+    real = _is_within(lengths, torch.as_tensor(lengths).max().clamp(min=l_min or 0), input.device)
+    return input.new_full((*real.shape, *input.shape[1:]), value).index_put((real,), input)
+
+
+def pack_padded_tensor(input: Tensor, lengths: Any) -> Tensor:
+    return input[_is_within(lengths, input.shape[1], input.device)]
+
+
+def _is_within(lengths: Any, width: Any, device: torch.device) -> Tensor:
+    return torch.arange(width, device=device) < torch.as_tensor(lengths, device=device)[:, None]
+
+
+def sparse_matrix(data: Tensor, index: tuple[str, Tensor], shape: tuple[int, int]) -> tuple[Tensor, None]:
+    """`index` is ("coo", the rows and the columns)."""
+    return torch.sparse_coo_tensor(index[1], data, shape, check_invariants=True), None
+
+
+def sync() -> None:
+    """PyTorch needs no waiting for its results."""
 
 
 def narrow_row(x: Tensor, start: int, stop: int) -> Tensor:

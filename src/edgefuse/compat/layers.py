@@ -1,4 +1,4 @@
-"""The attributes of DGL's layers, which subclasses and other code read, on the layers that are made for such code."""
+"""Giving our layers the attributes that DGL's have, since subclasses and other code written for DGL read them."""
 
 import functools
 import inspect
@@ -29,7 +29,7 @@ def _residual(layer: Any) -> nn.Module | None:
 _ATTENTION: dict[str, Derive] = {"leaky_relu": lambda layer: nn.LeakyReLU(layer.negative_slope)}
 
 # What DGL's layers keep, besides their arguments with an underscore before each name.
-DERIVED: dict[str, dict[str, Derive]] = {
+DGLS_ATTRIBUTES: dict[str, dict[str, Derive]] = {
     "AtomicConv": {"num_channels": lambda layer: 1 if layer._features_to_use is None else len(layer._features_to_use)},
     "EdgeGATConv": _ATTENTION,
     "GATConv": {
@@ -50,16 +50,18 @@ DERIVED: dict[str, dict[str, Derive]] = {
 }
 
 
+@functools.cache  # so that no constructor is wrapped twice
 def add_dgls_attributes() -> None:
     for name in ef.nn.__all__:
         layer_class = getattr(ef.nn, name)
-        if name.endswith(("Conv", "Norm")) and name != "HeteroGraphConv" and not hasattr(layer_class.__init__, "plain"):
+        if name.endswith(("Conv", "Norm")) and name != "HeteroGraphConv":
             for option in inspect.signature(layer_class).parameters.keys() & CHANGEABLE_OPTIONS:
                 setattr(layer_class, f"_{option}", _alias(option))
             layer_class.__init__ = _with_attributes(layer_class)
 
 
 def _with_attributes(layer_class: Any) -> Callable[..., None]:
+    """The class's constructor, which also sets DGL's attributes while edgefuse stands in for it."""
     plain, name = layer_class.__init__, layer_class.__name__
     signature = inspect.signature(layer_class)
 
@@ -73,14 +75,14 @@ def _with_attributes(layer_class: Any) -> Callable[..., None]:
             arguments = signature.bind(*args, **kwargs)
             arguments.apply_defaults()
             vars(layer).update(_private_names(layer, arguments.arguments))
-            for attribute, derive in DERIVED.get(name, {}).items():
+            for attribute, derive in DGLS_ATTRIBUTES.get(name, {}).items():
                 setattr(layer, attribute, derive(layer))
 
-    initialise.plain = plain  # type: ignore[attr-defined]
     return initialise
 
 
 def _private_names(layer: nn.Module, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The constructor's arguments, under the names by which DGL keeps them."""
     names = {f"_{name}": value for name, value in arguments.items()}
     for name in "in_feats", "in_node_feats":
         if name in arguments:

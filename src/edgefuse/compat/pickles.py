@@ -26,7 +26,7 @@ def _aggregate(layer: Any) -> Any:
 
 
 # What our layers keep, from what DGL's do. Most options only lose an underscore, and are not listed.
-DERIVED: dict[str, dict[str, Derive]] = {
+OUR_ATTRIBUTES: dict[str, dict[str, Derive]] = {
     "GATConv": {
         **_ATTENTION,
         "residual": _has_residual,
@@ -54,7 +54,7 @@ PICKLED_NAMES = {
 def accept_pickled_layers() -> None:
     for name in ef.nn.__all__:
         layer_class = getattr(ef.nn, name)
-        if name.endswith(("Conv", "Norm")) or name in DERIVED:
+        if name.endswith(("Conv", "Norm")) or name in OUR_ATTRIBUTES:
             layer_class.__setstate__ = _restorer(layer_class)
 
 
@@ -64,7 +64,7 @@ def _restorer(layer_class: type) -> Callable[[nn.Module, dict[str, Any]], None]:
     def restore(layer: nn.Module, state: dict[str, Any]) -> None:
         nn.Module.__setstate__(layer, state)
         derived: dict[str, Derive] = {name: attrgetter(f"_{name}") for name in options if f"_{name}" in state}
-        for name, derive in {**derived, **DERIVED.get(layer_class.__name__, {})}.items():
+        for name, derive in {**derived, **OUR_ATTRIBUTES.get(layer_class.__name__, {})}.items():
             if not hasattr(layer, name):
                 setattr(layer, name, derive(layer))
 

@@ -7,7 +7,8 @@ from torch import Tensor
 
 import edgefuse as ef
 from edgefuse.dataloading.neighbours import Fanout
-from edgefuse.dataloading.typed import TypedIds
+from edgefuse.dataloading.samplers import Sampler, moved
+from edgefuse.dataloading.typed import TypedIds, edge_ids
 from edgefuse.engine.topology import Topology
 from edgefuse.graphs.relations import NID, Relation
 from edgefuse.graphs.structure import Graph
@@ -46,6 +47,19 @@ def sample_neighbors_fused(
         counts = frames[etype[2]].num_rows, frames[etype[0]].num_rows
         relations.append(Relation(etype[::-1], Topology.trusted(topology.targets, topology.sources, *counts), edata))
     return block.with_parts(relations, frames, {ntype: frame.copy() for ntype, frame in frames.items()})
+
+
+def find_exclude_eids(
+    g: Graph,
+    seed_edges: TypedIds,
+    exclude: Any,
+    reverse_eids: TypedIds | None = None,
+    reverse_etypes: Any = None,
+    output_device: torch.device | None = None,
+) -> TypedIds | None:
+    """The edges that an `EdgePredictionSampler` with those arguments keeps out of the blocks."""
+    sampler = ef.dataloading.EdgePredictionSampler(Sampler(), exclude, reverse_eids, reverse_etypes)
+    return None if exclude is None else moved(sampler.excluded(g, edge_ids(g, seed_edges)), output_device)
 
 
 def choice(a: int | Tensor, size: int | tuple[int, ...], replace: bool = True, prob: Tensor | None = None) -> Tensor:

@@ -61,7 +61,7 @@ class EdgePredictionSampler(Sampler):
         graphs, nodes = self._pair_graphs(g, edges)
         prefetch(self.prefetch_labels, graphs[0].edges)
         graphs = moved(graphs, getattr(self.sampler, "output_device", None))
-        excluded = [] if self.exclude is None else [self._excluded(g, edges)]
+        excluded = [] if self.exclude is None else [self.excluded(g, edges)]
         sample_blocks = job_of(self.sampler, g, key, as_given(g, nodes), *excluded)
 
         def finish() -> Any:
@@ -83,7 +83,8 @@ class EdgePredictionSampler(Sampler):
             for relations in graphs
         ], nodes
 
-    def _excluded(self, g: Graph, edges: Edges) -> TypedIds:
+    def excluded(self, g: Graph, edges: Edges) -> TypedIds:
+        """The edges that `exclude` keeps out of the blocks for those."""
         if callable(self.exclude):
             return self.exclude(as_given(g, edges))
         reverses: list[tuple[EdgeType, ndarray]] = []

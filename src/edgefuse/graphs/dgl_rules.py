@@ -1,23 +1,24 @@
 """Where edgefuse's rule differs from DGL's, and a package that was written for DGL may depend on DGL's.
 
-| Case | By default | While standing in for DGL |
-| --- | --- | --- |
-| Edges added to a batch | Follow those of their own graph | Come last |
-| An infinite maximum or minimum | Stays | Becomes 0 |
-| A maximum or minimum over relations | Skips one that sent nothing | Counts its row |
-| An edit in place inside `local_scope` | Is undone | Stays |
-| `nodes.nodes()` in `update_all` | The graph's own ids | The field `NID`, if there is one |
-| A subgraph of a batch | Is a batch, if its ids come graph by graph | Is one graph |
-| `g.adj()` | PyTorch's sparse tensor | A `SparseMatrix` |
-| `lap_pe` without reverse edges | An error | The real parts |
-| Weighted parallel edges in `random_walk_pe` | Add up | Their sum times their number |
+docs/migrating.md lists the cases, under "Only without the stand-in". The code of each reads `apply`.
 """
 
 import math
 
+import torch
 from torch import Tensor
 
 apply = False  # `install_as_dgl` turns it on
+
+
+def position_dtype(idtype: torch.dtype) -> torch.dtype:
+    """The dtype of types and of positions in another graph. DGL gives those as int64, whatever the graph's ids are."""
+    return torch.int64 if apply else idtype
+
+
+def counts(per_graph: Tensor, idtype: torch.dtype) -> Tensor:
+    """The numbers of nodes or edges in a batch's graphs, which DGL gives in the dtype of its ids."""
+    return per_graph.to(idtype) if apply else per_graph
 
 
 def reduced(rows: Tensor, reducer: str) -> Tensor:

@@ -45,8 +45,8 @@ def save_tensors(filename: PathLike, tensor_dict: Mapping[str, Tensor]) -> None:
     saved_graphs.save_graphs(filename, [], tensor_dict)
 
 
-def load_tensors(filename: PathLike) -> dict[str, Tensor]:
-    """What `save_tensors` wrote, here or in DGL."""
+def load_tensors(filename: PathLike, return_dgl_ndarray: bool = False) -> dict[str, Tensor]:
+    """What `save_tensors` wrote, here or in DGL, always as PyTorch's tensors."""
     with open(filename, "rb") as file:
         if file.read(8) != dgl_format.MAGIC_OF_TENSORS:
             return load_labels(filename)

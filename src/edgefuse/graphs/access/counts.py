@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from edgefuse.graphs import dgl_rules
 from edgefuse.graphs.bare import BareGraph, of_type
 from edgefuse.graphs.frames import Frame
 from edgefuse.graphs.parts.ids import Ids
@@ -43,12 +44,12 @@ def batch_size(g: BareGraph) -> int:
 
 def batch_num_nodes(g: BareGraph, ntype: str | None = None) -> Tensor:
     """The number of nodes in each graph of this batch: [graphs]."""
-    return g.node_frame(ntype).rows_per_graph()
+    return dgl_rules.counts(g.node_frame(ntype).rows_per_graph(), g.idtype)
 
 
 def batch_num_edges(g: BareGraph, etype: Etype = None) -> Tensor:
     """The number of edges in each graph of this batch: [graphs]."""
-    return g.relation(etype).edata.rows_per_graph()
+    return dgl_rules.counts(g.relation(etype).edata.rows_per_graph(), g.idtype)
 
 
 def set_batch_num_nodes(g: BareGraph, val: Ids | Mapping[str, Ids]) -> None:

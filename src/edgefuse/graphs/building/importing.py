@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from edgefuse.common.errors import InvalidTypeError, InvalidValueError, MissingKeyError
+from edgefuse.graphs import dgl_rules
 from edgefuse.graphs.building.construction import graph, heterograph
 from edgefuse.graphs.endpoints import Device, inverse_permutation, networkx_edges
 from edgefuse.graphs.frames import Frame
@@ -47,7 +48,7 @@ def bipartite_from_scipy(
     if (utype, etype, vtype) == UNTYPED:
         g = graph(ends, num_nodes=height, idtype=idtype, device=device)
     else:
-        g = heterograph({(utype, etype, vtype): ends}, {utype: height, vtype: width}, idtype, device)
+        g = _one_relation((utype, etype, vtype), ends, {utype: height, vtype: width}, idtype=idtype, device=device)
     if eweight_name is not None:
         g.edata[eweight_name] = torch.tensor(matrix.data, device=g.device)
     return g
@@ -120,10 +121,17 @@ def _of_network(
         ids = as_ids(_column(edges, id_attr, "edge").flatten(), "edge")
         order = inverse_permutation(ids, len(edges), f"the edge attribute {id_attr!r}").numpy()
         ends, edges = tuple(end[order] for end in ends), [edges[position] for position in order]
-    g = heterograph({etype: ends}, {ntype: len(labels) for ntype, (labels, _) in nodes.items()}, **options)
+    g = _one_relation(etype, ends, {ntype: len(labels) for ntype, (labels, _) in nodes.items()}, **options)
     for ntype, (labels, names) in nodes.items():
         _store(g.node_frame(ntype), [network.nodes[label] for label in labels] if names else [], names)
     _store(g.edata, edges, edge_attrs)
+    return g
+
+
+def _one_relation(etype: EdgeType, ends: tuple[np.ndarray, ...], counts: dict[str, int], **options: Any) -> Graph:
+    g = heterograph({etype: ends}, counts, **options)
+    if dgl_rules.apply:  # the sources' type comes first, whatever its name
+        return g.with_parts(g.relations, {ntype: g.node_frame(ntype) for ntype in counts})
     return g
 
 

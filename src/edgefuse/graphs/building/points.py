@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edgefuse.common.errors import InvalidTypeError, InvalidValueError
+from edgefuse.common.errors import DGLWarning, InvalidTypeError, InvalidValueError
 from edgefuse.common.options import choose
 from edgefuse.engine.topology import TARGET, Topology, id_dtype
 from edgefuse.engine.torch_compile import outside_compiler
@@ -69,7 +69,7 @@ def segmented_knn_graph(
     if operator.index(k) < 1:
         raise InvalidValueError(f"k must be at least 1, got {k}")
     if k > (most := fewest - exclude_self):
-        warnings.warn(f"a set of points is too small for k={k}; using k={most}", stacklevel=2)
+        warnings.warn(f"a set of points is too small for k={k}; using k={most}", DGLWarning, stacklevel=2)
     k = min(k, most)
     exact = choose(_IS_EXACT, algorithm, "algorithm") and x.device.type != "mps"
     x = x.to(torch.float64 if exact else torch.promote_types(x.dtype, torch.float32))

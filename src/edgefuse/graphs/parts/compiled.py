@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from edgefuse.common.jit import compiled
-from edgefuse.common.loop_parts import AHEAD, index, prefetch
+from edgefuse.common.loop_parts import AHEAD, index, prefetch, random_fraction
 
 AT_ONCE = 16  # ids that are copied whatever a row's length, because the processor can't predict where it ends
 SORTED_BY_INSERTION = 32  # up to this many picks from a row
@@ -94,3 +94,29 @@ def consecutive_edges(sources: ndarray, targets: ndarray, num_nodes: int, backtr
             pairs[0, count], pairs[1, count] = first, second
             count += first != second if backtracking else targets[second] != sources[first]
     return pairs[:, :count]
+
+
+@compiled
+def match_neighbours(
+    offsets: ndarray,
+    neighbours: ndarray,
+    edge_ids: ndarray,
+    weights: ndarray,
+    order: ndarray,
+    key: int,
+    clusters: ndarray,
+) -> None:
+    """Replace each -1 in `clusters` by the lower node of a pair. Without `weights`, `key` seeds random ones."""
+    for i in range(len(order)):
+        prefetch(neighbours, offsets[order[min(i + AHEAD, len(order) - 1)]])
+        node = order[i]
+        if clusters[node] >= 0:
+            continue
+        partner, heaviest = node, -np.inf
+        for position in range(offsets[node], offsets[node + 1]):
+            other = neighbours[position]
+            if other != node and clusters[index(other)] < 0:
+                weight = weights[edge_ids[position]] if len(weights) else random_fraction(key, position)
+                if weight > heaviest:
+                    partner, heaviest = other, weight
+        clusters[node] = clusters[partner] = min(node, partner)

@@ -10,6 +10,7 @@ from torch import Tensor
 from edgefuse.common.errors import InvalidValueError
 from edgefuse.engine.topology import Topology, id_dtype
 from edgefuse.engine.torch_compile import outside_compiler
+from edgefuse.graphs import dgl_rules
 from edgefuse.graphs.access.schema import plain_relation, schemes
 from edgefuse.graphs.bare import BareGraph, G
 from edgefuse.graphs.frames import Frame, joined_field
@@ -91,7 +92,7 @@ def _merged_frame(g: BareGraph, frames: Frames, names: Collection[str], store_ty
     for size, ids in zip(sizes, merged[NID].split(sizes), strict=True):
         torch.arange(size, out=ids)
     if store_type:
-        merged[NTYPE] = torch.empty_like(merged[NID])
+        merged[NTYPE] = torch.empty_like(merged[NID], dtype=dgl_rules.position_dtype(g.idtype))
         for position, types in zip(frames, merged[NTYPE].split(sizes), strict=True):
             types.fill_(position)
     return merged
@@ -162,5 +163,5 @@ def _groups(keys: Tensor, bound: int) -> dict[int, Tensor]:
 def _part(g: BareGraph, frame: Frame, ids: Tensor, type_field: str) -> Frame:
     part = Frame(frame.kind, len(ids), g.device)
     part.write({name: take(rows, ids) for name, rows in frame.items() if name not in (type_field, NID)})
-    part[NID] = ids.to(g.idtype, copy=True)
+    part[NID] = ids.to(dgl_rules.position_dtype(g.idtype), copy=True)
     return part

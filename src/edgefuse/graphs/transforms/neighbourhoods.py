@@ -10,6 +10,7 @@ from torch import Tensor
 from edgefuse.common.errors import InvalidValueError
 from edgefuse.engine.topology import SOURCE, TARGET, Place, Topology
 from edgefuse.engine.torch_compile import outside_compiler
+from edgefuse.graphs import dgl_rules
 from edgefuse.graphs.access.copies import to
 from edgefuse.graphs.bare import BareGraph, G
 from edgefuse.graphs.endpoints import Device
@@ -127,7 +128,8 @@ def _within_hops(g: BareGraph, choice: Choice, hops: int, side: Place, relabel_n
     part = subgraphs.node_subgraph(g, nodes, relabel_nodes=relabel_nodes, **options)
     if not relabel_nodes:
         return part
-    new_ids = {ntype: torch.searchsorted(nodes[ntype], ids).to(part.device, g.idtype) for ntype, ids in starts.items()}
+    dtype = dgl_rules.position_dtype(g.idtype)
+    new_ids = {ntype: torch.searchsorted(nodes[ntype], ids).to(part.device, dtype) for ntype, ids in starts.items()}
     return part, {ntype: new_ids[ntype] for ntype in choice} if isinstance(choice, Mapping) else new_ids.popitem()[1]
 
 

@@ -208,6 +208,8 @@ def _by_type(choice: Choice) -> Mapping[Any, Ids]:
 def _picked(choice: Ids, frame: Frame) -> Tensor:
     """The ids of the rows that ids or a mask pick."""
     choice = as_tensor(choice, frame.kind, frame.device)
+    if dgl_rules.apply and choice.dtype == torch.bool and choice.dim() == 1:
+        choice = where(choice)  # whatever its length
     if choice.dtype != torch.bool:
         return checked_ids(choice, frame.num_rows, frame.kind, frame.device)
     if choice.shape != (frame.num_rows,):
