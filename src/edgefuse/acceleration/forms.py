@@ -19,15 +19,17 @@ PROBE_ROWS = 3
 class Form:
     """`function(*operands(module, *arguments))` is the layer's result. Its rows are `width` wide.
 
-    The first `with_rows` operands have a row for each node or edge, and the others are weights.
-    `operands` raises `Unsupported` for arguments that `function` can't take. Arguments with `probe_shapes` it can.
+    The first `with_rows` operands have a row for each node or edge, and the others are weights. If
+    that is 0, `function` gathers and scatters by itself.
+    `operands` raises `Unsupported` for arguments that `function` can't take. Random ones with `probe_shapes` it can;
+    a tensor in place of a shape is passed as it is.
     """
 
     def __init__(
         self,
         function: Callable[..., Tensor],
         operands: Callable[..., Sequence[Tensor]],
-        probe_shapes: Sequence[tuple[int, ...]],
+        probe_shapes: Sequence[tuple[int, ...] | Tensor],
         width: int,
         with_rows: int,
     ) -> None:
@@ -40,12 +42,12 @@ class Form:
         except (TypeError, AttributeError) as error:
             raise Unsupported(f"these arguments are not supported ({error})") from error
         with no_overrides():
-            if any(x.dtype != first.dtype or x.device != first.device for x in others):
+            if any((x.is_floating_point() and x.dtype != first.dtype) or x.device != first.device for x in others):
                 raise Unsupported("its operands differ in dtype or device")
             deferred = next((x for x in (first, *others) if isinstance(x, Recorded)), None)
-            first = capture.on_edges(first, self._width) if capture and deferred is None else first
+            first = capture.on_edges(first, self._width) if capture and deferred is None and self._with_rows else first
             deferred = first if isinstance(first, Recorded) else deferred
-        if deferred is None:
+        if deferred is None or not self._with_rows:
             return self._on_nodes(first, *others)
         return _on_edges(deferred.topology, self.function, self._with_rows, first, *others)
 

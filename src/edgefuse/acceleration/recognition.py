@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from edgefuse.acceleration import linear, symmetric_contraction, tensor_product
+from edgefuse.acceleration import linear, so3, symmetric_contraction, tensor_product
 from edgefuse.acceleration.forms import Form
 from edgefuse.engine import report
 from edgefuse.engine.modes import Unsupported, eager, setting, state, why_nothing_is_recorded
@@ -23,6 +23,8 @@ _BUILDERS: dict[tuple[str, ...], Callable[[Any, Tensor], Form]] = {
     ("irreps_in1", "irreps_in2", "irreps_out", "instructions", "shared_weights"): tensor_product.form_of,
     ("irreps_in", "irreps_out", "instructions", "shared_weights", "bias_numel"): linear.form_of,
     ("U_tensors", "correlation", "weights_max", "weights"): symmetric_contraction.form_of,
+    (*so3.DESCRIPTION, "Widx", "filternet", "n_radial", "n_atom_basis"): so3.form_of_convolution,
+    so3.DESCRIPTION: so3.form_of_product,
 }
 
 # For each layer: the state of its constants, and the form or why there is none.
@@ -72,7 +74,10 @@ def _checked_form(module: nn.Module, like: Tensor) -> Form | str:
         with torch.inference_mode(False), torch.no_grad(), eager(), setting("reports", ()):
             form = build(module, like)
             generator = torch.Generator().manual_seed(0)
-            probes = [torch.randn(shape, generator=generator, device="cpu").to(like) for shape in form.probe_shapes]
+            probes = [
+                shape if isinstance(shape, Tensor) else torch.randn(shape, generator=generator, device="cpu").to(like)
+                for shape in form.probe_shapes
+            ]
             ours, theirs = form.function(*form.operands(module, *probes)), type(module).forward(module, *probes)
     except Unsupported as why:
         return str(why)
