@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from edgefuse.acceleration.recognition import is_recognised, run_recognised
+from edgefuse.acceleration.replaying import run_replayed
 from edgefuse.engine.capture.calls import run_captured
 from edgefuse.engine.capture.shadows import shadow
 from edgefuse.pyg.acceleration import accelerate_layers
@@ -40,9 +41,9 @@ def accelerate(model: Model) -> Model:
         if is_recognised(module):
             shadow(module, {"forward": run_recognised})
         elif module is model and _library_of(type(module)) != "edgefuse":
-            shadow(module, dict.fromkeys(["forward", *_own_methods(module)], run_captured))
+            shadow(module, {"forward": run_replayed, **dict.fromkeys(_own_methods(module), run_captured)})
         elif _library_of(type(module).forward) not in ("torch", "edgefuse", "e3nn"):
-            shadow(module, {"forward": run_captured})
+            shadow(module, {"forward": run_replayed})
     return model
 
 

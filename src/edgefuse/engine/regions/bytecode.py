@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _INCREMENT = re.compile(r"(LOAD_(CONST|SMALL_INT) COPY COPY (BINARY_SUBSCR|\[\]) )?LOAD_(CONST|SMALL_INT) \+=")
+_WRITE = re.compile(r"(STORE|DELETE)_(ATTR|GLOBAL|DEREF)")
 _WITH_A_CONSTANT_NAME = re.compile(r"LOAD_\w+ (LOAD_ATTR )*LOAD_CONST (LOAD_CONST )?(PRE)?CALL")
 
 
@@ -15,18 +16,21 @@ class Names(NamedTuple):
     variables: set[str]  # from outside, that are read
     attributes: set[str]  # that are read
     updated: set[str]  # of either kind, that are counted up or appended to, which is not reading
+    written: set[str]  # of either kind, that are assigned to or deleted
 
 
 @functools.lru_cache(4096)
 def names_in(code: types.CodeType) -> Names:
-    names = Names(set(), set(), set())
+    names = Names(set(), set(), set(), set())
     for inner in _nested(code):
         instructions = list(dis.get_instructions(inner))
         for position, instruction in enumerate(instructions):
             kind, name, following = instruction.opname, instruction.argval, instructions[position + 1 : position + 8]
             if not isinstance(name, str):
                 continue
-            if _is_only_updated(following):
+            if _WRITE.fullmatch(kind):
+                names.written.add(name)
+            elif _is_only_updated(following):
                 names.updated.add(name)
             elif name in ("getattr", "hasattr") and _WITH_A_CONSTANT_NAME.match(_kinds_of(following)):
                 pass  # the constant counts as an attribute

@@ -53,23 +53,32 @@ def fused(function: Callable[P, T]) -> Callable[P, T]:
     """
     if isinstance(function, types.MethodType) and isinstance(function.__self__, nn.Module):
         return types.MethodType(fused(function.__func__), function.__self__)  # which `deepcopy` binds to its copy
+    return replayed(function, function, transparent=False)
+
+
+def replayed(function: Callable[P, T], otherwise: Callable[P, T], transparent: bool) -> Callable[P, T]:
+    """`function` from its traces, and `otherwise` where it has none.
+
+    `transparent` is for code whose author never asked for this. It gets no trace if it has side effects, and its caller
+    may go on writing to the activations that it read.
+    """
     without_owner, name = _Traces(), getattr(function, "__name__", type(function).__name__)
     by_owner: weakref.WeakKeyDictionary[nn.Module, _Traces] = weakref.WeakKeyDictionary()
 
     @functools.wraps(function, updated=())
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         if why_nothing_is_recorded() or state.tracer or state.recording or is_any_autocast_enabled():
-            return function(*args, **kwargs)
+            return otherwise(*args, **kwargs)
         arguments = _Arguments(args, kwargs)
         result, reason, owner = MISS, arguments.why_untraceable, arguments.owner
         if not reason:
             traces = without_owner if owner is None else by_owner.get(owner) or by_owner.setdefault(owner, _Traces())
-            result, reason = traces.run(function, arguments)
+            result, reason = traces.run(function, arguments, transparent)
         if result is not MISS:
             return result  # type: ignore[return-value]
         if state.reports and reason is not _DEFERRED:
             report.note("python", f"{name} runs its Python on every call, as {reason}")
-        return function(*args, **kwargs)
+        return otherwise(*args, **kwargs)
 
     return outside_compiler(call)
 
@@ -159,7 +168,7 @@ class _Traces:
     credit: int = FIRST_TRACES * CALLS_PER_TRACE  # each call earns 1
     shapes: set[Hashable] = field(default_factory=set)  # of the arguments so far. The first trace for each is free
 
-    def run(self, function: Callable[..., Any], arguments: _Arguments) -> tuple[Any, str | None]:
+    def run(self, function: Callable[..., Any], arguments: _Arguments, transparent: bool) -> tuple[Any, str | None]:
         """The result, or else `MISS` and why the function must run as it is."""
         variants = self.by_kind.get(arguments.kind, [])
         self.credit += 1
@@ -176,7 +185,7 @@ class _Traces:
             self.credit = min(self.credit, FIRST_TRACES * CALLS_PER_TRACE) - CALLS_PER_TRACE
         if not variants and len(self.by_kind) >= KINDS:
             del self.by_kind[next(iter(self.by_kind))]
-        variant = _trace(function, arguments)
+        variant = _trace(function, arguments, transparent)
         self.by_kind[arguments.kind] = [variant, *variants[: VARIANTS - 1]]
         return _replayed(variant, arguments) or (MISS, "it depends on shapes that depend on the values of tensors")
 
@@ -203,17 +212,22 @@ def _replayed(variant: _Variant, arguments: _Arguments) -> tuple[Any, str | None
     return variant.replay.finish(*results), None
 
 
-def _trace(function: Callable[..., Any], arguments: _Arguments) -> _Variant:
-    surroundings = Surroundings(function, arguments.objects, arguments.owner)
+def _trace(function: Callable[..., Any], arguments: _Arguments, transparent: bool) -> _Variant:
+    surroundings = Surroundings(function, arguments.objects, arguments.owner, transparent)
     tracer, values = Tracer(surroundings.tensors), [Value(x) for x in arguments.values]
     try:
-        return _variant(function, arguments, surroundings, tracer, values)
+        return _variant(function, arguments, surroundings, tracer, values, transparent)
     finally:
         tracer.tape.forget_examples(values)
 
 
 def _variant(
-    function: Callable[..., Any], arguments: _Arguments, surroundings: Surroundings, tracer: Tracer, values: list[Value]
+    function: Callable[..., Any],
+    arguments: _Arguments,
+    surroundings: Surroundings,
+    tracer: Tracer,
+    values: list[Value],
+    transparent: bool,
 ) -> _Variant:
     reason = surroundings.why_unwatchable
     if not reason:
@@ -223,7 +237,7 @@ def _variant(
             if not surroundings.is_unchanged(arguments.owner):
                 raise AbortTrace("it changes something that it reads")
             with no_torch_function():
-                return _Variant(surroundings, replay_of(tracer.tape, values, tracer.constants, result))
+                return _Variant(surroundings, replay_of(tracer.tape, values, tracer.constants, result, transparent))
         except AbortTrace as why:
             reason = str(why)
         except Exception as error:

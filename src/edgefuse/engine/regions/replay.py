@@ -1,5 +1,6 @@
 """A tape as a Python function, which checks its guards and makes its calls."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -25,7 +26,10 @@ class Compiled(NamedTuple):
     notes: Sequence[tuple[str, str]] = ()  # for `ef.explain()`
 
 
-def replay_of(tape: Tape, arguments: Sequence[Value], constants: Mapping[Value, Any], result: Any) -> Compiled:
+def replay_of(
+    tape: Tape, arguments: Sequence[Value], constants: Mapping[Value, Any], result: Any, on_copies: bool
+) -> Compiled:
+    """With `on_copies`, regions read and save copies of the activations that the caller can reach."""
     kept = list(dict.fromkeys([*values_in(result), *(value for call in tape.effects for value in call.operands)]))
     if torch.is_grad_enabled():
         tape.end_regions_at({value for value in kept if value.maker and value.example.is_floating_point()})
@@ -35,12 +39,15 @@ def replay_of(tape: Tape, arguments: Sequence[Value], constants: Mapping[Value, 
     used = {*needed, *(value for step in steps for value in (step.topology, *step.inputs.values()))}
     calls = _without_unused(tape.python_calls, used)
 
+    looked_up = [call.result for call in calls if call.is_look_up]
+    reachable = {*map(_memory, [*arguments, *looked_up, *kept])} - {None} if on_copies else set()
+
     source = _Writer(arguments, constants)
     for level in sorted({call.level for call in calls} | {step.level for step in steps}):
         source.calls(call for call in calls if call.level == level)
         if own := [step for step in steps if step.level == level]:
             later = [value for step in steps if step.level > level for value in step.inputs.values()]
-            source.calls([_region_call(own, {*needed, *later})])
+            source.calls([_region_call(own, {*needed, *later}, reachable)])
     finish = _Writer(kept, {})
     finish.calls(tape.effects)
     return Compiled(source.function(tuple(kept)), finish.function(result), list(dict.fromkeys(_notes(calls, steps))))
@@ -82,7 +89,7 @@ def _without_unused(calls: Sequence[PythonCall], used: set[Value]) -> list[Pytho
     return kept[::-1]
 
 
-def _region_call(steps: Sequence[Group], needed: set[Value]) -> PythonCall:
+def _region_call(steps: Sequence[Group], needed: set[Value], copied_memory: set[Any]) -> PythonCall:
     made = [value for step in steps for value in step.outputs]
     formulas = [Formula(list(step.outputs.values())) for step in steps]
     reads = [[step.inputs[leaf] for leaf in formula.leaves] for step, formula in zip(steps, formulas, strict=True)]
@@ -94,7 +101,23 @@ def _region_call(steps: Sequence[Group], needed: set[Value]) -> PythonCall:
         for step, formula, own in zip(steps, formulas, reads, strict=True)
     ]
     outputs = [value for value in made if value in needed]
-    return PythonCall(Region(applied, list(map(number, outputs))), [tuple(inputs), tuple(topologies)], result=outputs)
+    region: Callable[..., Any] = Region(applied, list(map(number, outputs)))
+    if copied := [position for position, value in enumerate(inputs) if _memory(value) in copied_memory]:
+        region = functools.partial(_run_on_copies, region, copied)
+    return PythonCall(region, [tuple(inputs), tuple(topologies)], result=outputs)
+
+
+def _memory(value: Value) -> Any:
+    """What a tensor shares with its views."""
+    return value.example.untyped_storage() if isinstance(value.example, torch.Tensor) else None
+
+
+def _run_on_copies(region: Region, copied: Sequence[int], inputs: Sequence[Any], topologies: Sequence[Any]) -> Any:
+    values = list(inputs)
+    for position in copied if torch.is_grad_enabled() else ():
+        if values[position].grad_fn is not None:
+            values[position] = values[position].clone()
+    return region(values, topologies)
 
 
 class _Writer:

@@ -55,6 +55,7 @@ _TRUSTED_MODULES = {f"torch_geometric.utils.{name}" for name in ("_scatter", "_s
 _WITH_STATE = ("numpy.random", "torch.distributed", "edgefuse.training")  # parts of those, which are not trusted
 _UNTRUSTED_BUILTINS = frozenset(["open", "input", "eval", "exec", "globals", "id", "type", "__import__"])
 _UNTRUSTED_ATTRIBUTES = frozenset(["random", "manual_seed", "seed", "set_rng_state", "load", "save"])
+_UNSEEN_EFFECTS = frozenset(["print", "breakpoint", "setattr", "delattr"])
 _READ_ANY_ATTRIBUTE = frozenset(["getattr", "hasattr", "vars", "__dict__"])
 _NEVER_CALLED_BY_OPERATORS = frozenset(["__init__", "__post_init__", "__repr__", "__getstate__", "__setstate__"])
 _OF_EVERY_MODULE = frozenset(vars(nn.Module()))
@@ -96,15 +97,16 @@ class Surroundings:
     """Those of a function, and of the `objects` among its arguments. It holds no reference to their *owner*.
 
     `is_unchanged(owner)` is the test. If the function is the `forward` of its owner, the owner's hooks run outside it.
+    If it must be `transparent`, what its code writes is watched like what it reads, so that no replay skips a write.
     """
 
-    def __init__(self, function: Any, objects: Sequence[Any], owner: nn.Module | None) -> None:
+    def __init__(self, function: Any, objects: Sequence[Any], owner: nn.Module | None, transparent: bool) -> None:
         self._watched, self._updated = _Watched(), _Watched()  # the second is only counted up or appended to
         self.tensors = self._watched.tensors  # by id
         self.why_unwatchable: str | None = None
         try:
             is_ours = isinstance(function, types.FunctionType) and _is_trusted(function.__module__)
-            _Search(self._watched, self._updated, owner, not is_ours).run([function, *objects])
+            _Search(self._watched, self._updated, owner, not is_ours, transparent).run([function, *objects])
         except Unwatchable as why:
             self.why_unwatchable = str(why)
         if getattr(function, "__name__", None) == "forward":
@@ -154,8 +156,11 @@ def _test_of(watched: _Watched, owner: Any) -> Callable[[Any], bool]:
 
 
 class _Search:
-    def __init__(self, found: _Watched, updated: _Watched, owner: Any, allows_users_code: bool) -> None:
-        self._found, self._updated, self._owner, self._allows_users_code = found, updated, owner, allows_users_code
+    def __init__(
+        self, found: _Watched, updated: _Watched, owner: Any, allows_users_code: bool, transparent: bool
+    ) -> None:
+        self._found, self._updated, self._owner = found, updated, owner
+        self._allows_users_code, self._transparent = allows_users_code, transparent
         self._seen: set[int] = set()
         self._names: set[str] = set()  # that some code reads
         self._updated_names: set[str] = set()
@@ -223,7 +228,11 @@ class _Search:
         if is_trusted and hasattr(function, "__wrapped__"):
             self._pending += vars(function).values()
             return
-        variables, attributes, updated = names_in(function.__code__)
+        variables, attributes, updated, written = names_in(function.__code__)
+        if self._transparent and not is_trusted:
+            if effects := variables & _UNSEEN_EFFECTS:
+                raise Unwatchable(f"it may call `{min(effects)}`")
+            variables, attributes = variables | updated | written, attributes | updated | written
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             if name in variables and _is_filled(cell):
                 self._watch_attribute(cell, "cell_contents")
