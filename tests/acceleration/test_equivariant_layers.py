@@ -140,8 +140,9 @@ def test_a_symmetric_contraction():
 @pytest.mark.full
 def test_layers_that_list_their_coefficients(dgl):
     so3 = pytest.importorskip("matgl.layers._so3")
+    torch.set_default_dtype(torch.float32)  # which matgl works out its coefficients in
     x, pairs = torch.randn(6, 4, 8, requires_grad=True), torch.randint(5, (2, 25))
     edges = [torch.randn(25, width, requires_grad=True) for width in (3, 4, 1)]
     for layer, inputs in (so3.SO3Convolution(1, 8, 3), [x, *edges, *pairs]), (so3.SO3TensorProduct(1), [x, x.sin()]):
-        report = compare(layer.double(), *(own.detach().requires_grad_(own.requires_grad) for own in inputs))
+        report = compare(layer, *(own.detach().requires_grad_(own.requires_grad) for own in inputs))
         assert report.fused and "runs as it is" not in str(report), str(report)

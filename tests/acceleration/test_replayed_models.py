@@ -137,3 +137,13 @@ def test_an_attribute_that_is_only_written_is_written_on_every_call():
         layer(*batch(20))
         assert layer.has_run
         layer.has_run = False
+
+
+def test_an_input_that_was_viewed_without_gradients():
+    """It says that it requires a gradient, but autograd has no way to it."""
+    g, x = batch(20)
+    with torch.no_grad():
+        viewed = x[:20]
+    layer = Layer()
+    accelerated = ef.accelerate(copy.deepcopy(layer))
+    assert_agree(*(outcome(lambda: own(g, viewed), [*own.parameters()]) for own in (accelerated, layer)))  # noqa: B023

@@ -118,9 +118,12 @@ def wanted_gradients(values: Sequence[Any]) -> tuple[bool, ...]:
 def asked_gradients(ctx: Any) -> Sequence[bool]:
     """For each input of a node. Forces ask for the positions' gradients, and for no weight's."""
     wanted = ctx.needs_input_grad
-    if wanted.count(True) < 2:
+    if (count := wanted.count(True)) < 2:
         return wanted
-    answers = iter(will_use_gradients([node for node, _ in ctx.next_functions if node is not None]))
+    nodes = [node for node, _ in ctx.next_functions if node is not None]
+    if len(nodes) != count:  # a view that was made under `no_grad` has the flag, but no node
+        return wanted
+    answers = iter(will_use_gradients(nodes))
     return [is_wanted and next(answers) for is_wanted in wanted]
 
 
