@@ -19,9 +19,10 @@ Model = TypeVar("Model", bound=nn.Module)
 def accelerate(model: Model) -> Model:
     """Make the message passing in any PyTorch model run as fused kernels, in place, and return the model.
 
-    It finds plain indexing such as `x[j]` and `index_add_`, PyG's layers, and e3nn's tensor products. Parameters and
-    results stay the same. What can't fuse runs as before, and so do small graphs and all other instances.
-    `ef.explain()` tells what fuses.
+    It finds plain indexing such as `x[j]` and `index_add_`, PyG's layers, and e3nn's tensor products. In a model that
+    is given an edgefuse graph, it also fuses the work on the rows between the steps. Parameters and results stay the
+    same. What can't fuse runs as before, and so do small graphs and all other instances. `ef.explain()` tells what
+    fuses.
 
     >>> class Layer(torch.nn.Module):
     ...     def forward(self, x, i, j):
