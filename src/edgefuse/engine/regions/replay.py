@@ -101,10 +101,10 @@ def _region_call(steps: Sequence[Group], needed: set[Value], copied_memory: set[
         for step, formula, own in zip(steps, formulas, reads, strict=True)
     ]
     outputs = [value for value in made if value in needed]
-    region: Callable[..., Any] = Region(applied, list(map(number, outputs)))
-    if copied := [position for position, value in enumerate(inputs) if _memory(value) in copied_memory]:
-        region = functools.partial(_run_on_copies, region, copied)
-    return PythonCall(region, [tuple(inputs), tuple(topologies)], result=outputs)
+    region = Region(applied, list(map(number, outputs)))
+    copied = [position for position, value in enumerate(inputs) if _memory(value) in copied_memory]
+    run = functools.partial(_run_on_copies, region, copied) if copied else region
+    return PythonCall(run, [tuple(inputs), tuple(topologies)], result=outputs)
 
 
 def _memory(value: Value) -> Any:
