@@ -84,7 +84,7 @@ def compile_convolutions(model: nn.Module) -> None:
     """`torch.compile` on the whole model breaks it into dozens of graphs, and is slower."""
     for name, module in model.named_children():
         if name.endswith("convolution"):
-            module.compile(dynamic=True)
+            module.compile()
 
 
 # With the cells along each edge of the crystal. As it comes, MACE needs too much memory for the largest.
@@ -186,8 +186,9 @@ def main() -> int:
         firsts.append([name, f"{cold.first_seconds:.1f} s", f"{warm.first_seconds:.1f} s"])
         stock = in_new_process(timings, name, "stock", sizes)
         with_compiler = name == "sevennet" and not options.no_compiled
-        compiled = in_new_process(timings, name, "compiled", sizes) if with_compiler else [None] * len(sizes)
-        for cells, own, theirs, other in zip(sizes, ours, stock, compiled, strict=True):
+        for cells, own, theirs in zip(sizes, ours, stock, strict=True):
+            # A process for each size, so that it compiles for that one.
+            (other,) = in_new_process(timings, name, "compiled", [cells]) if with_compiler else [None]
             all_agree &= (error := difference(own, theirs)) < TOLERANCE
             ratios = f"{theirs.seconds / own.seconds:.1f}x", f"{own.peak_bytes / theirs.peak_bytes:.2f}", f"{error:.0e}"
             rows.append([name, f"{8 * cells**3:,}", *ratios, entry(own), entry(theirs), entry(other) if other else ""])
