@@ -81,10 +81,11 @@ def mace(dtype: str) -> tuple[Any, nn.Module]:
 
 
 def compile_convolutions(model: nn.Module) -> None:
-    """`torch.compile` on the whole model breaks it into dozens of graphs, and is slower."""
+    """Their tensor products and filter networks. With the gathers and scatters too, PyTorch 2.13's backward crashes."""
     for name, module in model.named_children():
         if name.endswith("convolution"):
-            module.compile()
+            module.convolution.compile()
+            module.weight_nn.compile()
 
 
 # With the cells along each edge of the crystal. As it comes, MACE needs too much memory for the largest.
@@ -118,6 +119,10 @@ def silicon(cells: int, seed: int) -> Any:
 
 def calculator_for(name: str, contender: str) -> Any:
     warnings.simplefilter("ignore")
+    if contender == "compiled":
+        import e3nn
+
+        e3nn.set_optimization_defaults(jit_mode="eager")  # `torch.compile` can't see into TorchScript
     with contextlib.redirect_stdout(sys.stderr):
         calculator, model = POTENTIALS[name][0]()
     CONTENDERS[contender](model)
