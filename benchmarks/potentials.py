@@ -6,6 +6,7 @@ contender runs in a process of its own, for its resident memory. Exits with 1 if
 
 import argparse
 import contextlib
+import itertools
 import multiprocessing
 import os
 import resource
@@ -28,7 +29,8 @@ import edgefuse as ef
 from benchmarks import report
 from benchmarks.peers import use_packages_kept_apart
 
-SECONDS, FEWEST_CALLS = 1.0, 2
+SECONDS, FEWEST_CALLS = 1.5, 2
+WARM_UPS = 5  # on a small crystal. `torch.compile` compiles again when the neighbour list first has another length
 TOLERANCE = 1e-4  # of the largest force or stress
 
 
@@ -129,19 +131,26 @@ def calculator_for(name: str, contender: str) -> Any:
     return calculator
 
 
+def timed_call(calculator: Any, cells: int, seed: int) -> tuple[float, list[np.ndarray]]:
+    atoms = silicon(cells, seed)
+    atoms.calc, start = calculator, time.perf_counter()
+    results = [atoms.get_potential_energy(), atoms.get_forces(), atoms.get_stress()]
+    return time.perf_counter() - start, results
+
+
 def timings(name: str, contender: str, sizes: list[int]) -> list[Timing]:
     """From the smallest crystal up, so that the peak so far is that of the last."""
     calculator, found = calculator_for(name, contender), []
     resident = psutil.Process().memory_info().rss
     for cells in sizes:
-        seconds, results = [], []
-        while len(seconds) <= FEWEST_CALLS or sum(seconds[1:]) < SECONDS:
-            atoms = silicon(cells, seed=len(seconds))
-            atoms.calc, start = calculator, time.perf_counter()
-            results.append([atoms.get_potential_energy(), atoms.get_forces(), atoms.get_stress()])
-            seconds.append(time.perf_counter() - start)
+        calls = map(partial(timed_call, calculator, cells), itertools.count())
+        (first, results), seconds = next(calls), []
+        for _ in range(WARM_UPS if cells <= 3 else 1):
+            next(calls)
+        while len(seconds) < FEWEST_CALLS or sum(seconds) < SECONDS:
+            seconds.append(next(calls)[0])
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - resident
-        found.append(Timing(seconds[0], statistics.median(seconds[1:]), peak, results[1]))
+        found.append(Timing(first, statistics.median(seconds), peak, results))
     return found
 
 
