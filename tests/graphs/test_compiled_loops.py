@@ -17,11 +17,14 @@ QUERIES = {
 
 
 @pytest.mark.parametrize("name", QUERIES)
-def test_a_query_for_many_nodes(name, monkeypatch):
+def test_a_query_for_many_nodes(name, monkeypatch, in_three_parts):
     sizes = [(5, 90), (3, 0), (0, 0), (50, 120), (1, 17)]
     g = ef.batch([ef.graph(tuple(torch.randint(max(n, 1), (2, edges))), num_nodes=n) for n, edges in sizes])
     g.ndata["x"], ids = torch.randint(9, (59, 2)).float(), torch.randint(59, (70,))
+    g.edata["w"] = torch.rand(g.num_edges(), 1)
     expected = QUERIES[name](g, ids)
+    in_three_parts()
+    monkeypatch.setattr("edgefuse.graphs.frames._MANY_ROWS", 1)
     for module in "parts.adjacency", "batches.ranking":
         monkeypatch.setattr(f"edgefuse.graphs.{module}.MANY", 1)
     assert_close(QUERIES[name](g, ids), expected)

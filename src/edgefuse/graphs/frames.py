@@ -14,6 +14,7 @@ from edgefuse.graphs.parts.fields import Field, Fields, LazyFields, check_rows, 
 from edgefuse.graphs.parts.partition import Partition
 
 Initializer = Callable[[tuple[int, ...], torch.dtype, torch.device, slice], Tensor]
+_MANY_ROWS = 4096
 
 
 def zero_initializer(shape: tuple[int, ...], dtype: torch.dtype, ctx: torch.device, id_range: slice) -> Tensor:
@@ -180,7 +181,7 @@ class Frame(MutableMapping[str, Tensor]):
 
     def take(self, ids: Tensor, partition: Partition | None) -> Frame:
         """A new frame of the rows `ids`, which `partition` assigns to graphs."""
-        return self._like(ids.shape[0], partition, {name: x.index_select(0, ids) for name, x in self._fields.items()})
+        return self._like(ids.shape[0], partition, {name: _rows(x, ids) for name, x in self._fields.items()})
 
     def among(self, ids: Tensor) -> Frame:
         """A new frame of the rows `ids`, which stay in their graphs and so must come graph by graph."""
@@ -263,3 +264,11 @@ def _check_same_rows(parts: dict[int, Tensor], what: str, owner: str) -> None:
             raise InvalidValueError(
                 f"{what} has rows of {found} in {owner} {position}, but of {expected} in {owner} {first}"
             )
+
+
+def _rows(field: Tensor, ids: Tensor) -> Tensor:
+    """PyTorch picks many rows from a vector twice as fast as from a matrix of one column."""
+    is_plain = type(field) is Tensor and field.layout is torch.strided and not field.requires_grad
+    if is_plain and ids.shape[0] > _MANY_ROWS and field.shape[1:] == (1,):
+        return field.squeeze(1).index_select(0, ids).unsqueeze_(1)
+    return field.index_select(0, ids)

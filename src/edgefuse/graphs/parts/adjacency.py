@@ -64,10 +64,10 @@ def edges_at(topology: Topology, side: Place, nodes: Tensor) -> Edges:
     if len(nodes) >= MANY and _is_on_host(nodes) and topology.check():
         from edgefuse.graphs.parts import compiled
 
-        rows, count = [ids.numpy() for ids in topology.rows(side)], int(take(topology.degrees(side), nodes).sum())
-        found = np.empty((3, count + compiled.AT_ONCE), rows[1].dtype)
-        compiled.copy_rows(*rows, nodes.long().contiguous().numpy(), found)
-        own, others, ids = map(torch.from_numpy, found[:, :count])
+        rows, ends = tuple(ids.numpy() for ids in topology.rows(side)), take(topology.degrees(side), nodes).cumsum(0)
+        found, nodes = np.empty((3, int(ends[-1])), rows[1].dtype), nodes.long().contiguous()
+        on_threads(compiled.copy_rows, len(nodes), found.shape[1], rows, nodes.numpy(), ends.numpy(), found)
+        own, others, ids = map(torch.from_numpy, found)
     else:
         (slots, degrees), (_, neighbours, edge_ids) = slots_of(topology, side, nodes), topology.rows(side)
         own, others, ids = repeat(nodes.to(edge_ids.dtype), degrees), take(neighbours, slots), take(edge_ids, slots)

@@ -89,15 +89,16 @@ def take_biased_steps(
 
 
 @compiled
-def pack(walks: ndarray, types: ndarray, nodes: ndarray, node_types: ndarray, lengths: ndarray) -> None:
-    """Fill the last three from `walks` [walks, steps], each up to its end."""
+def pack(walks: ndarray, types: ndarray, nodes: ndarray, node_types: ndarray, lengths: ndarray, starts: ndarray) -> int:
+    """Fill the last four from `walks` [walks, steps], each up to its end. Returns the number of nodes."""
     count = 0
     for walk in range(len(walks)):
         length = 0
         while length < len(types) and walks[walk, length] != ENDED:
             nodes[index(count + length)], node_types[index(count + length)] = walks[walk, length], types[length]
             length += 1
-        lengths[walk], count = length, count + length
+        lengths[walk], starts[walk], count = length, count, count + length
+    return count
 
 
 @compiled

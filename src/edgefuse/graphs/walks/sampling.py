@@ -91,9 +91,9 @@ def pack_traces(traces: Tensor, types: Tensor) -> tuple[Tensor, Tensor, Tensor, 
         raise InvalidValueError(f"expected walks [n, k] and types [k], got {tuple(traces.shape)}, {tuple(types.shape)}")
     walks, kinds = traces.cpu().numpy(), types.cpu().numpy()
     nodes, node_types = np.empty(walks.size, walks.dtype), np.empty(walks.size, kinds.dtype)
-    compiled.pack(walks, kinds, nodes, node_types, lengths := np.empty(len(walks), walks.dtype))
-    ends = lengths.cumsum(dtype=walks.dtype)
-    parts = nodes[: lengths.sum()], node_types[: lengths.sum()], lengths, ends - lengths
+    lengths, starts = np.empty(len(walks), walks.dtype), np.empty(len(walks), walks.dtype)
+    count = compiled.pack(walks, kinds, nodes, node_types, lengths, starts)
+    parts = nodes[:count], node_types[:count], lengths, starts
     return tuple(torch.from_numpy(part).to(traces.device) for part in parts)  # type: ignore[return-value]
 
 
