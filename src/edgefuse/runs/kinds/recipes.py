@@ -51,10 +51,14 @@ MOLECULE_RECIPES = {
     **{name: GRAPH_RECIPES[name] for name in ("dmpnn", "gilmer", "gin")},
 }
 
-# On hundreds of molecules, a narrower network in larger batches errs less, in half the time.
+# On hundreds of molecules a narrower, deeper network errs less, with larger steps and in less time.
 SMALL_MOLECULE_RECIPES = {
     "attentive": replace(
-        MOLECULE_RECIPES["attentive"], model=partial(AttentiveDMPNN, hidden_feats=64), least_batches=14
+        MOLECULE_RECIPES["attentive"],
+        model=partial(AttentiveDMPNN, hidden_feats=64, depth=6),
+        learning_rate=6e-3,
+        least_batches=14,
+        muon=1e-2,
     )
 }
 
