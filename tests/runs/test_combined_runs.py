@@ -154,6 +154,31 @@ def test_a_run_goes_on_from_an_earlier_one_and_never_tests_on_what_that_learned(
         train(["smiles", "y"], rows, "wider", start_from="first", width=32)
 
 
+def test_a_run_on_a_few_new_rows_keeps_the_earlier_members_scale_and_compounds():
+    rows = [(smiles, 10 ** (size(smiles) - 3)) for smiles in CHAINS]
+    first = train(["smiles", "y"], rows[::2], "first", **SMALL)
+    second = train(["smiles", "y"], rows[1:24:2], "second", start_from="first", epochs=1)  # these span few decades
+    assert list(second.result["members"]) == ["earlier", "kernel", "trees", "network"]
+    (found,) = predicted(["smiles"], [[first.folds[0].committee.neighbours.smiles[-1]]], "second")
+    examples, weights = next(first.kind.stream("new.csv", first.folds[0].fitted)), first.folds[0].weights
+    before = [float(first.forecast(examples).members[name]) for name in ("kernel", "trees")]
+    expected = np.average(before, weights=weights["kernel"] + weights["trees"])
+    assert float(second.forecast(examples).members["earlier"]) == pytest.approx(expected)
+    assert found["nearest_id"].endswith("of an earlier file") and float(found["nearest_similarity"]) == 1
+    assert "earlier" not in train(["smiles", "y"], rows, "all", start_from="first", epochs=1).result["members"]
+
+
+def test_a_negative_test_value_does_not_choose_the_scale():
+    rows = [(smiles, 10 ** (size(smiles) - 3), "train") for smiles in CHAINS] + [("S", -1, "test")]
+    assert train(["smiles", "y", "split"], rows, model="kernel").result["targets"]["y"]["log"]
+
+
+def test_signs_in_a_column_of_their_own_get_a_note():
+    rows = [(smiles, "'>'" if "N" in smiles else "'='", size(smiles)) for smiles in CHAINS]
+    (note,) = train(["smiles", "Standard Relation", "y"], rows, model="kernel").result["notes"]
+    assert note.startswith("Column 'Standard Relation' has signs")
+
+
 def test_with_several_numbers_no_early_epoch_is_kept_by_luck(chains, monkeypatch):
     from edgefuse.training import Supervised
 

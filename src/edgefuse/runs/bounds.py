@@ -13,6 +13,8 @@ from edgefuse.formats.tables.table import has_numeric_type
 from edgefuse.runs.notes import log
 
 _BOUND = re.compile(r"(?:(?P<below><[<=]?|[≤＜])|>[>=]?|[≥＞])\s*(?P<number>.+)")
+_NAME_OF_SIGNS = re.compile("relation|qualifier|modifier|operator|censor", re.IGNORECASE)
+_SIGN = re.compile("'?[<>≤≥]+=?'?")  # ChEMBL quotes them
 
 
 def read_bounds(
@@ -36,7 +38,19 @@ def read_bounds(
                 f"Cells of column {name!r} that are bounds, such as {cells[np.flatnonzero(signs)[0]]}: "
                 f"{np.count_nonzero(sides[name]):,}. A prediction beyond its bound counts as right."
             )
+    if task in (None, "regression") and not sides:
+        _note_columns_of_signs(table)
     return table, sides
+
+
+def _note_columns_of_signs(table: Table) -> None:
+    """They aren't applied: the > beside an IC50 would be a < for the pIC50 in the next column."""
+    for name in table.names:
+        if _NAME_OF_SIGNS.search(name) and any(map(_SIGN.fullmatch, table.distinct(name)[0])):
+            log.warning(
+                f"Column {name!r} has signs such as < or >, which aren't used: every value counts as exact. "
+                "To learn bounds, write them in the target's cells, as in >10000."
+            )
 
 
 def _split(cell: str, missing: Collection[str]) -> tuple[str, int]:

@@ -1,4 +1,4 @@
-"""Going on from an earlier run: its networks' weights, and which rows they have already learned from."""
+"""Going on from an earlier run: its networks' weights, its other members, and which rows they have learned."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from edgefuse.runs.kind import Kind
-from edgefuse.runs.members.member import output_columns
+from edgefuse.runs.members.description import Description
+from edgefuse.runs.members.inherited import EARLIER
+from edgefuse.runs.members.member import Candidate, matching_targets
+from edgefuse.runs.members.neighbours import Neighbours
 from edgefuse.runs.notes import log
 from edgefuse.runs.settings import COMBINED, Settings
 from edgefuse.runs.storage import RUN, read_json
@@ -74,14 +77,25 @@ class Earlier:
         old, new = self.fold.models[number % len(self.fold.models)].state_dict(), model.state_dict()
         last_layer = [name for name, weight in wider.state_dict().items() if weight.shape != new[name].shape]
         biases = [name for name in last_layer if new[name].dim() == 1]
-        known = zip(self.fold.objective.targets, output_columns(self.fold.objective), strict=True)
-        before = {(t.name, tuple(t.classes), t.log): (t, rows) for t, rows in known}
-        for target, rows in zip(objective.targets, output_columns(objective), strict=True):
-            if found := before.get((target.name, tuple(target.classes), target.log)):
-                for name in last_layer:  # the new rows have another mean and scale
-                    shift = (found[0].mean - target.mean) * (name in biases[-1:])
-                    new[name][rows] = (old[name][found[1]] * found[0].scale + shift) / target.scale
+        for before, old_rows, target, rows in matching_targets(self.fold.objective, objective):
+            for name in last_layer:  # the new rows have another mean and scale
+                shift = (before.mean - target.mean) * (name in biases[-1:])
+                new[name][rows] = (old[name][old_rows] * before.scale + shift) / target.scale
         model.load_state_dict(old | {name: new[name] for name in last_layer})
+
+    def members(self, objective: Objective, keys: Iterable[Hashable], description: Description) -> list[Candidate]:
+        """Its cheap members as one, unless they know other targets, or only rows that this run will learn again."""
+        inherited = self.fold.committee and self.fold.committee.handed_on(self.fold.objective, objective)
+        hashes = hashed(keys)
+        if not inherited or torch.isin(self.fold.fitted["seen"], hashes).all():
+            return []
+        outputs = inherited.outputs(description)
+        outputs[torch.isin(hashes, self.fold.fitted["seen"]).numpy()] = np.nan
+        return [Candidate(EARLIER, inherited, outputs)]
+
+    @property
+    def neighbours(self) -> Neighbours | None:
+        return self.fold.committee.neighbours if self.fold.committee else None
 
 
 def record_of_learning(keys: Iterable[Hashable], objective: Objective, earlier: Earlier | None) -> dict[str, object]:

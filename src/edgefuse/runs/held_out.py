@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
+from edgefuse.runs.earlier import Earlier
 from edgefuse.runs.forecasts import Forecast
 from edgefuse.runs.kind import Fitted
 from edgefuse.runs.members.committee import MEMBERS, Committee, fit_members
@@ -31,6 +32,7 @@ def fit_committee(
     networks: Tensor,
     *,
     members: Sequence[str],
+    earlier: Earlier | None,
     seed: int,
     shows_progress: bool,
 ) -> tuple[Committee, Forecast, Description | None]:
@@ -51,6 +53,9 @@ def fit_committee(
     labels = Labels(objective, values, problem.bounds[rows].numpy(), np.append(fold_of_row, inner), seed)
     cheap, search = [], None
     if description is not None and members:
+        if earlier:
+            keys = kind.groups(examples, "random")
+            cheap += earlier.members(objective, (keys[row] for row in rows), description[rows])
         title = " and ".join(members).capitalize() if shows_progress else None
         with progress_bar(title, len(members), "models") as bar:
             for member in fit_members(members, description[rows], labels):
@@ -58,7 +63,8 @@ def fit_committee(
                 bar.update()
     if description is not None and smiles:
         ids = kind.ids(examples, rows.tolist())
-        search = Neighbours.fit(description[rows], [smiles[row] for row in rows], ids, labels.fold_of_row)
+        own, before = [smiles[row] for row in rows], earlier.neighbours if earlier else None
+        search = Neighbours.fit(description[rows], own, ids, labels.fold_of_row, before)
     calibrates = bool(members if kind.is_one_graph else kind.members)
     return *Committee.fit(cheap, networks, labels, search, calibrates=calibrates), description
 

@@ -73,8 +73,9 @@ def read_problem(kind: Kind, settings: Settings, earlier: Earlier | None = None)
     except ValueError as error:
         raise _with_reasons(error, examples.table, left_out, len(seen)) from None
 
-    objective, values, bounds = on_their_scales(objective, values, bounds, splits[0]["train"], settings.scale)
-    objective = with_positives(objective, values, settings.positive, settings.threshold)
+    train, learned = splits[0]["train"], earlier.fold.objective.targets if earlier else ()
+    objective, values, bounds = on_their_scales(objective, values, bounds, train, settings.scale, learned)
+    objective = with_positives(objective, values[train], settings.positive, settings.threshold)
     _note_absent_classes(objective, classes, splits)
     return Problem(
         kind,

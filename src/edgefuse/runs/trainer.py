@@ -94,6 +94,7 @@ class Trainer:
             task.objective,
             networks_on("validation"),
             members=members,
+            earlier=self.earlier,
             seed=self.settings.seed,
             shows_progress=self.title is not None,
         )

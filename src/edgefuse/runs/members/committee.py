@@ -14,10 +14,11 @@ from edgefuse.runs.members.boosting import Boosting
 from edgefuse.runs.members.calibration import Calibration
 from edgefuse.runs.members.censoring import with_bounds_imputed
 from edgefuse.runs.members.description import Description
+from edgefuse.runs.members.inherited import EARLIER, Inherited
 from edgefuse.runs.members.intervals import NORMAL_QUANTILE, Interval
 from edgefuse.runs.members.kernel import Kernel
 from edgefuse.runs.members.linear import Linear
-from edgefuse.runs.members.member import Labels, Member, output_columns
+from edgefuse.runs.members.member import Candidate, Labels, Member, Model, matching_targets, output_columns
 from edgefuse.runs.members.neighbours import Neighbours
 from edgefuse.runs.members.trees import Trees
 from edgefuse.runs.members.weights import member_weights
@@ -25,13 +26,15 @@ from edgefuse.training import Objective
 
 MEMBERS: Mapping[str, type[Member]] = {"kernel": Kernel, "trees": Trees, "linear": Linear, "boosting": Boosting}
 
+# Of an unfamiliar row, no more is known than how the training rows' values spread.
+UNFAMILIAR_HALF_WIDTH = NORMAL_QUANTILE
+LEAST_WEIGHT = 1e-9  # so that the cheap members have a mix of their own even where the network took all the weight
+
 Outputs = dict[str, np.ndarray]  # by member, [rows, width]
 
 
-def fit_members(
-    names: Sequence[str], description: Description, labels: Labels
-) -> Iterator[tuple[str, Member, np.ndarray]]:
-    """One after another, each cheap member with its name and its held-out outputs."""
+def fit_members(names: Sequence[str], description: Description, labels: Labels) -> Iterator[Candidate]:
+    """Fits the cheap members with these names, one after another."""
     exact = with_bounds_imputed(labels, MEMBERS[names[0]], description)
     for name in names:
         member, held_out = MEMBERS[name].fit(description, exact)
@@ -39,14 +42,14 @@ def fit_members(
         if (gaps := np.isnan(held_out) & (labels.fold_of_row == 0)[:, None]).any():
             rows = gaps.any(1)
             held_out[gaps] = member.outputs(description[rows])[gaps[rows]]
-        yield name, member, held_out
+        yield Candidate(name, member, held_out)
 
 
 @dataclass(frozen=True, eq=False)
 class Committee:
     """All that a fold predicts with, but for its networks. Members are mixed as logits and standardised numbers."""
 
-    members: dict[str, Member]  # the cheap ones
+    members: dict[str, Model]  # the cheap ones
     calibrations: dict[str, Calibration]  # for those and the network
     weights: dict[str, np.ndarray]  # [targets] for each
     mix_calibration: Calibration
@@ -57,7 +60,7 @@ class Committee:
     @classmethod
     def fit(
         cls,
-        cheap: Sequence[tuple[str, Member, np.ndarray]],
+        cheap: Sequence[Candidate],
         networks: Tensor,
         labels: Labels,
         search: tuple[Neighbours, Nearest] | None,
@@ -66,10 +69,10 @@ class Committee:
     ) -> tuple[Committee, Forecast]:
         """The committee, and its held-out forecast of the validation rows.
 
-        `cheap` is from `fit_members`, and `search` from `Neighbours.fit`. `networks` has their predictions of the
-        validation rows, [models, rows, width].
+        `networks` has their predictions of the validation rows, [models, rows, width], and `search` is what
+        `Neighbours.fit` gives.
         """
-        members, held_out = {name: member for name, member, _ in cheap}, {name: rows for name, _, rows in cheap}
+        members, held_out = {each.name: each.model for each in cheap}, {each.name: each.held_out for each in cheap}
         (neighbours, nearest), is_validation = search or (None, None), labels.fold_of_row == 0
         if len(networks):
             held_out[NETWORK] = np.full((len(is_validation), labels.objective.width), np.nan)
@@ -77,7 +80,7 @@ class Committee:
 
         none = Calibration.none(labels.objective.width)
         calibrations = {
-            name: Calibration.fit(outputs, labels, are_logits=name == NETWORK) if calibrates else none
+            name: Calibration.fit(outputs, labels, are_logits=name in (NETWORK, EARLIER)) if calibrates else none
             for name, outputs in held_out.items()
         }
         calibrated = {name: calibrations[name](outputs) for name, outputs in held_out.items()}
@@ -106,21 +109,33 @@ class Committee:
             outputs[NETWORK] = _as_outputs(objective, networks.mean(0))
         return self._forecast(objective, outputs, networks, nearest)
 
+    def handed_on(self, own: Objective, new: Objective) -> Inherited | None:
+        """The cheap members as one model for the `new` targets, if they have learned them all."""
+        matches = matching_targets(own, new)
+        if not self.members or len(matches) < len(new.targets):
+            return None
+        columns, slopes, offsets = [], [], []
+        for before, own_columns, target, _ in matches:
+            columns += range(own_columns.start, own_columns.stop)
+            slopes += [before.scale / target.scale] * target.width
+            offsets += [(before.mean - target.mean) / target.scale] * target.width
+        shares = _shares(own, {name: self.weights[name] + LEAST_WEIGHT for name in self.members})
+        own_slopes = shares * [self.calibrations[name].slopes for name in self.members]
+        own_offsets = (shares * [self.calibrations[name].offsets for name in self.members]).sum(0)
+        in_new_scales = own_slopes[:, columns] * slopes, own_offsets[columns] * slopes + offsets
+        return Inherited(list(self.members.values()), np.array(columns), *in_new_scales)
+
     def _forecast(self, objective: Objective, outputs: Outputs, networks: Tensor, nearest: Nearest | None) -> Forecast:
         calibrated = {name: self.calibrations[name](rows) for name, rows in outputs.items()}
         mixed = self.mix_calibration(_mixed(objective, calibrated, self.weights))
         mean = objective.predict(torch.from_numpy(mixed))
         lower, upper = torch.full((2, len(mixed), len(objective.targets)), torch.nan, dtype=torch.float64)
-        for index, (columns, interval) in enumerate(zip(output_columns(objective), self.intervals, strict=True)):
-            if interval is not None:
-                half = interval.half_widths(self._cues(calibrated, columns.start, nearest))
-                if nearest is not None:  # of such a row, no more is known than how the training rows' values spread
-                    half = np.maximum(half, NORMAL_QUANTILE * nearest.is_unfamiliar)
-                half_width = torch.from_numpy(half) * objective.targets[index].scale
-                lower[:, index], upper[:, index] = (
-                    mean[:, columns.start] - half_width,
-                    mean[:, columns.start] + half_width,
-                )
+        least = 0 if nearest is None else UNFAMILIAR_HALF_WIDTH * nearest.is_unfamiliar
+        for index, (target, columns) in enumerate(zip(objective.targets, output_columns(objective), strict=True)):
+            if interval := self.intervals[index]:
+                standardised = np.maximum(interval.half_widths(self._cues(calibrated, columns.start, nearest)), least)
+                middle, half_width = mean[:, columns.start], torch.from_numpy(standardised) * target.scale
+                lower[:, index], upper[:, index] = middle - half_width, middle + half_width
         members = {name: objective.predict(torch.from_numpy(rows)) for name, rows in calibrated.items()}
         return Forecast(mean, members, networks, lower, upper, nearest)
 
@@ -128,7 +143,7 @@ class Committee:
         """The network has held-out errors only on the validation rows, which may be fifty. So the cross-validated
         members' errors shape an interval, and the validation rows tell only how much the network shrinks them.
         """
-        own_weights = {name: self.weights[name] + 1e-9 for name in self.cross_validated}
+        own_weights = {name: self.weights[name] + LEAST_WEIGHT for name in self.cross_validated}
         without, with_all = (_mixed(labels.objective, calibrated, weights) for weights in (own_weights, self.weights))
         intervals: list[Interval | None] = []
         for (target, columns, values), bounds in zip(labels.by_target(), labels.bounds.T, strict=True):
@@ -158,9 +173,13 @@ def _weights(calibrated: Outputs, labels: Labels) -> dict[str, np.ndarray]:
 
 def _mixed(objective: Objective, calibrated: Outputs, weights: dict[str, np.ndarray]) -> np.ndarray:
     """The weighted mean of the members that `weights` names."""
+    return (_shares(objective, weights)[:, None] * [calibrated[name] for name in weights]).sum(0)
+
+
+def _shares(objective: Objective, weights: dict[str, np.ndarray]) -> np.ndarray:
+    """[members, width], adding up to 1 for each output."""
     by_column = np.repeat(list(weights.values()), [target.width for target in objective.targets], axis=1)
-    shares = by_column / by_column.sum(0)
-    return np.sum([calibrated[name] * share for name, share in zip(weights, shares, strict=True)], 0)
+    return by_column / by_column.sum(0)
 
 
 def _as_outputs(objective: Objective, predicted: Tensor) -> np.ndarray:

@@ -24,7 +24,7 @@ class Interval:
 
     size: float
     slopes: np.ndarray
-    mean: np.ndarray  # of each sign
+    mean: np.ndarray  # of each cue
     scale: np.ndarray
 
     @classmethod

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import ClassVar, Self, TypeVar
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -37,12 +37,20 @@ class Labels:
         return zip(self.objective.targets, output_columns(self.objective), self.values.T, strict=True)
 
 
-class Member(ABC):
+class Model(ABC):
     """A fitted cheap model. It is a dataclass of arrays, sparse matrices and JSON's values, which is how it is stored.
 
     Its outputs are laid out as a network's are, [rows, width]: a standardised number, or a score for each class that is
     higher for a likelier one. They need not be calibrated.
     """
+
+    @abstractmethod
+    def outputs(self, description: Description) -> np.ndarray:
+        """The outputs for new rows."""
+
+
+class Member(Model):
+    """A cheap model that a run can fit."""
 
     most_outputs: ClassVar[int]  # for more classes or targets it would no longer be cheap
 
@@ -51,14 +59,29 @@ class Member(ABC):
     def fit(cls, description: Description, labels: Labels) -> tuple[Self, np.ndarray]:
         """The model of all rows, and each fold's outputs from a model of the other rows; NaN outside the folds."""
 
-    @abstractmethod
-    def outputs(self, description: Description) -> np.ndarray:
-        """The outputs for new rows."""
+
+class Candidate(NamedTuple):
+    """A cheap model that is to be weighed."""
+
+    name: str
+    model: Model
+    held_out: np.ndarray  # [rows, width]: its outputs for rows that it didn't learn from, and NaN for the others
 
 
 def output_columns(objective: Objective) -> list[slice]:
     ends = np.cumsum([target.width for target in objective.targets]).tolist()
     return [slice(end - target.width, end) for target, end in zip(objective.targets, ends, strict=True)]
+
+
+def matching_targets(earlier: Objective, new: Objective) -> list[tuple[Target, slice, Target, slice]]:
+    """For each `new` target that means what an `earlier` one does: that one, and itself, each with its columns."""
+
+    def by_meaning(objective: Objective) -> dict[Hashable, tuple[Target, slice]]:
+        pairs = zip(objective.targets, output_columns(objective), strict=True)
+        return {(target.name.casefold(), tuple(target.classes), target.log): (target, own) for target, own in pairs}
+
+    before = by_meaning(earlier)
+    return [(*before[meaning], *own) for meaning, own in by_meaning(new).items() if meaning in before]
 
 
 def in_threads(function: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:

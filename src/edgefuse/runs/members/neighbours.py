@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING
@@ -34,11 +35,17 @@ class Neighbours:
 
     @classmethod
     def fit(
-        cls, description: Description, smiles: list[str], ids: list[str], fold_of_row: np.ndarray
+        cls,
+        description: Description,
+        smiles: list[str],
+        ids: list[str],
+        fold_of_row: np.ndarray,
+        earlier: Neighbours | None = None,
     ) -> tuple[Neighbours, Nearest]:
         """With each held-out row's nearest outside its fold. The other rows' similarity is NaN."""
-        features = _features(description)
-        neighbours = cls(smiles, ids, description.first_counts, np.stack([features.min(0), features.max(0)]))
+        neighbours = cls(smiles, ids, description.first_counts, _ranges(_features(description)))
+        if earlier:
+            neighbours = neighbours._followed_by(earlier)
         nearest, similarity = np.zeros(len(smiles), np.int64), np.full(len(smiles), np.nan)
         for fold in range(fold_of_row.max() + 1):
             rows = np.flatnonzero(fold_of_row == fold)
@@ -48,6 +55,19 @@ class Neighbours:
 
     def nearest(self, description: Description) -> Nearest:
         return self._found(description, *self._search(description, without=np.empty(0, np.int64)))
+
+    def _followed_by(self, earlier: Neighbours) -> Neighbours:
+        """With those compounds of an earlier run that these lack."""
+        from scipy.sparse import vstack  # slow to import
+
+        known = set(self.smiles)
+        rows = np.flatnonzero([smiles not in known for smiles in earlier.smiles])
+        return Neighbours(
+            self.smiles + [earlier.smiles[row] for row in rows],
+            self.ids + [re.sub(r"^line \d+$", r"\g<0> of an earlier file", earlier.ids[row]) for row in rows],
+            [vstack([own, other[rows]], "csr") for own, other in zip(self.counts, earlier.counts, strict=True)],
+            _ranges(np.vstack([self.ranges, earlier.ranges])),
+        )
 
     def _found(self, description: Description, nearest: np.ndarray, similarity: np.ndarray) -> Nearest:
         (least, most), features = self.ranges, _features(description)
@@ -68,6 +88,10 @@ class Neighbours:
     @cached_property
     def _tanimotos(self) -> list[Tanimoto]:
         return list(map(Tanimoto, self.counts))
+
+
+def _ranges(features: np.ndarray) -> np.ndarray:
+    return np.stack([features.min(0), features.max(0)])
 
 
 def _features(description: Description) -> np.ndarray:

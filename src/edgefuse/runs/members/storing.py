@@ -11,11 +11,13 @@ from torch import Tensor
 from edgefuse.runs.members.calibration import Calibration
 from edgefuse.runs.members.committee import MEMBERS, Committee
 from edgefuse.runs.members.description import Description, Part
+from edgefuse.runs.members.inherited import Inherited
 from edgefuse.runs.members.intervals import Interval
 from edgefuse.runs.members.neighbours import Neighbours
 
 # Their names, and those of their fields, are part of the run folder's format.
-CLASSES = {c.__name__: c for c in (Calibration, Committee, Description, Interval, Neighbours, Part, *MEMBERS.values())}
+_STORED = Calibration, Committee, Description, Inherited, Interval, Neighbours, Part, *MEMBERS.values()
+CLASSES = {stored.__name__: stored for stored in _STORED}
 
 
 def take_apart(committee: Committee) -> tuple[Any, dict[str, Tensor]]:
