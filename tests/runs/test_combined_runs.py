@@ -168,6 +168,13 @@ def test_a_run_on_a_few_new_rows_keeps_the_earlier_members_scale_and_compounds()
     assert "earlier" not in train(["smiles", "y"], rows, "all", start_from="first", epochs=1).result["members"]
 
 
+def test_after_a_split_by_date_intervals_are_as_wide_as_the_latest_rows_call_for():
+    rows = [(smiles, size(smiles) + 3 * (day >= 0.8 * len(CHAINS)), day) for day, smiles in enumerate(CHAINS)]
+    run = train(["smiles", "y", "day"], rows, model="kernel", split_date="day")
+    tested = read_csv("run/test_predictions.csv")
+    assert (numbers(tested, "upper_y") - numbers(tested)).min() > 0.5 * run.result["validation"]["mae"] > 1
+
+
 def test_a_negative_test_value_does_not_choose_the_scale():
     rows = [(smiles, 10 ** (size(smiles) - 3), "train") for smiles in CHAINS] + [("S", -1, "test")]
     assert train(["smiles", "y", "split"], rows, model="kernel").result["targets"]["y"]["log"]

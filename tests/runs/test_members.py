@@ -35,12 +35,12 @@ def labelled(values, *targets, folds=3):
     return Labels(Objective(targets), values, np.zeros(values.shape, np.int8), np.arange(len(values)) % folds, 0)
 
 
-def planted(rng, rows=150):
+def planted(rng, rows=150, as_numbers=False):
     """A number that adds up two counts, with gaps, and classes that a third count decides."""
     counts = rng.poisson(0.8, (rows, 8))
     number = np.where(np.arange(rows) % 7, counts[:, 0] - counts[:, 1], np.nan)
     labels = labelled([number, counts[:, 2].clip(max=2)], Target("y"), Target("class", "abc"))
-    return Description([Part([hashed(counts)], np.zeros((rows, 1), np.float32))]), labels
+    return Description([Part([hashed(counts)], (counts * as_numbers).astype(np.float32))]), labels
 
 
 def test_tanimoto_is_the_ratio_of_minima_to_maxima(rng):
@@ -52,13 +52,14 @@ def test_tanimoto_is_the_ratio_of_minima_to_maxima(rng):
 
 @pytest.mark.parametrize("name", MEMBERS)
 def test_a_member_learns_what_is_planted_and_holds_out_honestly(rng, name):
-    description, labels = planted(rng)
+    description, labels = planted(rng, as_numbers=name == "boosting")  # which reads no counts
     member, held_out = MEMBERS[name].fit(description, labels)
+    rows = labels.fold_of_row == 0 if name == "boosting" else slice(None)  # it holds out only those
     for outputs in (held_out, member.outputs(description)):
         assert np.nanmean((outputs[:, 0] - labels.values[:, 0]) ** 2) < 0.4 * np.nanvar(labels.values[:, 0])
-        assert (outputs[:, 1:].argmax(1) == labels.values[:, 1]).mean() > 0.7
+        assert (outputs[:, 1:].argmax(1) == labels.values[:, 1])[rows].mean() > 0.7
     noise = labelled([rng.normal(size=len(description))], Target("y"))
-    assert np.corrcoef(MEMBERS[name].fit(description, noise)[1][:, 0], noise.values[:, 0])[0, 1] < 0.2
+    assert np.corrcoef(MEMBERS[name].fit(description, noise)[1][rows, 0], noise.values[rows, 0])[0, 1] < 0.2
 
 
 def test_both_kernel_solvers_give_what_refitting_each_fold_does(rng):

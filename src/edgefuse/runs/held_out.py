@@ -50,7 +50,8 @@ def fit_committee(
     wanted = ENOUGH_ROWS - len(fold_of_row) if members and not kind.is_one_graph else 0
     inner = _inner_folds(problem, train, wanted, seed)
     values = objective.standardise(problem.values[rows]).double().numpy()
-    labels = Labels(objective, values, problem.bounds[rows].numpy(), np.append(fold_of_row, inner), seed)
+    bounds, fold_of_row = problem.bounds[rows].numpy(), np.append(fold_of_row, inner)
+    labels = Labels(objective, values, bounds, fold_of_row, seed, problem.is_by_date)
     cheap, search = [], None
     if description is not None and members:
         if earlier:
@@ -84,10 +85,9 @@ def _affordable(members: Sequence[str], objective: Objective, has_network: bool)
 def _inner_folds(problem: Problem, train: np.ndarray, rows_wanted: int, seed: int) -> np.ndarray:
     """Each training row's fold from 1, or -1 if it isn't held out.
 
-    Groups stay together as they do in the split, so that the folds are as hard as the test. A random fold would be
-    easier than the future, so after a split by date there are none.
+    Groups stay together as they do in the split, so that the folds are as hard as the test.
     """
-    if problem.splitter is None or rows_wanted <= 0:
+    if rows_wanted <= 0:
         return np.full(len(train), -1)
     groups, group_of_row = np.unique(problem.splitter.groups[train], return_inverse=True)
     folds = 1 + np.random.default_rng(seed).permutation(len(groups))[group_of_row] % INNER_FOLDS

@@ -40,7 +40,8 @@ class Problem:
     left_out: dict[int, str]  # reasons, by row of the table
     has_moved_groups: bool  # to give a part a class, which the first release didn't do
     inputs: Sequence[Hashable] | None  # a key for each example, as `Kind.input_keys` gives them
-    splitter: Splitter | None  # with the groups that stay together. None if the rows are in order of time
+    splitter: Splitter  # with the groups that stay together
+    is_by_date: bool
     conflicts: list[Conflict]
 
     @cached_property
@@ -88,7 +89,8 @@ def read_problem(kind: Kind, settings: Settings, earlier: Earlier | None = None)
         left_out=left_out,
         has_moved_groups=splitter.has_moved_groups,
         inputs=inputs,
-        splitter=None if settings.split_date else splitter,
+        splitter=splitter,
+        is_by_date=bool(settings.split_date),
         conflicts=[] if inputs is None else conflicts_among(inputs, objective.targets, values, bounds),
     )
 

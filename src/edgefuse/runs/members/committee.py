@@ -153,7 +153,12 @@ class Committee:
             errors, final_errors = (np.abs(mixed[:, columns.start] - values) for mixed in (without, with_all))
             rows, validation = (np.isfinite(some) & (bounds == 0) for some in (errors, final_errors))
             ratio = (final_errors[validation].sum() + 1e-12) / (errors[validation].sum() + 1e-12)
-            intervals.append(Interval.fit(self._cues(calibrated, columns.start, nearest)[rows], ratio * errors[rows]))
+            cues = self._cues(calibrated, columns.start, nearest)
+            interval = Interval.fit(cues[rows], ratio * errors[rows])
+            if labels.is_by_date:
+                latest = validation & (labels.fold_of_row == 0)
+                interval = interval.widened_for(cues[latest], final_errors[latest])
+            intervals.append(interval)
         return intervals
 
     def _cues(self, calibrated: Outputs, column: int, nearest: Nearest | None) -> np.ndarray:

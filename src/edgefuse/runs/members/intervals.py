@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,8 +35,15 @@ class Interval:
             return cls(NORMAL_QUANTILE * float(errors.max(initial=1)), none, none, none + 1)
         mean, scale = cues.mean(0), np.maximum(cues.std(0), 1e-6)
         slopes = _likeliest_slopes(_standardised(cues, mean, scale), errors / (errors.mean() + 1e-12))
-        scaled = np.sort(errors / cls(1, slopes, mean, scale).half_widths(cues))
-        return cls(float(scaled[math.ceil(COVERAGE * (len(scaled) + 1)) - 1]), slopes, mean, scale)
+        return cls(0, slopes, mean, scale).widened_for(cues, errors)
+
+    def widened_for(self, cues: np.ndarray, errors: np.ndarray) -> Interval:
+        """No narrower than it is, nor than these held-out rows call for."""
+        if not len(errors):
+            return self
+        scaled = np.sort(errors / replace(self, size=1).half_widths(cues))
+        rank = min(math.ceil(COVERAGE * (len(scaled) + 1)), len(scaled))
+        return replace(self, size=max(self.size, float(scaled[rank - 1])))
 
     def half_widths(self, cues: np.ndarray) -> np.ndarray:
         return self.size * np.exp(_standardised(cues, self.mean, self.scale) @ self.slopes)

@@ -27,6 +27,7 @@ class Labels:
     bounds: np.ndarray  # [rows, targets]: -1 where the truth is below the value, 1 where it is above, and else 0
     fold_of_row: np.ndarray  # [rows]: from 0, the validation rows, or -1 for a row that is never held out
     seed: int
+    is_by_date: bool = False  # then the validation rows are later than the others, and so harder than their folds
 
     @property
     def folds(self) -> range:
