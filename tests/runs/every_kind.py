@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from edgefuse import runs
+from edgefuse.runs.kinds.typed.base import OnTypedGraph
 from edgefuse.training import Adam, ranks
 
 INPUTS = Path(sys.argv[1])
@@ -16,6 +17,9 @@ KINDS = {
     "molecules": runs.Molecules(INPUTS / "chains.csv", ["weight", "family"]),
     "nodes": runs.Nodes(INPUTS / "edges.csv", INPUTS / "nodes.csv"),
     "sampled": runs.SampledNodes(INPUTS / "edges.csv", INPUTS / "nodes.csv", fanout=[2, 2]),
+    "typed nodes": runs.TypedNodes(INPUTS / "edges.csv", INPUTS / "nodes.csv", fanout=[2, 2]),
+    "typed links": runs.TypedLinks(INPUTS / "payments.csv", INPUTS / "users.csv", fanout=[2, 2]),
+    "edges": runs.Edges(INPUTS / "payments.csv", INPUTS / "users.csv", "type"),
     "texts": runs.Texts(INPUTS / "texts.csv", words="learned"),
 }
 
@@ -29,7 +33,7 @@ def train(name):
         step(optimizer)
 
     Adam.step = record
-    runs.train(KINDS[name], out=name, epochs=1)
+    runs.train(KINDS[name], out=name, epochs=1, layers=2 if isinstance(KINDS[name], OnTypedGraph) else None)
     Adam.step = step
     return steps[0]
 

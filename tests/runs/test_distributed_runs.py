@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.communities import write_communities
+from tests.support.payments import payment_tables, saved
 from tests.support.processes import finish, started
 from tests.support.tables import CHAINS, read_csv, write_csv
 
@@ -23,17 +24,24 @@ def write_paths(path):
 
 
 @pytest.mark.parametrize(
-    "kinds", [["links", "sampled"], pytest.param(["graphs", "molecules", "nodes", "texts"], marks=pytest.mark.full)]
+    ("count", "kinds"),
+    [
+        (2, ["links", "sampled"]),
+        pytest.param(2, ["graphs", "molecules", "nodes", "texts"], marks=pytest.mark.full),
+        pytest.param(4, ["typed nodes", "typed links", "edges"], marks=pytest.mark.full),
+    ],
 )
-def test_two_ranks_give_one_ranks_gradients_and_the_first_writes(kinds, tmp_path, request):
+def test_several_ranks_give_one_ranks_gradients_and_the_first_writes(count, kinds, tmp_path, request):
     write_communities(tmp_path)
     write_paths(tmp_path / "graphs.txt")
+    users, _, payments = payment_tables(users=40, merchants=10, each=4)
+    saved(users=users[["user_id", "age"]], payments=payments)
     write_csv("texts.csv", ["text", "label"], [(" ".join(chain), "O" in chain) for chain in CHAINS])
     if "molecules" in kinds:
         request.getfixturevalue("chains")
-    with started(2, Path(__file__).with_name("every_kind.py"), tmp_path, *kinds) as processes:
-        first, second = finish(processes)
-    assert (first[0], second) == (0, (0, "", "")), first[2]
+    with started(count, Path(__file__).with_name("every_kind.py"), tmp_path, *kinds) as processes:
+        first, *others = finish(processes)
+    assert (first[0], others) == (0, [(0, "", "")] * (count - 1)), first[2]
     assert not any(Path("rank 1").iterdir())
     for kind in kinds:
         together, alone = (read_csv(Path(name, kind, "test_predictions.csv")) for name in ("rank 0", "alone"))

@@ -15,6 +15,7 @@ from edgefuse.cli.help import examples
 from edgefuse.cli.inspect import inspect
 from edgefuse.cli.parsing import SeveralValues
 from edgefuse.cli.predict import predict
+from edgefuse.cli.recommend import recommend
 from edgefuse.common.cores import limit_threads
 
 # What bad input raises. Anything else is a bug, and keeps its traceback.
@@ -35,6 +36,7 @@ app = typer.Typer(
 app.add_typer(train.app, name="train")
 app.command(cls=SeveralValues, epilog=examples("predict run new.csv --out predictions.csv"))(predict)
 app.command(cls=SeveralValues, epilog=examples("explain run new.csv --lines 2 7 --out why.html"))(explain)
+app.command(cls=SeveralValues, epilog=examples("recommend run --top 10 --out new_links.csv"))(recommend)
 app.command(cls=SeveralValues, epilog=examples("inspect solubility.csv"))(inspect)
 
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
+from edgefuse.cli.graph_options import Bipartite, Source, Target
 from edgefuse.cli.options import Json
 from edgefuse.cli.terminal import plain_console, print_json, printable
-from edgefuse.cli.train import Bipartite, Source, Target
 
 MOST_ROWS = 30  # of a list of columns or of problems; --json has them all
 

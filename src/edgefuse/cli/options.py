@@ -1,7 +1,7 @@
 """The options that every `edgefuse train` command takes, declared once."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, is_dataclass
 from functools import partial, wraps
 from inspect import Parameter, signature
 from pathlib import Path
@@ -50,7 +50,7 @@ class Shared:
     start_from: Annotated[Path | None, _training(metavar="RUN", help="Go on training an earlier run's network.")] = None
     threshold: Annotated[
         float | None,
-        _scores(metavar="P", help="Predict the positive class above this probability.", show_default="0.5"),
+        _scores(metavar="P", help="Predict the positive class above this probability.", show_default="0.5, or chosen"),
     ] = None
     positive: Annotated[
         str | None,
@@ -66,13 +66,23 @@ class Shared:
 
 
 def trains(make_kind: Callable[..., Any]) -> Callable[..., None]:
-    """Makes a command of a function that returns a kind of data: it gains the shared options, and trains on that."""
-    own, shared = (signature(function).parameters for function in (make_kind, Shared))
+    """Makes a command of a function that returns a kind of data: it gains the shared options, and trains on that.
+
+    A parameter whose type is a dataclass stands for that one's fields.
+    """
+    declared, shared = (signature(function).parameters for function in (make_kind, Shared))
+    groups: dict[str, Any] = {name: each.annotation for name, each in declared.items() if is_dataclass(each.annotation)}
+    own = {name: each for name, each in declared.items() if name not in groups}
+    own |= {name: each for group in groups.values() for name, each in signature(group).parameters.items()}
 
     @wraps(make_kind)
     def command(**arguments: Any) -> None:
-        if (kind := make_kind(**{name: arguments[name] for name in own})) is not None:
-            _train(kind, Shared(**{name: arguments[name] for name in shared}))
+        def called(function: Callable[..., Any]) -> Any:
+            return function(**{name: arguments[name] for name in signature(function).parameters})
+
+        arguments |= {name: called(group) for name, group in groups.items()}
+        if (kind := called(make_kind)) is not None:
+            _train(kind, called(Shared))
 
     parameters = [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in (*own.values(), *shared.values())]
     command.__signature__ = signature(make_kind).replace(parameters=parameters)  # type: ignore[attr-defined]

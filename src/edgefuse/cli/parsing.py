@@ -56,13 +56,14 @@ class OptionsAnywhere(TyperGroup):
 class SeveralValues(TyperCommand):
     """`--target a b` means `--target a --target b`, and an option that takes one value may not be repeated.
 
-    The values end at the next option, or at the name of a file. A folder, or a file that is absent, is an argument if
-    the command would otherwise lack one.
+    The values end at the next option, or at the name of a file if the command takes one. A folder, or a file that is
+    absent, is an argument if the command would otherwise lack one.
     """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         lists = {name for option in self.params if option.multiple for name in option.opts}
-        further = dict(_further_values(args, lists))
+        takes_files = any(each.opts[0][0] != "-" for each in self.params)
+        further = dict(_further_values(args, lists, takes_files))
         given, _, _ = self.make_parser(ctx).parse_args(_with_options(args, further))
         lacking = sum(not isinstance(given.get(each.name), str) for each in self.params if each.opts[0][0] != "-")
         paths = [position for position in further if Path(args[position]).exists() or Path(args[position]).suffix]
@@ -89,13 +90,13 @@ def _refuse_repeats(command: TyperCommand | TyperGroup, ctx: Any, args: list[str
             ctx.fail(f"{option.opts[0]} takes one value, and is given {count} times.")
 
 
-def _further_values(args: list[str], lists: set[str]) -> Iterator[tuple[int, str]]:
+def _further_values(args: list[str], lists: set[str], ends_at_files: bool) -> Iterator[tuple[int, str]]:
     """The position of each word that may be a further value of one of the options `lists`, with that option."""
     option = None
     for position, (before, word) in enumerate(pairwise(["", *args])):
         if before in lists:
             option = before
-        elif word.startswith("-") or Path(word).is_file():
+        elif word.startswith("-") or (ends_at_files and Path(word).is_file()):
             option = None
         elif option:
             yield position, option

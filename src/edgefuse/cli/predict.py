@@ -3,18 +3,20 @@
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
 import edgefuse as ef
 from edgefuse.cli.options import Device, Json
 from edgefuse.cli.terminal import print_json
+
+Value = TypeVar("Value")
 
 _column = partial(typer.Option, metavar="COLUMN")
 Column = Annotated[str | None, _column(help="If it has another name than in training.")]
@@ -25,18 +27,27 @@ KeepSalts = Annotated[
         "--keep-salts/--strip-salts", help="Read salts as drawn, or as their parents.", show_default="as in training"
     ),
 ]
+OtherEdges = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="Other edges than the run's; repeat it for each of its files.")
+]
 RunFolder = Annotated[Path, typer.Argument(help="The folder that training made.")]
 
 
 def predict(
     run: RunFolder,
-    file: Annotated[Path, typer.Argument(help="Nodes, pairs, graphs, molecules or texts, as training takes them.")],
+    file: Annotated[
+        Path, typer.Argument(help="Nodes, edges, pairs, graphs, molecules or texts, as training takes them.")
+    ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write: .csv, .tsv, .parquet, .xlsx or .sdf.")],
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add each row's embedding.")] = False,
+    top: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="K", help="Only the K likeliest positives, or highest numbers, in order."),
+    ] = None,
     smiles: Columns = None,
     text: Column = None,
     id: Column = None,
-    edges: Annotated[Path | None, typer.Option(metavar="FILE", help="Another graph than the run's.")] = None,
+    edges: OtherEdges = None,
     source: Annotated[str | None, _column(help="The first end of each edge or pair.")] = None,
     target: Annotated[str | None, _column(help="The second end of each edge or pair.")] = None,
     link_column: Annotated[str | None, _column(help="Says which rows of --edges are links; or none.")] = None,
@@ -46,16 +57,23 @@ def predict(
     json: Json = False,
 ) -> None:
     """Add a run's predictions to the rows of a file."""
-    given = {"smiles": smiles, "text": text, "id": id, "edges": edges, "keep_salts": keep_salts}
+    given = {"smiles": smiles, "text": text, "id": id, "edges": as_option(edges), "keep_salts": keep_salts}
     given |= {"source": source, "target": target, "link_column": link_column, "id_of": id_of}
     options = {name: value for name, value in given.items() if value is not None}
     with exit_on_sigterm():
-        done = ef.runs.predict(run, file, out, embeddings=embeddings, device=device, progress=not json, **options)
+        done = ef.runs.predict(
+            run, file, out, embeddings=embeddings, top=top, device=device, progress=not json, **options
+        )
     if json:
         print_json(asdict(done))
     else:
         failed = f"; {done.failed:,} of them have no prediction, and a reason instead" if done.failed else ""
         print(f"Wrote {done.rows:,} rows to {done.out}{failed}.")
+
+
+def as_option(values: Sequence[Value] | None) -> Value | Sequence[Value] | None:
+    """One value by itself, as the kinds on a plain graph take it."""
+    return values[0] if values and len(values) == 1 else values or None
 
 
 @contextmanager

@@ -1,12 +1,12 @@
 """`edgefuse train`: a command for each kind of data."""
 
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import edgefuse as ef
+from edgefuse.cli.graph_options import Categorical, EdgeFiles, GraphOptions, NodeFiles
 from edgefuse.cli.help import examples
 from edgefuse.cli.options import trains
 from edgefuse.cli.parsing import OptionsAnywhere, SeveralValues
@@ -18,6 +18,7 @@ EXAMPLES = {
     "molecules": "train molecules solubility.csv --smiles smiles --target logS --out run",
     "texts": "train texts reviews.csv --text review --label stars --out run",
     "nodes": "train nodes --edges citations.csv --nodes papers.csv --label topic --out run",
+    "edges": "train edges --edges payments.csv --nodes users.csv merchants.csv --label fraud --out run",
     "links": "train links --edges friends.csv --out run",
     "graphs": "train graphs MUTAG.zip --out run",
 }
@@ -29,29 +30,11 @@ app = typer.Typer(
 )
 
 Labels = Annotated[list[str], typer.Option(metavar="COLUMN...", help="What to predict: classes or numbers.")]
-Edges = Annotated[Path, typer.Option(metavar="FILE", help="An edge list, or a file such as GraphML.")]
-Ids = Annotated[str | None, typer.Option(metavar="COLUMN", help="The nodes' ids.", show_default="id, or the first")]
 RowIds = Annotated[
     str | None,
     typer.Option(metavar="COLUMN", help="Shown in place of line numbers.", show_default="one named like id or name"),
 ]
-Features = Annotated[list[str] | None, typer.Option(metavar="COLUMN...", show_default="all the others")]
 MoreFeatures = Annotated[list[str] | None, typer.Option(metavar="COLUMN...", help="More to predict from, such as pH.")]
-EdgeFeatures = Annotated[
-    list[str] | None,
-    typer.Option(metavar="COLUMN...", help="The edges' columns to learn from, or none.", show_default="all"),
-]
-Categorical = Annotated[list[str] | None, typer.Option(metavar="COLUMN...", help="Features whose numbers are names.")]
-
-_edges = partial(typer.Option, metavar="COLUMN", rich_help_panel="Reading the edges")
-Source = Annotated[str | None, _edges(help="The edges' first ends, by name or position.")]
-Target = Annotated[str | None, _edges(help="Their second ends.")]
-Bipartite = Annotated[
-    bool | None,
-    _edges("--bipartite/--no-bipartite", metavar=None, help="Whether the same id at the two ends means two nodes."),
-]
-LinkColumn = Annotated[str | None, _edges(help="Has 0, false or no for pairs without a link; none if all are links.")]
-IdOf = Annotated[str | None, _edges(metavar="KIND", help="With two kinds of node, the one that the table describes.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -75,53 +58,36 @@ def _dataset(
 @app.command(cls=SeveralValues, epilog=examples(EXAMPLES["nodes"]))
 @trains
 def nodes(
-    edges: Edges,
-    nodes: Annotated[Path, typer.Option(metavar="FILE", help="A table with a row for each node.")],
+    edges: EdgeFiles,
+    nodes: Annotated[list[Path], typer.Option(metavar="FILE...", help="A table for each kind of node.")],
     label: Labels,
-    id: Ids = None,
-    features: Features = None,
-    categorical: Categorical = None,
-    edge_features: EdgeFeatures = None,
+    graph: GraphOptions,
     directed: Annotated[bool, typer.Option("--directed", help="Send messages only along the edges.")] = False,
-    fanout: Annotated[
-        str | None,
-        typer.Option(metavar="N,N...", help="Keep the graph on disk, and sample N neighbours in each layer."),
-    ] = None,
-    source: Source = None,
-    target: Target = None,
-    bipartite: Bipartite = None,
-    link_column: LinkColumn = None,
-    id_of: IdOf = None,
 ) -> "Kind":
-    """The nodes of one graph. Models: combined, which joins network and boosting; each of those; sage, gcn, gat."""
-    options: dict[str, Any] = {"id": id, "features": features, "categorical": categorical, "id_of": id_of}
-    options |= {"source": source, "target": target, "bipartite": bipartite, "link_column": link_column}
-    if fanout is None:
-        return ef.runs.Nodes(edges, nodes, label, directed=directed, edge_features=edge_features, **options)
-    try:
-        counts = [int(count) for count in fanout.split(",")]
-    except ValueError:
-        raise typer.BadParameter("expected a number for each layer, such as 10,10", param_hint="--fanout") from None
-    return ef.runs.SampledNodes(edges, nodes, label, directed=directed, fanout=counts, **options)
+    """The nodes of a graph. Models: combined, which joins network and boosting; each of those; sage, gcn, gat."""
+    if graph.is_typed(edges, nodes):
+        if directed:
+            raise typer.BadParameter("with several files, direction is always a feature", param_hint="--directed")
+        return ef.runs.TypedNodes(edges, nodes, label, **graph.typed())
+    if graph.fanout is None:
+        return ef.runs.Nodes(edges[0], nodes[0], label, directed=directed, **graph.plain())
+    return ef.runs.SampledNodes(edges[0], nodes[0], label, directed=directed, fanout=graph.counts(), **graph.plain())
+
+
+@app.command(cls=SeveralValues, epilog=examples(EXAMPLES["edges"]))
+@trains
+def edges(edges: EdgeFiles, label: Labels, graph: GraphOptions, nodes: NodeFiles = None) -> "Kind":
+    """Labelled edges, such as transactions. Models: combined, which joins network and boosting; each of those."""
+    return ef.runs.Edges(edges, nodes, label, **graph.typed())
 
 
 @app.command(cls=SeveralValues, epilog=examples(EXAMPLES["links"]))
 @trains
-def links(
-    edges: Edges,
-    nodes: Annotated[Path | None, typer.Option(metavar="FILE", help="A table of the nodes' features.")] = None,
-    id: Ids = None,
-    features: Features = None,
-    categorical: Categorical = None,
-    source: Source = None,
-    target: Target = None,
-    bipartite: Bipartite = None,
-    link_column: LinkColumn = None,
-    id_of: IdOf = None,
-) -> "Kind":
-    """Which pairs of nodes are linked. Models: gcn, sage, gat."""
-    options: dict[str, Any] = {"source": source, "target": target, "bipartite": bipartite, "link_column": link_column}
-    return ef.runs.Links(edges, nodes, id, features, categorical=categorical, id_of=id_of, **options)
+def links(edges: EdgeFiles, graph: GraphOptions, nodes: NodeFiles = None) -> "Kind":
+    """Which pairs of nodes are linked. Models: combined, which joins gcn and boosting; each of those; sage, gat."""
+    if graph.is_typed(edges, nodes or ()) or graph.fanout:
+        return ef.runs.TypedLinks(edges, nodes, **graph.typed())
+    return ef.runs.Links(edges[0], nodes[0] if nodes else None, **graph.plain())
 
 
 @app.command(cls=SeveralValues, epilog=examples(EXAMPLES["graphs"]))

@@ -9,12 +9,17 @@ from edgefuse.runs.kinds.molecules import Molecules
 from edgefuse.runs.kinds.nodes import Nodes
 from edgefuse.runs.kinds.sampled import SampledNodes
 from edgefuse.runs.kinds.texts import Texts
+from edgefuse.runs.kinds.typed.edges import Edges
+from edgefuse.runs.kinds.typed.links import TypedLinks
+from edgefuse.runs.kinds.typed.nodes import TypedNodes
 from edgefuse.runs.prediction import predict
+from edgefuse.runs.recommendation import recommend
 from edgefuse.runs.settings import Settings
 from edgefuse.runs.trained import Run, load
 from edgefuse.runs.training import train
 
 __all__ = [
+    "Edges",
     "Graphs",
     "Kind",
     "Links",
@@ -24,9 +29,12 @@ __all__ = [
     "SampledNodes",
     "Settings",
     "Texts",
+    "TypedLinks",
+    "TypedNodes",
     "dataset",
     "explain",
     "load",
     "predict",
+    "recommend",
     "train",
 ]

@@ -14,15 +14,15 @@ from edgefuse.common.options import choose
 from edgefuse.formats.files import DataError, PathLike, excerpt
 from edgefuse.formats.tables import TableWriter, write_table
 from edgefuse.formats.tables.writing import check_place
+from edgefuse.runs.graph_explanation import explain_in_graph, write_graph_effects
 from edgefuse.runs.kind import Examples, as_list
 from edgefuse.runs.notes import collected_notes, log
 from edgefuse.runs.occlusion import Explainer, Explanation
 from edgefuse.runs.parts import Parts
 from edgefuse.runs.prediction import ready_to_predict
 from edgefuse.runs.progress import progress_bar
-from edgefuse.runs.report import ExplainedRow, write_explanations
+from edgefuse.runs.report import ExplainedNode, ExplainedRow, write_explanations, write_graph_explanations
 from edgefuse.runs.row_names import row_names
-from edgefuse.runs.score_names import score_text
 from edgefuse.runs.settings import usable_device
 from edgefuse.runs.trained import Run
 
@@ -48,14 +48,15 @@ def explain(
     device: torch.device | str | None = None,
     progress: bool = False,
     **options: Any,
-) -> list[ExplainedRow]:
+) -> list[ExplainedRow] | list[ExplainedNode]:
     """The effect of each atom or word on what `run` predicts for rows of `path`: one result for each row and target.
 
     `rows` chooses them by their ids, and `lines` by their lines; by default all are explained, for every `target`.
     `out` is an .html page or a table to write. The other arguments are as for `predict`.
 
     An effect is how much higher the prediction is than with that atom replaced, or that word left out. For classes it
-    is in the log odds of the positive class, or of the predicted one if there are more than two.
+    is in the log odds of the positive class, or of the predicted one if there are more than two. A node or an
+    edge is explained by the features, neighbours and edges around it instead.
     """
     is_page = out is not None and Path(out).suffix.lower() in (".html", ".htm")
     with ExitStack() as stack:
@@ -64,12 +65,17 @@ def explain(
             check_place(Path(out).expanduser())
         notes, device = stack.enter_context(collected_notes()), usable_device(device)
         run = ready_to_predict(run, path, out, device, options)
-        if run.kind.name not in ("molecules", "texts"):
-            raise ValueError(
-                f"only molecules and texts have atoms or words to explain by, and this run is on {run.kind.name}"
-            )
+        if run.kind.name not in ("molecules", "texts") and not run.kind.is_one_graph:
+            raise ValueError(f"a run on {run.kind.name} can't be explained")
         positions = {each.name: index for index, each in enumerate(run.folds[0].objective.targets)}
         targets = [choose(positions, name, "target") for name in as_list(target) or positions]
+        if run.kind.is_one_graph:
+            nodes = explain_in_graph(run, path, as_list(rows), lines, targets, device=device, progress=progress)
+            if table:
+                write_graph_effects(table, nodes)
+            elif out is not None:
+                write_graph_explanations(f"Predictions for {Path(path).name}", nodes, notes, Path(out).expanduser())
+            return nodes
         chosen = _chosen(run, path, options.get("id"), as_list(rows), lines)
         explained: list[ExplainedRow] = []
         with progress_bar("Explaining" if progress else None, len(chosen), "rows") as bar:
@@ -128,14 +134,7 @@ def _explained(run: Run, row: _Chosen, targets: list[int], device: torch.device)
 
 
 def _described(name: str, parts: Parts, explanation: Explanation) -> ExplainedRow:
-    target = explanation.target
-    if (label := explanation.predicted_class) is None:
-        number = float(target.in_own_units(torch.tensor(explanation.predicted[0])))
-        predicted, measure = score_text(number), f"log10 of {target.name}" if target.log else target.name
-    else:
-        predicted = f"{target.classes[label]!r}, with probability {explanation.predicted[label]:.0%}"
-        label = target.positive if target.width == 2 else label
-        measure = f"the log odds of {target.classes[label]!r}"
+    target, (label, predicted, measure) = explanation.target, explanation.in_words()
     effects = explanation.effects(label)
     by_part = dict(zip(parts.names, effects.tolist(), strict=True))
     return ExplainedRow(name, target.name, predicted, measure, by_part, parts.shading(effects))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -20,6 +21,7 @@ from edgefuse.formats.tables import Table
 from edgefuse.runs.members.description import Description
 from edgefuse.runs.row_names import row_names
 from edgefuse.runs.splits import Split
+from edgefuse.runs.surroundings import Surroundings
 from edgefuse.training import Feed, Objective, Recipe, Supervised
 
 Data = TypeVar("Data")
@@ -60,6 +62,7 @@ class Kind(ABC, Generic[Data]):
     uses_unlabelled: ClassVar[bool] = False  # so that rows without a target don't count as left out
     is_one_graph: ClassVar[bool] = False  # whether the rows are its nodes, edges or pairs
     plain_model: ClassVar[str | None] = None  # the first release's default, if another. Users' models train as it does
+    most_rows: ClassVar[Mapping[str, int]] = {}  # of each part of a split, if a sample of a larger one is used
     has_scaffolds: ClassVar[bool] = False
     row_name: ClassVar[str] = "line"  # what a table's `lines` count
 
@@ -90,9 +93,13 @@ class Kind(ABC, Generic[Data]):
         """Whether the share of positives is arbitrary, as among links and drawn pairs, so only ranks are scored."""
         return False
 
-    def suited_to(self, split_date: str | None, model: str | None) -> Kind:
-        """This kind, or the one that takes its place for those settings. `model` is None for the default."""
-        return self
+    def only(self, examples: Examples[Data], chosen: np.ndarray, rows: np.ndarray) -> tuple[Table, Data]:
+        """For a kind with `most_rows`: these `rows` of the table, and the data of the `chosen` examples among them."""
+        raise NotImplementedError
+
+    def surroundings(self, examples: Examples[Data], example: int, fitted: Fitted, layers: int) -> Surroundings:
+        """In one graph: all that an example's prediction depends on, if its networks have so many `layers`."""
+        raise ValueError(f"a run on {self.name} can't be explained")
 
     def candidates(self, fitted: Fitted) -> Mapping[str, Recipe]:
         """The networks among which the default is chosen, by a name for each, with the likeliest first."""
@@ -163,7 +170,7 @@ class Kind(ABC, Generic[Data]):
         return []
 
     def files(self) -> list[Path]:
-        return [Path(path).expanduser() for name in self.paths if (path := getattr(self, name))]
+        return [path for name in self.paths for path in as_paths(getattr(self, name))]
 
     def checksum(self) -> str:
         """A hash of the files' contents, so that a run resumes only on the same data."""
@@ -183,6 +190,11 @@ class Kind(ABC, Generic[Data]):
 
 def as_list(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
+
+
+def as_paths(paths: PathLike | Sequence[PathLike] | None) -> list[Path]:
+    several = [paths] if isinstance(paths, str | os.PathLike) else paths or ()
+    return [Path(path).expanduser() for path in several if path]
 
 
 def takes_edge_features(model: Maker) -> bool:

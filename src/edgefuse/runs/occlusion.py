@@ -14,6 +14,7 @@ from torch import Tensor
 from edgefuse.runs.forecasts import Forecast
 from edgefuse.runs.kind import Examples, Fitted, Kind
 from edgefuse.runs.parts import Parts, parts_of
+from edgefuse.runs.score_names import score_text
 from edgefuse.training import Objective, Target
 from edgefuse.training.scores import log_odds
 
@@ -32,6 +33,16 @@ class Explanation:
     def predicted_class(self) -> int | None:
         """None for a number."""
         return int(self.target.choose(torch.from_numpy(self.predicted)[None])) if self.target.classes else None
+
+    def in_words(self) -> tuple[int | None, str, str]:
+        """The class whose log odds the effects are on, or None for a number; the prediction; and what they are on."""
+        target = self.target
+        if (label := self.predicted_class) is None:
+            number = float(target.in_own_units(torch.tensor(self.predicted[0])))
+            return None, score_text(number), f"log10 of {target.name}" if target.log else target.name
+        predicted = f"{target.classes[label]!r}, with probability {self.predicted[label]:.0%}"
+        label = target.positive if target.width == 2 else label
+        return label, predicted, f"the log odds of {target.classes[label]!r}"
 
     def effects(self, label: int | None) -> np.ndarray:
         """For each part: how much higher the number, or the log odds of the class `label`, is with it than without."""

@@ -1,5 +1,6 @@
 """Predicting a file's rows with a run, a chunk at a time."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,8 +15,10 @@ from edgefuse.formats.files import DataError, PathLike
 from edgefuse.formats.molecules.writing import names_sdf, write_sdf
 from edgefuse.formats.tables import write_table
 from edgefuse.runs.columns import Columns, prediction_columns, spread_out
-from edgefuse.runs.kind import Examples, Kind
+from edgefuse.runs.kind import Examples, Kind, as_paths
+from edgefuse.runs.kinds.typed.files import InFiles
 from edgefuse.runs.progress import progress_bar
+from edgefuse.runs.ranking import Chunk, highest
 from edgefuse.runs.settings import usable_device
 from edgefuse.runs.storage import TESTED
 from edgefuse.runs.structures import mol_blocks
@@ -38,16 +41,19 @@ def predict(
     out: PathLike,
     *,
     embeddings: bool = False,
+    top: int | None = None,
     device: torch.device | str | None = None,
     progress: bool = False,
     **options: Any,
 ) -> Predicted:
     """Writes the rows of `path` to `out`, a table or for molecules an SDF file, each with the run's prediction.
 
-    `run` is a `Run` or its folder. `embeddings` adds the first model's embedding of each row. `options` replace those
-    of the run's kind, such as the name of the column `smiles`, or the file of `edges`. The result counts the `rows`,
-    and those that `failed`.
+    `run` is a `Run` or its folder. `embeddings` adds the first model's embedding of each row. `top` writes only so many
+    rows, from the likeliest positive or the highest number down. `options` replace those of the run's kind, such as the
+    name of the column `smiles`, or the file of `edges`. The result counts the `rows`, and those that `failed`.
     """
+    if top is not None and (top < 1 or names_sdf(out)):
+        raise ValueError("top must be at least 1, and is for a table, not an SDF file")
     done = Predicted(str(out))
     with ExitStack() as stack:
         # First, so that a name that can't be written is refused before any work.
@@ -56,30 +62,34 @@ def predict(
         run = ready_to_predict(run, path, out, device, options)
         table = table or stack.enter_context(write_sdf(out, mol_blocks(run.kind, path)))
         with progress_bar("Predicting" if progress else None, None, "rows") as bar:
-            for examples in run.kind.stream(path, run.folds[0].fitted):
-                columns = _columns(run, examples, embeddings, device)
-                table.write(columns, beside=examples.table)
-                done.rows += len(examples.table)
-                done.failed += sum(map(bool, columns["reason"]))
-                bar.update(len(examples.table))
+
+            def chunks() -> Iterator[Chunk]:
+                for examples in run.kind.stream(path, run.folds[0].fitted):
+                    yield _predicted(run, examples, embeddings, device)
+                    bar.update(len(examples.table))
+
+            for chunk in chunks() if top is None else [highest(chunks(), top, run.folds[0].objective)]:
+                table.write(chunk.columns, beside=chunk.table)
+                done.rows += len(chunk.table)
+                done.failed += sum(map(bool, chunk.columns["reason"]))
     return done
 
 
 def ready_to_predict(
-    run: Run | PathLike, path: PathLike, out: PathLike | None, device: torch.device, options: dict[str, Any]
+    run: Run | PathLike, path: PathLike | None, out: PathLike | None, device: torch.device, options: dict[str, Any]
 ) -> Run:
     """The run on `device`, with a kind that reads `path` by the `options`. `out` must be none of their files."""
     run = run if isinstance(run, Run) else load(run)
     kind = _with_options(run.kind, options).at(run.folder)
     if out is not None:
-        _check_out(Path(out).expanduser(), [Path(path).expanduser(), *kind.files(), *run.folder.rglob("*")])
+        _check_out(Path(out).expanduser(), [*as_paths(path), *kind.files(), *run.folder.rglob("*")])
     for model in run.models:
         model.to(device)
     _check_by_test_rows(run, device)
     return replace(run, kind=kind)
 
 
-def _columns(run: Run, examples: Examples, embeddings: bool, device: torch.device) -> Columns:
+def _predicted(run: Run, examples: Examples, embeddings: bool, device: torch.device) -> Chunk:
     forecast = run.forecast(examples, device)
     finite = np.flatnonzero(forecast.mean.isfinite().all(1))
     kept, count = examples.rows[finite], len(examples.table)
@@ -89,7 +99,7 @@ def _columns(run: Run, examples: Examples, embeddings: bool, device: torch.devic
     columns["reason"] = [reasons.get(row, "") for row in range(count)]
     if embeddings:
         columns |= spread_out(_embedding_columns(_embeddings(run, examples, device)[finite]), kept, count)
-    return columns
+    return Chunk(examples.table, columns, kept, forecast.mean.numpy()[finite])
 
 
 def _embeddings(run: Run, examples: Examples, device: torch.device) -> Tensor:
@@ -105,7 +115,7 @@ def _check_by_test_rows(run: Run, device: torch.device) -> None:
     if not (found := run.kind.rows_to_repeat(run.folder / TESTED, run.folds[0].fitted)):
         return
     (place, examples), has_folds = found, len(run.folds) > 1
-    columns, table = _columns(replace(run, folds=run.folds[:1]), examples, False, device), examples.table
+    columns, table = _predicted(replace(run, folds=run.folds[:1]), examples, False, device).columns, examples.table
     del columns["reason"]
     stored = dict(zip(columns, table.names[-len(columns) - has_folds :], strict=False))
     rows = np.array(table["-1"]) == "1" if has_folds else slice(None)
@@ -124,6 +134,8 @@ def _embedding_columns(embeddings: Tensor) -> Columns:
 def _with_options(kind: Kind, options: dict[str, Any]) -> Kind:
     if unknown := [name for name in options if name not in kind.predict_options]:
         raise ValueError(f"a run on {kind.name} has no option {unknown[0]!r} for predicting")
+    if len(as_paths(options.get("edges"))) > 1 and not isinstance(kind, InFiles):
+        raise ValueError("the run has one file of edges, so it takes one")
     unset: dict[str, Any] = dict.fromkeys(kind.paths, "") | dict.fromkeys(kind.file_options)
     return replace(kind, **(unset | options))
 

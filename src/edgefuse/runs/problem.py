@@ -1,7 +1,7 @@
 """From a kind's rows to what is learned: the targets, the usable examples and their splits."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -22,6 +22,7 @@ from edgefuse.runs.settings import Settings
 from edgefuse.runs.split_rules import column_to_split_by, split_rule
 from edgefuse.runs.splits import Split, Splitter
 from edgefuse.runs.targets import read_targets
+from edgefuse.runs.thinning import thinned
 from edgefuse.training import Objective
 
 MOST_LISTED = 5  # classes in a note
@@ -43,6 +44,7 @@ class Problem:
     splitter: Splitter  # with the groups that stay together
     is_by_date: bool
     conflicts: list[Conflict]
+    log_rates: list[Tensor | None] | None = None  # for each fold, if `thinned` favoured some classes in training
 
     @cached_property
     def ranks_positives(self) -> bool:
@@ -66,7 +68,7 @@ def read_problem(kind: Kind, settings: Settings, earlier: Earlier | None = None)
     strata = _strata(objective, values) if method == "stratified" else np.zeros(len(values), np.int64)
     splitter = Splitter(partial(rule.groups, kind, examples, method), strata, settings.seed, classes)
     try:
-        splits = rule.splits(splitter, np.setdiff1d(usable, seen), settings.folds)
+        splits = rule.splits(splitter, np.setdiff1d(usable, seen) if len(seen) else usable, settings.folds)
         splits = [split | {"train": np.union1d(split["train"], seen)} for split in splits] if len(seen) else splits
         if inputs is not None:
             splits, untested = rule.settle_copies(splits, inputs)
@@ -78,7 +80,7 @@ def read_problem(kind: Kind, settings: Settings, earlier: Earlier | None = None)
     objective, values, bounds = on_their_scales(objective, values, bounds, train, settings.scale, learned)
     objective = with_positives(objective, values[train], settings.positive, settings.threshold)
     _note_absent_classes(objective, classes, splits)
-    return Problem(
+    problem = Problem(
         kind,
         examples,
         objective,
@@ -92,6 +94,28 @@ def read_problem(kind: Kind, settings: Settings, earlier: Earlier | None = None)
         splitter=splitter,
         is_by_date=bool(settings.split_date),
         conflicts=[] if inputs is None else conflicts_among(inputs, objective.targets, values, bounds),
+    )
+    return _with_fewer_rows(problem, settings.seed) if kind.most_rows else problem
+
+
+def _with_fewer_rows(problem: Problem, seed: int) -> Problem:
+    """With no more rows in a split than its kind takes, and no example that is in none."""
+    kind, examples = problem.kind, problem.examples
+    splits, rates = zip(
+        *(thinned(x, kind.most_rows, problem.objective, problem.values, seed) for x in problem.splits), strict=True
+    )
+    used = np.unique(np.concatenate([rows for split in splits for rows in split.values()]))
+    rows = np.union1d(examples.rows[used], np.array(list(problem.left_out), np.int64))
+    left_out = dict(zip(rows.searchsorted(list(problem.left_out)).tolist(), problem.left_out.values(), strict=True))
+    return replace(
+        problem,
+        examples=Examples(*kind.only(examples, used, rows), left_out),
+        values=problem.values[used],
+        bounds=problem.bounds[used],
+        splits=[{part: used.searchsorted(own) for part, own in split.items()} for split in splits],
+        left_out=left_out,
+        splitter=None,
+        log_rates=list(rates),
     )
 
 
@@ -119,14 +143,15 @@ def _usable(
     kind: Kind, examples: Examples, values: np.ndarray, unplaced: np.ndarray
 ) -> tuple[np.ndarray, dict[int, str]]:
     """The examples that can be in a split, and the reason for each row of the table that is left out."""
-    unused = dict.fromkeys(unplaced.tolist(), "it has nothing in the split column")
-    unused |= dict.fromkeys(np.flatnonzero(np.isnan(values).all(1)).tolist(), "it has no value to predict")
-    left_out = dict(examples.reasons)
+    unlabelled, left_out = np.flatnonzero(np.isnan(values).all(1)), dict(examples.reasons)
+    usable = np.delete(np.arange(len(values)), np.append(unplaced, unlabelled))
     if not kind.uses_unlabelled:
-        left_out |= {int(examples.rows[example]): reason for example, reason in unused.items()}
-    elif unused:
-        log.warning(f"{len(unused):,} nodes have no label or no split. They pass messages, and aren't scored.")
-    return np.delete(np.arange(len(values)), list(unused)), dict(sorted(left_out.items()))
+        left_out |= dict.fromkeys(examples.rows[unplaced].tolist(), "it has nothing in the split column")
+        left_out |= dict.fromkeys(examples.rows[unlabelled].tolist(), "it has no value to predict")
+    elif unused := len(values) - len(usable):
+        rows = "edges" if kind.name == "edges" else "nodes"
+        log.warning(f"{unused:,} {rows} have no label or no split. They pass messages, and aren't scored.")
+    return usable, dict(sorted(left_out.items()))
 
 
 def _classes(objective: Objective, values: np.ndarray) -> np.ndarray:
@@ -141,6 +166,8 @@ def _strata(objective: Objective, values: np.ndarray) -> np.ndarray:
         np.nan_to_num(column, nan=-1) if target.classes else column.argsort().argsort() * 5 // len(column)
         for target, column in zip(objective.targets, values.T, strict=True)
     ]
+    if len(columns) == 1:  # which sorts many times faster
+        return np.unique(columns[0], return_inverse=True)[1]
     return np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1].ravel()
 
 

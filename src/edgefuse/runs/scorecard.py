@@ -108,8 +108,10 @@ class Scorecard:
                 probabilities = list(self.problem.objective.by_target(forecast.mean))[index][1].numpy()
                 odds, actual = log_odds(probabilities, target.positive)[~np.isnan(actual)], actual[~np.isnan(actual)]
                 _, level_of_row, rows = np.unique(-odds, return_inverse=True, return_counts=True)
-                curve = (np.append(0, x.cumsum()) for x in (rows, np.bincount(level_of_row, actual == target.positive)))
-                found = np.interp(LIST_LENGTHS, *curve)
+                listed, positives = (
+                    np.append(0, x.cumsum()) for x in (rows, np.bincount(level_of_row, actual == target.positive))
+                )
+                found = np.interp(LIST_LENGTHS, listed, positives)
                 folds.append(
                     {str(k): float(hits / k) for k, hits in zip(LIST_LENGTHS, found, strict=True) if k <= len(odds)}
                 )

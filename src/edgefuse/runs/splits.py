@@ -12,6 +12,7 @@ Split = dict[str, np.ndarray]  # the rows of "train", "validation" and "test"
 
 PARTS = ("train", "validation", "test")
 HELD_OUT = 0.1  # the share of validation, and of test
+MANY_ROWS = 10_000
 NEED = (4, 1, 2)  # of each part for a class: one that is too rare for all three goes to training, and then to the test
 
 
@@ -30,8 +31,10 @@ class Splitter:
 
     @cached_property
     def groups(self) -> np.ndarray:
-        numbers: dict[Hashable, int] = {}
-        return np.array([numbers.setdefault(key, len(numbers)) for key in self.keys()], np.int64)
+        keys, numbers = self.keys(), dict[Hashable, int]()
+        if isinstance(keys, range):
+            return np.arange(len(keys))
+        return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
 
     def draw(self, rows: np.ndarray, folds: int | None) -> list[Split]:
         """One split of `rows` or, with `folds`, as many, which between them test each row once."""
@@ -71,12 +74,8 @@ class Splitter:
         is_large = sizes > min(shares) * len(rows) / 2  # placed late, it would swamp a small part
         order = np.lexsort([chance, self.strata[rows[first]], -sizes * is_large])
 
-        part_of_group, filled = np.empty(len(sizes), np.int64), [0] * len(shares)
-        for left, group, size in zip(range(len(order), 0, -1), order.tolist(), sizes[order].tolist(), strict=True):
-            fullness = [(count + size / 2) / share for count, share in zip(filled, shares, strict=True)]
-            part = filled.index(0) if left == filled.count(0) else fullness.index(min(fullness))
-            part_of_group[group] = part
-            filled[part] += size
+        part_of_group = np.empty(len(sizes), np.int64)
+        part_of_group[order] = _dealt(sizes[order], shares)
         if self.classes is not None:
             self.has_moved_groups |= spread_classes(
                 part_of_group, group_of_row, self.classes[rows], shares=shares, need=need, chance=chance
@@ -84,9 +83,24 @@ class Splitter:
         return [rows[part_of_group[group_of_row] == part] for part in range(len(shares))]
 
     def _check_enough(self, rows: np.ndarray, parts: int) -> None:
-        if (count := len(np.unique(self.groups[rows]))) < parts:
+        if (count := np.count_nonzero(np.bincount(self.groups[rows]))) < parts:
             together = "" if count == len(rows) else f", in {count} groups that must stay together"
             raise ValueError(f"too few rows to divide into {parts} parts: there are {len(rows)}{together}")
+
+
+def _dealt(sizes: np.ndarray, shares: Sequence[float]) -> np.ndarray:
+    """The part of each group in turn."""
+    if len(sizes) > MANY_ROWS and sizes.max() == 1:  # then each part's turns are known beforehand
+        turns = [(np.arange(int(share * len(sizes)) + len(shares)) + 0.5) / share for share in shares]
+        return np.arange(len(shares)).repeat([*map(len, turns)])[
+            np.concatenate(turns).argsort(kind="stable")[: len(sizes)]
+        ]
+    parts, filled = [], [0] * len(shares)
+    for left, size in zip(range(len(sizes), 0, -1), sizes.tolist(), strict=True):
+        fullness = [(count + size / 2) / share for count, share in zip(filled, shares, strict=True)]
+        parts.append(filled.index(0) if left == filled.count(0) else fullness.index(min(fullness)))
+        filled[parts[-1]] += size
+    return np.array(parts)
 
 
 def _split(*parts: np.ndarray) -> Split:

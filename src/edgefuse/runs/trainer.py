@@ -64,17 +64,19 @@ class Trainer:
 
     def results(self) -> Iterator[FoldResult]:
         numbers, size = count(), self.settings.networks(self.problem.kind)
-        return (self._train_fold(split, list(islice(numbers, size))) for split in self.problem.splits)
+        return (self._train_fold(fold, list(islice(numbers, size))) for fold in range(len(self.problem.splits)))
 
-    def _train_fold(self, split: Split, numbers: list[int]) -> FoldResult:
+    def _train_fold(self, index: int, numbers: list[int]) -> FoldResult:
+        split = self.problem.splits[index]
         problem, kind, recipe = self.problem, self.problem.kind, self.recipe.for_rows(len(split["train"]))
         fitted, members = self._fit_inputs(split), self.settings.members(kind)
         feed = kind.feed(problem.examples, fitted, self.device)
-        options = {"batch_size": recipe.batch_size, "device": self.device}
+        options: dict[str, Any] = {"batch_size": recipe.batch_size, "device": self.device}
         bounds = problem.bounds if problem.bounds.any() else None
         options["ranks_positives"] = problem.ranks_positives
+        options |= {"log_rates": problem.log_rates[index]} if problem.log_rates else {}
         task = kind.task(feed, problem.objective, problem.values, split, bounds=bounds, **options)
-        recipe, trained, tried = _with_suitable_scores(recipe, task), [], []
+        recipe, trained, tried = _with_suitable_scores(recipe, task), [], list[dict[str, Any]]()
         if numbers and (candidates := self.settings.candidates(kind, fitted)):
             suited = (_with_suitable_scores(each.for_rows(len(split["train"])), task) for each in candidates.values())
             best, tried = self._search(task, fitted, numbers[0]).best_of(dict(zip(candidates, suited, strict=True)))

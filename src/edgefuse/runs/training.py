@@ -12,6 +12,7 @@ from edgefuse.formats.files import PathLike
 from edgefuse.runs.earlier import Earlier
 from edgefuse.runs.folder import claimed, default_folder, is_finished, released_model
 from edgefuse.runs.kind import Kind, as_list
+from edgefuse.runs.kinds.routing import suited
 from edgefuse.runs.notes import collected_notes
 from edgefuse.runs.plans import Plan
 from edgefuse.runs.problem import read_problem
@@ -47,7 +48,7 @@ def train(
     if resume and out and settings.model is None and released_model(Path(out).expanduser()) == plain_model:
         settings = replace(settings, model=plain_model)
     kind = replace(kind, missing=tuple(as_list(settings.missing or kind.missing)))
-    kind = kind.suited_to(settings.split_date, None if settings.model is None else settings.model_name)
+    kind, settings = suited(kind, settings)
     name, recipe = settings.recipe(kind)
     earlier = Earlier.open(kind, settings)
     with ExitStack() as stack:

@@ -132,17 +132,25 @@ class LinkPrediction(Supervised):
         return self.scores(self.objective.predict(outputs), split) | {"loss": float(self._loss(outputs, rows))}
 
     def scores(self, predicted: Tensor, split: str) -> Metrics:
-        is_link = self.values[self.rows(split), 0] == 1
-        if is_link.all() or not is_link.any():
-            raise ValueError(f"there are too few links: {split} needs at least one, and one pair that is no link")
-        odds = predicted[:, 1] / predicted[:, 0]  # which tell apart probabilities that round to 1
-        return ranking_scores(odds[is_link], odds[~is_link])
+        return link_scores(predicted, self.values[self.rows(split), 0] == 1, split)
 
     def baseline(self, split: str) -> Tensor:
         known = self.feed.known
         pairs, ones = self.feed.pairs[self.rows(split)], torch.ones(known.num_nodes, 1, dtype=torch.float64)
-        odds = common_neighbours(known.graph().topology, pairs, ones)
-        return torch.cat([torch.ones_like(odds), odds], 1) / (1 + odds)
+        return as_chances(common_neighbours(known.graph().topology, pairs, ones))
+
+
+def as_chances(odds: Tensor) -> Tensor:
+    """From [pairs, 1] to the probabilities of no link and of a link."""
+    return torch.cat([torch.ones_like(odds), odds], 1) / (1 + odds)
+
+
+def link_scores(predicted: Tensor, is_link: Tensor, split: str) -> Metrics:
+    """The `ranking_scores` of those probabilities."""
+    if is_link.all() or not is_link.any():
+        raise ValueError(f"there are too few links: {split} needs at least one, and one pair that is no link")
+    odds = predicted[:, 1] / predicted[:, 0]  # which tell apart probabilities that round to 1
+    return ranking_scores(odds[is_link], odds[~is_link])
 
 
 def ranking_scores(links: Tensor, others: Tensor) -> Metrics:

@@ -92,6 +92,11 @@ class EdgeList:
         return self._konect_format == "sym" or any(re.match(r"#\s*Undirected graph\b", x) for x in self._comments)
 
     @property
+    def is_bipartite(self) -> bool:
+        """Whether a comment says so, as in KONECT's files."""
+        return self._konect_format == "bip"
+
+    @property
     def _konect_format(self) -> str | None:
         match = re.match(r"%\s*(sym|asym|bip)\b", "".join(self._comments[:1]))
         return match[1] if match else None

@@ -38,6 +38,7 @@ _ROLE = re.compile(
     "|co(author|actor)|follow(s|er|ee|ed|ing)|trust(or|er|ee)|(call|pay)(er|ee)|buyer|seller|winner|loser|cit(ed|ing)"
     "|reference|sender|receiver|recipient|from|to|home|away|left|right|first|second|prev|previous|next|regulator"
 )
+_PEER = re.compile("friend|neighbou?r|peer|contact|similar|related|co(author|actor)|follow(s|er|ee|ed|ing)")
 
 
 def words_of(name: str) -> list[str]:
@@ -119,6 +120,30 @@ def are_two_kinds(source: str, target: str) -> bool | None:
     return False if are_alike or has_role or is_symbol else None
 
 
+def is_known_kind(name: str) -> bool:
+    """Whether it is one of the usual words for a kind of node, as in movieId."""
+    return bool(_KIND.fullmatch(kind_named(name)))
+
+
+def names_a_peer(name: str) -> bool:
+    """Whether it names a node of the same kind as the other end, whatever that is, as friend_id does."""
+    return bool(_PEER.fullmatch(kind_named(name)))
+
+
+def names_a_role(name: str, other: str) -> bool:
+    """Whether it names an end by its part in the edge, as sender does. `other` names the other end."""
+    own, others = (set(kind_named(text).split()) for text in (name, other))
+    is_symbol = len(kind_named(name)) < 3 and name.isascii()
+    is_paired = own & others or are_opposites(name, other) or named_ends([name, other])
+    return bool(
+        is_symbol
+        or is_paired
+        or any(map(_ROLE.fullmatch, own))
+        or named_ends([name, "to"])
+        or named_ends(["from", name])
+    )
+
+
 def suggests_kind(name: str) -> bool:
     """Whether it names a thing, as `course` and `lecturer_id` do."""
-    return bool(_KIND.fullmatch(kind_named(name))) or words_of(name)[1:][-1:] == ["id"]
+    return is_known_kind(name) or words_of(name)[1:][-1:] == ["id"]

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from edgefuse.formats.files import excerpt
 from edgefuse.formats.tables.labels import read_labels
-from edgefuse.formats.tables.table import Table
+from edgefuse.formats.tables.table import Table, as_text
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
@@ -37,6 +40,8 @@ def read_days(
 
     The column's other dates tell that, or else `day_first`. Where neither does, such a date is refused.
     """
+    if not any(map(is_date, missing)) and (days := _iso_days(table, name)) is not None:
+        return days, day_first
     import pandas  # slow to import
 
     cells, positions = read_labels(table, name, missing)
@@ -56,6 +61,16 @@ def read_days(
         cell = excerpt(cells[positions[row]])
         raise table.error(row, f"expected a date in column {name!r}, got {cell}; if it is a gap, add --missing {cell}")
     return days[positions], day_first
+
+
+def _iso_days(table: Table, name: str) -> np.ndarray | None:
+    """Spares timestamps such as 2024-12-31 23:59:59 a Python string each. None if some cell is unlike that."""
+    text = as_text(table.column(name))
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            moments = pc.if_else(pc.equal(text, ""), None, text).cast(pa.timestamp("ns", zone)).cast(pa.int64())
+            return moments.cast(pa.float64(), safe=False).to_numpy() / 86_400e9
+    return None
 
 
 def _year_first(cell: str, day_first: bool) -> str:

@@ -46,6 +46,16 @@ def joined(chunks: Iterable[Table]) -> Table:
     return Table(tables[0].file, lines, data, tables[0].style)
 
 
+def rows_of(chunks: Iterable[Table], rows: np.ndarray) -> Iterator[Table]:
+    """These rows of a file, which ascend."""
+    start = 0
+    for table in chunks:
+        first, last = rows.searchsorted([start, start + len(table)])
+        if last > first:
+            yield table if last - first == len(table) else table.take(rows[first:last] - start)
+        start += len(table)
+
+
 def stream_table(
     path: PathLike | File,
     names: Sequence[str] = (),

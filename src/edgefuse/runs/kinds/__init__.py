@@ -7,5 +7,10 @@ from edgefuse.runs.kinds.molecules import Molecules
 from edgefuse.runs.kinds.nodes import Nodes
 from edgefuse.runs.kinds.sampled import SampledNodes
 from edgefuse.runs.kinds.texts import Texts
+from edgefuse.runs.kinds.typed.edges import Edges
+from edgefuse.runs.kinds.typed.links import TypedLinks
+from edgefuse.runs.kinds.typed.nodes import TypedNodes
 
-KINDS: dict[str, type[Kind]] = {kind.name: kind for kind in (Graphs, Links, Molecules, Nodes, SampledNodes, Texts)}
+KINDS: dict[str, type[Kind]] = {
+    kind.name: kind for kind in (Edges, Graphs, Links, Molecules, Nodes, SampledNodes, Texts, TypedLinks, TypedNodes)
+}

@@ -94,9 +94,6 @@ class _Citations(_Published, Nodes):
     recipes = RECIPES | {name: recipe for name, recipe in NODE_RECIPES.items() if name not in (*RECIPES, NETWORK)}
     members, plain_model = (), None
 
-    def suited_to(self, split_date: str | None, model: str | None) -> Kind:
-        return self
-
     def read(self, columns: Sequence[str]) -> Examples[NodeRows]:
         data = load_cora() if self.dataset == "cora" else load_planetoid(self.dataset, self.folder)
         table = self._table(data.labels, data.classes, data.splits)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,7 +10,6 @@ import numpy as np
 from edgefuse.formats.edges.names import words_of
 from edgefuse.formats.files import DataError
 from edgefuse.formats.tables import Table, row_index_columns
-from edgefuse.formats.tables.contents import Contents, contents_of
 from edgefuse.runs.kinds.node_features import NodeFeaturiser
 from edgefuse.runs.notes import log
 from edgefuse.runs.split_columns import without_split_columns
@@ -22,7 +20,6 @@ FITTING_ROWS = 100_000
 MOST_DEVIATIONS = 100.0  # from the mean, so that a value fits in half precision
 
 _EMPTY_WORDS = {"is", "has", "label", "class", "type", "target"}
-_TIME_NAME = re.compile(r"time(stamp)?|date(time)?|ts|day|month|year|step|when|created|at")
 
 
 @dataclass(frozen=True)
@@ -62,6 +59,8 @@ class EdgeFeaturiser(NodeFeaturiser):
                 typical[name] = float(np.median(np.abs(values[values != 0])))
                 values = np.arcsinh(values / typical[name])
             scalings[name] = float(values.mean()), float(values.std()) if np.ptp(values) else 1.0
+        if time is None and (dated := next(iter(plain.dates), None)):
+            log.warning(f"Every row sees edges of any {dated!r}. To test on the future, add --split-date.")
         mean, scale = np.reshape(list(scalings.values()), (-1, 2)).T.tolist()
         return replace(plain, numbers=list(scalings), mean=mean, scale=scale, typical=typical, clocks=clocks)
 
@@ -73,8 +72,19 @@ class EdgeFeaturiser(NodeFeaturiser):
     def names(self) -> list[str]:
         return [*super().names, *(f"{name}'s time of day ({wave})" for name in self.clocks for wave in ("sin", "cos"))]
 
+    @property
+    def positions(self) -> dict[str, list[int]]:
+        clocks = {f"{name}'s time of day": self.width + 2 * index for index, name in enumerate(self.clocks)}
+        return super().positions | {name: [first, first + 1] for name, first in clocks.items()}
+
     def matrix(self, table: Table) -> np.ndarray:
         """[rows, len(names)] in half precision. The numbers come first."""
+        if not self.columns:
+            return np.empty((len(table), 0), np.float16)
+        if absent := [name for name in self.columns if name not in table]:
+            log.warning(f"The edges lack the run's column {absent[0]!r}, so it counts as gaps.")
+            cells = {name: [""] * len(table) if name in absent else table.column(name) for name in self.columns}
+            table = Table(table.file, table.lines, cells, table.style)
         blocks = [self(table).toarray().clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)]
         for name in self.clocks:
             angles = 2 * np.pi * super()._values(table, name)
@@ -110,9 +120,14 @@ def edge_columns(
     top = table.take(slice(FITTING_ROWS))
     others |= {"", *row_index_columns(top)}
     names = [name for name in table.names if name not in others and not numbers_the_rows(top, name)]
+    return without_split_columns(table, without_labels(names, labels, "--edge-features"))
+
+
+def without_labels(names: Sequence[str], labels: Sequence[str], option: str) -> list[str]:
+    """Of another table than the labels'. Whether a user's payments were frauds tells whether the user is one."""
     for name in (suspects := [name for name in names if any(_are_named_alike(name, label) for label in labels)]):
-        log.warning(f"The edges' column {name!r} is named like the label, so only --edge-features makes it a feature.")
-    return without_split_columns(table, [name for name in names if name not in suspects])
+        log.warning(f"Column {name!r} is named like the label, so it is no feature unless {option} names it.")
+    return [name for name in names if name not in suspects]
 
 
 def check_columns_exist(names: Sequence[str] | None, tables: Sequence[Table]) -> None:
@@ -120,20 +135,7 @@ def check_columns_exist(names: Sequence[str] | None, tables: Sequence[Table]) ->
     for name in names or ():
         if name != NO_COLUMNS and not any(name in table for table in tables):
             known = ", ".join(dict.fromkeys(repr(own) for table in tables for own in table.names[:20])) or "none"
-            raise DataError(tables[0].file, None, f"there is no column {name!r} to use as a feature; there are {known}")
-
-
-def time_column(table: Table, like: str, missing: Sequence[str]) -> str | None:
-    """The edges' column of times: the one named `like` the rows' own, or else the only one that seems to be."""
-    if like in table and not like.lstrip("-").isdigit():
-        return table.name_of(like)
-    top = table.take(slice(1000))
-    found = [name for name in table.names if contents_of(top, name, missing) is Contents.DATES]
-    found = found or [name for name in table.names if any(map(_TIME_NAME.fullmatch, words_of(name)))]
-    if len(found) > 1:
-        choices = " or ".join(f"--edge-time {name!r}" for name in found)
-        raise DataError(table.file, None, f"it isn't clear which column says when an edge came about; add {choices}")
-    return next(iter(found), None)
+            raise DataError(tables[0].file, None, f"there is no column {name!r}; there are {known}")
 
 
 def _is_named_as_ids(name: str) -> bool:

@@ -18,10 +18,9 @@ from edgefuse.formats.edges.names import kind_named
 from edgefuse.formats.files import PathLike, as_file
 from edgefuse.formats.tables import Table, category_column
 from edgefuse.runs.kind import Data, Fitted, Kind, as_list
+from edgefuse.runs.kinds.edge_features import EdgeFeaturiser, check_columns_exist, edge_columns
 from edgefuse.runs.kinds.link_marks import EVERY_ROW, LinkMarks, column_named
 from edgefuse.runs.kinds.node_features import NodeFeaturiser
-from edgefuse.runs.notes import log
-from edgefuse.runs.split_columns import marked_splits
 
 Kinds = Sequence[str] | None  # of the sources and of the targets, such as user and movie, if they are numbered apart
 
@@ -34,6 +33,11 @@ class EdgeRows:
     marks: np.ndarray  # as `LinkMarks.read` gives them
     columns: Table  # the further ones; its lines count the rows
     link_column: str | None = None
+
+    def links(self, featuriser: EdgeFeaturiser) -> tuple[np.ndarray, np.ndarray]:
+        """The ends and the features of the rows that are links."""
+        is_link = self.marks == 1
+        return self.ends.numpy()[is_link], featuriser.matrix(self.columns)[is_link]
 
 
 @dataclass(frozen=True)
@@ -54,22 +58,20 @@ class OnEdges(Kind[Data]):
     link_column: str | None = None
     id_of: str | None = None
     categorical: Sequence[str] | None = None
+    edge_features: Sequence[str] | None = None
+    edge_time: str | Sequence[str] | None = None
 
     file_options = ("source", "target", "link_column", "id_of")
     is_one_graph = True
     predicts_links: ClassVar[bool] = False
 
-    def read_edges(self, fitted: Fitted | None = None, used: Sequence[str] = ()) -> EdgeRows:
-        """For links, the file's rows; for nodes, also the reverses that it declares. `used` names further columns."""
+    def read_edges(self, fitted: Fitted | None = None) -> EdgeRows:
+        """For links, the file's rows; for nodes, also the reverses that it declares."""
         graph = read_graph(self.edges, directed=self.predicts_links or None, **self._reading(fitted))
-        columns = _further_columns(self.edges, graph)
+        columns = further_columns(self.edges, graph)
         marks = self._link_marks(columns, fitted)
         rows = marks.read(columns)
         marks.finish()
-        if self.predicts_links:
-            splits = [name for split in marked_splits(columns) for name in split.columns]
-            if unused := [name for name in columns.names if name not in (marks.column, *splits, *map(str.lower, used))]:
-                log.warning(f"The edges' other columns are not used: {', '.join(map(repr, unused))}.")
         edges = EdgeRows(
             graph.ids.tolist(), graph.kinds, torch.stack([*graph.edges()], 1).long(), rows, columns, marks.column
         )
@@ -116,7 +118,17 @@ class OnEdges(Kind[Data]):
         return fitted
 
     def fit_featuriser(self, table: Table, columns: Sequence[str], rows: np.ndarray) -> NodeFeaturiser:
-        return NodeFeaturiser.fit(table, columns, rows, self.missing, as_list(self.categorical or ()))
+        categorical = [name for name in as_list(self.categorical or ()) if name in table]  # or else the edges have it
+        return NodeFeaturiser.fit(table, columns, rows, self.missing, categorical)
+
+    def fit_edge_featuriser(
+        self, edges: EdgeRows, rows: np.ndarray, taken: Sequence[str] = (), labels: Sequence[str] = ()
+    ) -> EdgeFeaturiser:
+        """On these `rows`, for the columns that aren't `taken` for the split."""
+        chosen = None if self.edge_features is None else as_list(self.edge_features)
+        check_columns_exist(chosen, [edges.columns])
+        names = edge_columns(edges.columns, chosen, [edges.link_column, *taken], labels)
+        return EdgeFeaturiser.of(edges.columns.take(rows), names, self.missing, as_list(self.categorical or ()))
 
     def _reading(self, fitted: Fitted | None) -> dict[str, Any]:
         if fitted is None:
@@ -156,7 +168,7 @@ def _has_columns(listing: EdgeList, ends: dict[str, Any]) -> bool:
     return not (listing.sheet.style.has_header and any(str(name).lstrip("-").isdigit() for name in ends.values()))
 
 
-def _further_columns(path: PathLike, graph: NamedGraph) -> Table:
+def further_columns(path: PathLike, graph: NamedGraph) -> Table:
     text = graph.edge_categories
     columns = {name: values.numpy() for name, values in graph.edata.items() if values.ndim == 1}
     cells = {name: category_column(values, text[name]) if name in text else values for name, values in columns.items()}

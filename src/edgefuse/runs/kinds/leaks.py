@@ -23,7 +23,12 @@ MOST_UNEXPLAINED = 0.1  # of those. For two even classes, a copy with up to 2.5%
 
 
 def flag_leaks(
-    table: Table, labels: Sequence[str], featuriser: NodeFeaturiser, features: csr_array, train: np.ndarray
+    table: Table,
+    labels: Sequence[str],
+    featuriser: NodeFeaturiser,
+    features: csr_array,
+    train: np.ndarray,
+    option: str = "--features",
 ) -> None:
     """Give a note for each such column. `features` is `featuriser(table)`, and `train` the rows to judge by."""
     random = np.random.default_rng(0)
@@ -46,7 +51,7 @@ def flag_leaks(
             if _determines(column[known], ranks, are_classes):
                 log.warning(
                     f"Column {name!r} alone gives {table.name_of(label)!r} away. If it won't be known when you "
-                    "predict, the scores are too good: leave it out of --features."
+                    f"predict, the scores are too good: leave it out of {option}."
                 )
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,11 +14,14 @@ from torch import Tensor, nn
 
 from edgefuse.formats.edges.lists import EdgeList
 from edgefuse.formats.files import PathLike, as_file
-from edgefuse.formats.tables import read_table
+from edgefuse.formats.tables import Table, read_table
 from edgefuse.models import GAT, GCN, GraphSAGE, LinkPredictor
 from edgefuse.runs.kind import Examples, Fitted, Maker, as_list
+from edgefuse.runs.kinds.edge_features import EdgeFeaturiser
 from edgefuse.runs.kinds.edge_file import OnEdges, in_order_of
 from edgefuse.runs.kinds.kept_graph import KeptGraph, as_features, kept_features
+from edgefuse.runs.kinds.link_heuristics import LinkHeuristics, similar_nodes
+from edgefuse.runs.kinds.listed_edges import ListedEdges
 from edgefuse.runs.kinds.node_features import rows_by_key
 from edgefuse.runs.kinds.node_numbers import NodeNumbers
 from edgefuse.runs.kinds.node_table import (
@@ -28,7 +32,10 @@ from edgefuse.runs.kinds.node_table import (
     reasons_against_ids,
     reasons_against_unknown,
 )
-from edgefuse.runs.kinds.pairs import LINK, Pairs, pairs_to_train
+from edgefuse.runs.kinds.overviews import listed_names, spread_of
+from edgefuse.runs.kinds.pairs import LINK, Pairs, check_is_classification, pairs_to_train
+from edgefuse.runs.kinds.typed.shortlists import LinkSearch
+from edgefuse.runs.members.description import Description, Part
 from edgefuse.runs.splits import Split
 from edgefuse.training import Feed, Objective, Recipe, Schedule
 from edgefuse.training.links import KnownLinks, LinkPrediction, PairFeed, pair_keys
@@ -37,6 +44,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 EMBED_FEATS = 64
+NO_PAIRS = torch.empty(0, 2, dtype=torch.int64)
 
 _recipe = partial(Recipe, schedule=Schedule(epochs=100, patience=10, watched=("auc",)), learning_rate=0.01)
 
@@ -50,6 +58,9 @@ class Links(OnEdges[Pairs]):
 
     The model is one of nodes, made as `model(in_feats, out_feats)`; a `LinkPredictor` is built around it. Only training
     links pass messages, in scoring and predicting too, unless predicting is given other `edges`.
+
+    By default, boosted trees on the paths between a pair and on the edges' features join it. After a split by date, or
+    with over two million edges, the run is one of `TypedLinks`.
     """
 
     nodes: PathLike | None = None
@@ -62,6 +73,8 @@ class Links(OnEdges[Pairs]):
         "sage": _recipe(partial(GraphSAGE, hidden_feats=64)),
         "gat": _recipe(GAT),
     }
+    members = ("boosting",)
+    plain_model = "gcn"
     paths = ("edges", "nodes")
     predict_options = ("edges", "source", "target", "link_column")
     row_name = "edge"
@@ -75,28 +88,62 @@ class Links(OnEdges[Pairs]):
         return [LINK]
 
     def read(self, columns: Sequence[str]) -> Examples[Pairs]:
-        if not self.nodes and (self.id or self.features or self.categorical or self.id_of):
-            raise ValueError("id, features, categorical and id_of describe a table of nodes, and there is none")
-        return pairs_to_train(self.read_edges(used=columns[1:]), split_columns=columns[1:])
+        if not self.nodes and (self.id or self.features or self.id_of):
+            raise ValueError("id, features and id_of describe a table of nodes, and there is none")
+        return pairs_to_train(self.read_edges(), split_columns=columns[1:])
 
     def stream(self, path: PathLike, fitted: Fitted) -> Iterator[Examples[Pairs]]:
         numbers, listing = NodeNumbers(fitted["ids"]), EdgeList(as_file(path), **self.ends_in(path, fitted))
         columns = listing.source, listing.target
         kinds = in_order_of(columns, fitted["kinds"]) if fitted.get("kinds") else (None, None)
-        messages = self._given_links(numbers, fitted) if self.edges else None
+        given = self._given_links(numbers, fitted) if self.edges else Pairs(NO_PAIRS)
         for table in listing.tables():
             ids = [numbers.ids_meant(table[column], kind) for column, kind in zip(columns, kinds, strict=True)]
             first, second = map(numbers.find, ids)
             reasons = dict.fromkeys(np.flatnonzero(first == second).tolist(), "it pairs a node with itself")
             reasons |= reasons_against_unknown(ids[1], second) | reasons_against_unknown(ids[0], first)
             known = np.delete(np.column_stack([first, second]), list(reasons), 0)
-            yield Examples(table, Pairs(torch.from_numpy(known), messages=messages), reasons)
+            yield Examples(table, replace(given, ends=torch.from_numpy(known)), reasons)
 
     def fit(self, examples: Examples[Pairs], train: np.ndarray, model: Maker) -> Fitted:
         pairs = examples.data
-        ids, features = self._node_features(pairs)
+        ids, features, columns = self._node_features(pairs)
         links = pairs.ends[train[np.isin(train, pairs.links)]]
-        return KeptGraph(ids, links.T).to_keep(features) | self.how_edges_were_read(pairs.kinds)
+        assert pairs.edges is not None
+        rows = np.flatnonzero(torch.isin(pair_keys(pairs.edges.ends), pair_keys(links)))
+        featuriser = self.fit_edge_featuriser(pairs.edges, rows, taken=examples.table.names)
+        listed = ListedEdges(*pairs.edges.links(featuriser), featuriser, has_direction=False, has_repeats=True)
+        fitted = KeptGraph(ids, links.T).to_keep(features) | listed.to_keep() | {"training_rows": torch.tensor(train)}
+        return fitted | {"node_columns": columns} | self.how_edges_were_read(pairs.kinds)
+
+    def describe(self, examples: Examples[Pairs], fitted: Fitted) -> Description:
+        pairs = examples.data
+        training = fitted["training_rows"].numpy() if pairs.edges else np.arange(0)
+        return Description([Part([], _heuristics(pairs, fitted).describe(pairs.ends.numpy(), training))])
+
+    def overview(self, examples: Examples[Pairs], fitted: Fitted) -> dict[str, str]:
+        degrees = np.bincount(fitted["edges"].flatten(), minlength=len(fitted["ids"]))
+        return {
+            "Nodes": f"{len(degrees):,}",
+            "Training links": f"{fitted['edges'].shape[1]:,}",
+            "Links of a node": spread_of(degrees),
+            "Node features": listed_names(fitted["node_columns"]),
+            "Edge features": listed_names(ListedEdges.kept_in(fitted).featuriser.columns),
+        }
+
+    def link_search(self, fitted: Fitted, models: Sequence[nn.Module]) -> LinkSearch:
+        """A run of the first release knows only its training links."""
+        known = self._given_links(NodeNumbers(fitted["ids"]), fitted) if self.edges else _passing(_listed(fitted))
+        ids = fitted["ids"]
+        kinds = fitted.get("kinds") or (None, None)
+        names = [[name.removeprefix(f"{kind} ") for name in ids] if kind else ids for kind in kinds]
+        feed = self.feed(Examples(Table(Path(), [], {}), known), fitted, torch.device("cpu"))
+
+        def examples(table: Table, pairs: np.ndarray) -> Examples:
+            return Examples(table, replace(known, ends=torch.from_numpy(pairs)))
+
+        similar = similar_nodes(models[0], feed) if models else None
+        return LinkSearch(_heuristics(known, fitted).graph, names, examples, similar)
 
     def feed(self, examples: Examples[Pairs], fitted: Fitted, device: torch.device) -> PairFeed:
         pairs = examples.data
@@ -109,15 +156,14 @@ class Links(OnEdges[Pairs]):
         return LinkPredictor(model(*fitted["widths"], EMBED_FEATS), EMBED_FEATS, out_feats)
 
     def task(self, feed: Feed, objective: Objective, values: Tensor, split: Split, **options: Any) -> LinkPrediction:
-        if objective.task != "classification":
-            raise ValueError(f"links are there or not, so the task can't be {objective.task}")
+        check_is_classification(objective)
         return LinkPrediction(feed, objective, values, split, **options)
 
     def ids(self, examples: Examples[Pairs], chosen: Sequence[int]) -> list[str]:
         pairs = examples.data
         return [f"{pairs.ids[u]} – {pairs.ids[v]}" for u, v in pairs.ends[list(chosen)].tolist()]
 
-    def _node_features(self, pairs: Pairs) -> tuple[list[str], csr_array]:
+    def _node_features(self, pairs: Pairs) -> tuple[list[str], csr_array, list[str]]:
         """With any further nodes that the table has. No node is held out, so all its rows set the scale."""
         from scipy import sparse  # slow to import
 
@@ -132,13 +178,33 @@ class Links(OnEdges[Pairs]):
             check_overlap(self.edges, column.name, listed, len(set(listed).intersection(ids)), len(ids))
             ids = list(dict.fromkeys(ids + listed))
             if (featuriser := self.fit_featuriser(table, features, rows)).columns:
-                return ids, rows_by_key(featuriser(table)[rows], listed, ids)
-        return ids, sparse.eye_array(len(ids), dtype=np.float32, format="csr")
+                return ids, rows_by_key(featuriser(table)[rows], listed, ids), featuriser.columns
+        return ids, sparse.eye_array(len(ids), dtype=np.float32, format="csr"), []
 
-    def _given_links(self, numbers: NodeNumbers, fitted: Fitted) -> Tensor:
-        edges = self.read_edges(fitted)
+    def _given_links(self, numbers: NodeNumbers, fitted: Fitted) -> Pairs:
+        edges, kept = self.read_edges(fitted), _listed(fitted)
         nodes = numbers.find(numbers.ids_meant(edges.ids))
         check_known(self.edges, edges.ids, nodes, otherwise="their edges are not used")
-        ends = torch.from_numpy(nodes)[edges.ends[edges.marks == 1]]
-        ends = ends[(ends >= 0).all(1) & (ends[:, 0] != ends[:, 1])]
-        return ends[np.unique(pair_keys(ends).numpy(), return_index=True)[1]]
+        ends, values = edges.links(kept.featuriser)
+        is_known = (nodes[ends] >= 0).all(1)
+        return _passing(kept.with_edges(nodes[ends[is_known]], values[is_known]))
+
+
+def _listed(fitted: Fitted) -> ListedEdges:
+    if "listed" in fitted:
+        return ListedEdges.kept_in(fitted)
+    ends = fitted["edges"].T.numpy()
+    return ListedEdges(ends, np.empty((len(ends), 0), np.float16), EdgeFeaturiser(), False, False)
+
+
+def _passing(listed: ListedEdges) -> Pairs:
+    """No pairs yet, with all these links to pass messages."""
+    ends = torch.from_numpy(listed.ends)
+    ends = ends[ends[:, 0] != ends[:, 1]]
+    return Pairs(NO_PAIRS, messages=ends[np.unique(pair_keys(ends).numpy(), return_index=True)[1]], listed=listed)
+
+
+def _heuristics(pairs: Pairs, fitted: Fitted) -> LinkHeuristics:
+    trained = fitted["edges"].T.numpy()
+    passing = trained if pairs.messages is None else pairs.messages.numpy()
+    return LinkHeuristics(pairs.listed or _listed(fitted), passing, kept_features(fitted), trained)

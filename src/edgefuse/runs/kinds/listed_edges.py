@@ -40,8 +40,12 @@ class ListedEdges:
         ends, values = torch.from_numpy(self.ends).int(), torch.from_numpy(self.values)
         return {"listed": how, "listed_ends": ends, "listed_values": values}
 
-    def without(self, edges: np.ndarray) -> ListedEdges:
-        return replace(self, ends=np.delete(self.ends, edges, 0), values=np.delete(self.values, edges, 0))
+    def with_edges(self, ends: np.ndarray, values: np.ndarray) -> ListedEdges:
+        return replace(self, ends=ends, values=values)
+
+    def distinct(self) -> ListedEdges:
+        """Without what only says again that two nodes are joined."""
+        return self if self.has_direction or self.has_repeats else self._each_pair_once()
 
     @property
     def summary_names(self) -> list[str]:
@@ -56,7 +60,7 @@ class ListedEdges:
 
     def summaries(self, num_nodes: int) -> np.ndarray:
         """[nodes, len(summary_names)]"""
-        nodes, edges = np.arange(num_nodes), self if self.has_direction or self.has_repeats else self._each_pair_once()
+        nodes, edges = np.arange(num_nodes), self.distinct()
         if self.has_direction:
             ways = [(ends, edges.values) for ends in edges.ends.T]
         else:
@@ -92,9 +96,9 @@ class ListedEdges:
 
     def _each_pair_once(self) -> ListedEdges:
         """Without self loops. A file may list a pair both ways or once, and mean the same."""
-        rows = np.unique(_pair_keys(self.ends), return_index=True)[1]
+        rows = np.unique(pair_keys(self.ends), return_index=True)[1]
         rows = rows[self.ends[rows, 0] != self.ends[rows, 1]]
-        return replace(self, ends=self.ends[rows], values=self.values[rows])
+        return self.with_edges(self.ends[rows], self.values[rows])
 
 
 def has_repeats(ends: np.ndarray, values: np.ndarray) -> bool:
@@ -102,7 +106,7 @@ def has_repeats(ends: np.ndarray, values: np.ndarray) -> bool:
     ends, values = ends[is_pair := ends[:, 0] != ends[:, 1]], values[is_pair]
     if len(np.unique(ends[:, 0] << 32 | ends[:, 1])) < len(ends):
         return True
-    _, firsts, same = np.unique(_pair_keys(ends), return_index=True, return_inverse=True)
+    _, firsts, same = np.unique(pair_keys(ends), return_index=True, return_inverse=True)
     return bool((values != values[firsts[same]]).any())
 
 
@@ -118,11 +122,17 @@ def has_direction(ends: np.ndarray, values: np.ndarray, ids: Sequence[str], tabl
     of_values = (values.view(np.uint16) * np.random.default_rng(0).integers(1 << 62, size=values.shape[1])).sum(1)
     if np.array_equal(fingerprints(*ends.T), fingerprints(*ends.T[::-1])):
         return False
+    return not are_sorted_pairs(ends, ids, table_order)
+
+
+def are_sorted_pairs(ends: np.ndarray, ids: Sequence[str], table_order: np.ndarray) -> bool:
+    """Whether each of [edges, 2] goes the same way: by its nodes' ids, or by their `table_order`."""
     as_text = np.array(ids, object).argsort().argsort()
-    as_numbers = np.lexsort([as_text, list(map(len, ids))]).argsort()
+    as_numbers = np.lexsort([as_text, np.array(list(map(len, ids)))]).argsort()
     steps = (np.diff(order[ends]) for order in (as_text, as_numbers, table_order))
-    return not any((step >= 0).all() or (step <= 0).all() for step in steps)
+    return any((step >= 0).all() or (step <= 0).all() for step in steps)
 
 
-def _pair_keys(ends: np.ndarray) -> np.ndarray:
-    return np.minimum(*ends.T) << 32 | np.maximum(*ends.T)
+def pair_keys(ends: np.ndarray) -> np.ndarray:
+    """A number for each of [pairs, 2], the same for (u, v) and (v, u)."""
+    return ends.min(1).astype(np.int64) << 32 | ends.max(1)

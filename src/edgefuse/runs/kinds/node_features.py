@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import count, islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -87,6 +88,12 @@ class NodeFeaturiser:
     def names(self) -> list[str]:
         """Of the matrix's columns."""
         return [*self.numbers, *(f"{name} = {value}" for name, values in self.categories.items() for value in values)]
+
+    @property
+    def positions(self) -> dict[str, list[int]]:
+        """For each of the table's columns, those of the matrix."""
+        widths, numbers = [1] * len(self.numbers) + list(map(len, self.categories.values())), count()
+        return {name: list(islice(numbers, width)) for name, width in zip(self.columns, widths, strict=False)}
 
     @property
     def width(self) -> int:
@@ -179,7 +186,7 @@ def _categories(table: Table, name: str, train: np.ndarray, are_lists: bool, mis
     listed = labels_in(cells, are_lists, missing)
     keys = label_keys(set().union(*listed))
     counts = count_labels([sorted({keys[label] for label in labels}) for labels in listed], positions[train])
-    recurring = [category for category, count in counts.most_common(MAX_CATEGORIES) if count > 1]
+    recurring = [category for category, rows in counts.most_common(MAX_CATEGORIES) if rows > 1]
     if not recurring or (len(counts) > 20 and 2 * len(counts) > counts.total()):
         log.warning(f"Column {name!r} is not used as a feature, since its values hardly recur.")
         return []

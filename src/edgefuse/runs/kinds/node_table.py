@@ -130,15 +130,17 @@ def reasons_against_unknown(ids: Sequence[str], nodes: np.ndarray) -> dict[int, 
     return {row: f"the graph has no node {excerpt(ids[row])}" if ids[row] else "it has no id" for row in unknown}
 
 
-def check_overlap(edges: PathLike, id_column: str, ids: Sequence[str], joined: int, with_edges: int) -> None:
+def check_overlap(
+    edges: PathLike, id_column: str, ids: Sequence[str], joined: int, with_edges: int, table: str = "the table"
+) -> None:
     """Of the table's distinct `ids`, `joined` are among the nodes `with_edges`."""
     if ids and not joined:
         cause = f"no id in column {id_column!r}, such as {excerpt(ids[0])}, has an edge; is it the right column?"
         raise DataError(str(edges), None, cause)
     if lone := len(ids) - joined:
-        log.warning(f"{lone:,} nodes of the table have no edge.")
+        log.warning(f"{lone:,} nodes of {table} have no edge.")
     if unlisted := with_edges - joined:
-        log.warning(f"{unlisted:,} nodes of the edges have no row in the table.")
+        log.warning(f"{unlisted:,} nodes of the edges have no row in {table}.")
 
 
 def check_known(edges: PathLike, ids: Sequence[str], nodes: np.ndarray, otherwise: str) -> None:

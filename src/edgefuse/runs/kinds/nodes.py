@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from inspect import signature
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from edgefuse.formats.tables import read_table
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.sparse import Features
 from edgefuse.runs.kind import Examples, Fitted, Maker, as_list
-from edgefuse.runs.kinds.edge_features import EdgeFeaturiser, check_columns_exist, edge_columns
+from edgefuse.runs.kinds.edge_features import check_columns_exist
 from edgefuse.runs.kinds.edge_file import EdgeRows, OnEdges
 from edgefuse.runs.kinds.edge_summaries import Scaler
 from edgefuse.runs.kinds.kept_graph import KeptGraph, are_sparse, as_features, kept_features
@@ -27,6 +27,7 @@ from edgefuse.runs.kinds.listed_edges import ListedEdges, has_direction, has_rep
 from edgefuse.runs.kinds.neighbourhoods import columns_to_describe, describe_nodes
 from edgefuse.runs.kinds.node_features import NodeFeaturiser, rows_by_key
 from edgefuse.runs.kinds.node_numbers import NodeNumbers
+from edgefuse.runs.kinds.node_surroundings import node_surroundings
 from edgefuse.runs.kinds.node_table import (
     IdColumn,
     check_known,
@@ -42,6 +43,7 @@ from edgefuse.runs.kinds.overviews import listed_names, spread_of
 from edgefuse.runs.kinds.recipes import NODE_RECIPES, TABLE_NETWORKS, WORD_NETWORKS
 from edgefuse.runs.members.description import Description, Part
 from edgefuse.runs.notes import log
+from edgefuse.runs.surroundings import Surroundings
 from edgefuse.training import NodeFeed, Recipe
 from edgefuse.training.feeds import method_of
 
@@ -65,7 +67,8 @@ class Nodes(OnEdges[NodeRows]):
 
     `id` names the table's column of ids, and `features` those to learn from; by default, all others. Those in
     `categorical` hold names, even if they look like numbers or dates. Messages go both ways unless `directed`.
-    `edge_features` are the edges' columns to learn from: by default all, or "none".
+    `edge_features` are the edges' columns to learn from: by default all, or "none". After a split by date, or with
+    over two million edges, the run is one of `TypedNodes`, which `edge_time` is for.
 
     Where the edges' file has several readings, keywords choose. `source` and `target` name the columns of its ends,
     and `link_column` the one that has 0 for a pair without a link, or is "none". `bipartite` says whether the ends are
@@ -83,12 +86,11 @@ class Nodes(OnEdges[NodeRows]):
     id: str | None = None
     features: Sequence[str] | None = None
     directed: bool = False
-    edge_features: Sequence[str] | None = field(default=None, kw_only=True)
 
     name = "nodes"
     recipes = NODE_RECIPES
-    plain_model = "sage"
-    members = ("boosting",)
+    plain_model: ClassVar[str | None] = "sage"
+    members: ClassVar[tuple[str, ...]] = ("boosting",)
     paths = ("nodes", "edges")
     predict_options = ("id", "edges", *OnEdges.file_options)
     uses_unlabelled = True
@@ -107,7 +109,6 @@ class Nodes(OnEdges[NodeRows]):
         graph = KeptGraph.of(edges, self.directed)
         self._check_overlap(graph, column, ids)
         reading = column.to_keep() | self.how_edges_were_read(edges.kinds)
-        check_columns_exist(as_list(self.edge_features or ()), [edges.columns])
         check_columns_exist(as_list(self.categorical or ()), [table, edges.columns])
         return Examples(table, NodeRows(ids, graph.including(ids), features, reading, edges), reasons)
 
@@ -115,7 +116,7 @@ class Nodes(OnEdges[NodeRows]):
         graph, kinds, kept = KeptGraph.kept_in(fitted), fitted.get("kinds"), NodeNumbers(fitted["ids"])
         if self.edges:
             edges = self.read_edges(fitted)
-            listed = graph.listed and replace(graph.listed, **_links_of(edges, graph.listed.featuriser))
+            listed = graph.listed and graph.listed.with_edges(*edges.links(graph.listed.featuriser))
             graph = replace(KeptGraph.of(replace(edges, ids=kept.ids_meant(edges.ids)), self.directed), listed=listed)
             kinds = edges.kinds
         numbers = NodeNumbers(graph.ids) if self.edges else kept
@@ -141,8 +142,7 @@ class Nodes(OnEdges[NodeRows]):
         from scipy import sparse  # slow to import
 
         table, rows = examples.table, examples.data
-        categorical = [name for name in as_list(self.categorical or ()) if name in table]
-        featuriser = NodeFeaturiser.fit(table, rows.columns, examples.rows[train], self.missing, categorical)
+        featuriser = self.fit_featuriser(table, rows.columns, examples.rows[train])
         if featuriser.columns:
             features = featuriser(table)
             flag_leaks(table, self.target_columns(), featuriser, features, examples.rows[train])
@@ -189,6 +189,18 @@ class Nodes(OnEdges[NodeRows]):
         graph, features, nodes = self._inputs(examples, fitted)
         return Description([Part([], describe_nodes(graph, features, fitted["described"], nodes))])
 
+    def surroundings(self, examples: Examples[NodeRows], example: int, fitted: Fitted, layers: int) -> Surroundings:
+        rows, table = examples.data, examples.table.take(examples.rows[example : example + 1])
+
+        def as_examples(part: KeptGraph, features: csr_array) -> tuple[Examples, Fitted]:
+            return Examples(table, NodeRows([rows.ids[example]], part)), fitted | part.to_keep(features)
+
+        features, featuriser = self._own_features(examples, fitted), NodeFeaturiser(**fitted["featuriser"])
+        node = rows.graph.ids.index(rows.ids[example])
+        return node_surroundings(
+            rows.graph, features, featuriser, node, hops=layers, directed=self.directed, as_examples=as_examples
+        )
+
     def overview(self, examples: Examples[NodeRows], fitted: Fitted) -> dict[str, str]:
         graph, columns = KeptGraph.kept_in(fitted), NodeFeaturiser(**fitted["featuriser"]).columns
         degrees = graph.looped(self.directed).in_degrees().numpy() - 1
@@ -206,12 +218,12 @@ class Nodes(OnEdges[NodeRows]):
 
     def _listed_edges(self, rows: NodeRows) -> ListedEdges:
         assert rows.edges is not None
-        columns, chosen = rows.edges.columns, self.edge_features and as_list(self.edge_features)
-        names = edge_columns(columns, chosen, [rows.edges.link_column], labels=self.target_columns())
-        featuriser = EdgeFeaturiser.of(columns, names, self.missing, as_list(self.categorical or ()))
-        links, places = _links_of(rows.edges, featuriser), NodeNumbers(rows.ids).find(rows.graph.ids)
-        is_directed = self.directed or has_direction(**links, ids=rows.graph.ids, table_order=places)
-        return ListedEdges(**links, featuriser=featuriser, has_direction=is_directed, has_repeats=has_repeats(**links))
+        featuriser = self.fit_edge_featuriser(
+            rows.edges, np.flatnonzero(rows.edges.marks == 1), labels=self.target_columns()
+        )
+        (ends, values), places = rows.edges.links(featuriser), NodeNumbers(rows.ids).find(rows.graph.ids)
+        is_directed = self.directed or has_direction(ends, values, rows.graph.ids, places)
+        return ListedEdges(ends, values, featuriser, is_directed, has_repeats(ends, values))
 
     def _inputs(self, examples: Examples[NodeRows], fitted: Fitted) -> tuple[Graph, csr_array, np.ndarray]:
         """The graph, all its nodes' features, and the examples' nodes."""
@@ -257,11 +269,6 @@ class _OnSummaries(nn.Module):
 
 def _has_no_features(fitted: Fitted) -> bool:
     return not NodeFeaturiser(**fitted["featuriser"]).columns
-
-
-def _links_of(edges: EdgeRows, featuriser: EdgeFeaturiser) -> dict[str, Any]:
-    is_link = edges.marks == 1
-    return {"ends": edges.ends.numpy()[is_link], "values": featuriser.matrix(edges.columns)[is_link]}
 
 
 def _takes_edge_features(model: Maker) -> bool:

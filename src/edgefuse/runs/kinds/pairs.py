@@ -13,8 +13,10 @@ from edgefuse.formats.tables.table import Column
 from edgefuse.runs.kind import Examples
 from edgefuse.runs.kinds.edge_file import EdgeRows, Kinds
 from edgefuse.runs.kinds.link_marks import column_named
+from edgefuse.runs.kinds.listed_edges import ListedEdges
 from edgefuse.runs.notes import log
 from edgefuse.runs.split_columns import marked_splits
+from edgefuse.training import Objective
 from edgefuse.training.links import KnownLinks, pair_keys
 
 LINK = "link"  # the target's name
@@ -25,7 +27,9 @@ FEWEST_NON_LINKS = 10  # that a file must list for none to be drawn
 class Pairs:
     ends: Tensor  # [examples, 2]
     messages: Tensor | None = None  # to predict: the links that pass messages, if not the run's
+    listed: ListedEdges | None = None  # and those with their repeats and features
     # To train:
+    edges: EdgeRows | None = None
     ids: Sequence[str] = ()  # of the nodes
     kinds: Kinds = None
     sides: tuple[Tensor, Tensor] | None = None  # as in `KnownLinks`
@@ -33,8 +37,11 @@ class Pairs:
     num_listed: int = 0  # the first examples are the file's, and the others drawn
 
 
-def pairs_to_train(edges: EdgeRows, split_columns: Sequence[str]) -> Examples[Pairs]:
-    """Their table has the columns source, target and link, and those of the file that may mark a split."""
+def pairs_to_train(edges: EdgeRows, split_columns: Sequence[str], every: Tensor | None = None) -> Examples[Pairs]:
+    """Their table has the columns source, target and link, and those of the file that may mark a split.
+
+    If the `edges` are a sample, `every` has all the file's pairs, none of which is drawn.
+    """
     named = {name: column_named(edges.columns, name) for name in split_columns}
     found = [name for split in marked_splits(edges.columns) for name in split.columns if name not in named.values()]
     rows, reasons = _distinct_rows(edges, list(named.values()), found)
@@ -45,7 +52,7 @@ def pairs_to_train(edges: EdgeRows, split_columns: Sequence[str]) -> Examples[Pa
         _sides(edges.ends[listed]),
         _unmatched(links, non_links, edges.columns, [*named.values(), *found]),
     )
-    known = KnownLinks(edges.ends[rows], len(edges.ids), sides)
+    known = KnownLinks(edges.ends[rows] if every is None else every, len(edges.ids), sides)
     drawn = known.unlinked_pairs(len(unmatched), torch.Generator().manual_seed(0))
     if not len(links) or not len(non_links) + len(drawn):
         raise DataError(edges.columns.file, None, "expected some pairs of nodes with a link, and some without")
@@ -60,6 +67,7 @@ def pairs_to_train(edges: EdgeRows, split_columns: Sequence[str]) -> Examples[Pa
     count = len(listed) + len(drawn)
     pairs = Pairs(
         ends[:count],
+        edges=edges,
         ids=edges.ids,
         kinds=edges.kinds,
         sides=sides,
@@ -68,6 +76,11 @@ def pairs_to_train(edges: EdgeRows, split_columns: Sequence[str]) -> Examples[Pa
     )
     reasons = {position: reasons[row] for position, row in enumerate(left_out.tolist(), count)}
     return Examples(Table(origins.file, origins.lines, cells), pairs, reasons)
+
+
+def check_is_classification(objective: Objective) -> None:
+    if objective.task != "classification":
+        raise ValueError(f"links are there or not, so the task can't be {objective.task}")
 
 
 def _distinct_rows(edges: EdgeRows, named: Sequence[str], found: Sequence[str]) -> tuple[np.ndarray, dict[int, str]]:
@@ -87,7 +100,7 @@ def _distinct_rows(edges: EdgeRows, named: Sequence[str], found: Sequence[str]) 
                 raise DataError(edges.columns.file, None, f"the pair of {pair} {reason}")
             reasons[int(first[row])] = f"it {reason} in column {name!r}"
     if repeats := len(first) - len(firsts):
-        log.warning(f"{repeats:,} edges repeat or reverse an earlier one. Each link counts once.")
+        log.warning(f"{repeats:,} edges repeat or reverse an earlier one. Each link is one example.")
     loops = firsts[(edges.ends[firsts, 0] == edges.ends[firsts, 1]).numpy()]
     return np.sort(firsts), reasons | dict.fromkeys(loops.tolist(), "it links a node to itself")
 

@@ -1,5 +1,6 @@
 """The models that each kind of data offers, with the settings that validated best. The first is the default."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -39,6 +40,16 @@ WORD_NETWORKS = {
 
 NODE_RECIPES = {NETWORK: next(iter(TABLE_NETWORKS.values())), **_PLAIN_RECIPES}
 
+
+def _on_trees(**size: Any) -> Recipe:
+    model, schedule = partial(ResidualGNN, num_layers=2, dropout=0.1, **size), Schedule(20, 6, rate=WarmCosine())
+    return Recipe(model, schedule, learning_rate=5e-3, batch_size=256, least_batches=16)
+
+
+# Likewise on a typed graph, whose neighbours are sampled.
+TYPED_NETWORKS = {"residual layers with attention": _on_trees(heads=4), "residual layers": _on_trees()}
+TYPED_RECIPES = {NETWORK: next(iter(TYPED_NETWORKS.values()))}
+
 MOLECULE_RECIPES = {
     "attentive": Recipe(
         AttentiveDMPNN,
@@ -63,3 +74,8 @@ SMALL_MOLECULE_RECIPES = {
 }
 
 TEXT_RECIPES = {name: replace(GRAPH_RECIPES[name], least_batches=28) for name in ("texting", "mpad")}
+
+
+def check_fanout(fanout: Sequence[int]) -> None:
+    if not fanout or any(count < 1 and count != -1 for count in fanout):
+        raise ValueError(f"fanout needs a number for each layer, at least 1 or else -1 for all; got {fanout}")

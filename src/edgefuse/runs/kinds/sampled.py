@@ -32,6 +32,7 @@ from edgefuse.runs.kinds.node_table import (
     note_new_nodes,
     reasons_against_unknown,
 )
+from edgefuse.runs.kinds.recipes import check_fanout
 from edgefuse.runs.kinds.stored_graph import (
     FEATURES,
     GraphSources,
@@ -62,7 +63,8 @@ class StoredRows:
 class SampledNodes(OnEdges[StoredRows]):
     """As `Nodes`, for a graph that stays on disk: a layer for each number in `fanout` samples that many neighbours.
 
-    A fan-out of -1 takes all. The run keeps the graph in a file, without repeated edges and self loops.
+    A fan-out of -1 takes all. The run keeps the graph in a file, without repeated edges and self loops. If the edges
+    have features and no model is named, the run is one of `TypedNodes` instead.
 
     A model is made as `model(in_feats, out_feats, num_layers=...)` and called as `model(blocks, features)`. To predict,
     each module of its `layers` is called in turn as `layer(block, h)`.
@@ -91,8 +93,7 @@ class SampledNodes(OnEdges[StoredRows]):
     uses_unlabelled = True
 
     def __post_init__(self) -> None:
-        if not self.fanout or any(count < 1 and count != -1 for count in self.fanout):
-            raise ValueError(f"fanout needs a number for each layer, at least 1 or else -1 for all; got {self.fanout}")
+        check_fanout(self.fanout)
 
     def at(self, folder: Path) -> Self:
         return replace(self, folder=folder)

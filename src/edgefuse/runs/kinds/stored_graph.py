@@ -23,7 +23,7 @@ from edgefuse.formats.disk_graphs.paging import zeros_on_disk
 from edgefuse.formats.disk_graphs.writing import temporary_disk_graph
 from edgefuse.formats.files import PathLike
 from edgefuse.formats.tables import Table, stream_table
-from edgefuse.formats.tables.reading import joined
+from edgefuse.formats.tables.reading import joined, rows_of
 from edgefuse.graphs.structure import Graph
 from edgefuse.runs.kinds.edge_file import LinkStream
 from edgefuse.runs.kinds.node_features import NodeFeaturiser
@@ -142,9 +142,4 @@ def scratch_folder() -> Path:
 
 def _chunks(path: PathLike, named: Sequence[str], rows: np.ndarray) -> Iterator[Table]:
     """These rows of a table, which ascend, with all its columns."""
-    start = 0
-    for table in stream_table(path, named):
-        first, last = rows.searchsorted([start, start + len(table)])
-        if last > first:
-            yield table if last - first == len(table) else table.take(rows[first:last] - start)
-        start += len(table)
+    return rows_of(stream_table(path, named), rows)

@@ -90,3 +90,32 @@ class ExplainedRow:
         """The atoms or words with the largest effects, up or down."""
         known = [(part, effect) for part, effect in self.effects.items() if not np.isnan(effect)]
         return sorted(known, key=lambda item: -abs(item[1]))[:count]
+
+
+@dataclass(frozen=True)
+class DrawnNode:
+    name: str
+    hops: int  # from the row's own nodes
+
+
+@dataclass(frozen=True)
+class DrawnEdge:
+    source: int  # positions among the drawn nodes
+    target: int
+    effect: float | None  # None if it is drawn only to lead to another
+
+
+@dataclass(frozen=True, eq=False)
+class ExplainedNode:
+    """As `ExplainedRow`, for a node or an edge of a graph.
+
+    `effects` has "features", "neighbours" and "edges": for each, names with their effects, the strongest first.
+    """
+
+    name: str
+    target: str
+    predicted: str
+    measure: str
+    effects: Mapping[str, Sequence[tuple[str, float]]]
+    nodes: Sequence[DrawnNode]
+    edges: Sequence[DrawnEdge]  # those with an effect come first, as in `effects`

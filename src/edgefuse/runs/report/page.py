@@ -11,7 +11,8 @@ from edgefuse.common.atomic import replacing
 from edgefuse.formats.files import PathLike
 from edgefuse.runs import score_names
 from edgefuse.runs.report.confusion import Confusion
-from edgefuse.runs.report.contents import ExplainedRow, Report
+from edgefuse.runs.report.contents import ExplainedNode, ExplainedRow, Report
+from edgefuse.runs.report.drawing import laid_out
 from edgefuse.runs.report.thresholds import yields
 from edgefuse.training.progress import HIGHER_IS_BETTER
 
@@ -59,6 +60,11 @@ def write_explanations(title: str, rows: Sequence[ExplainedRow], notes: Sequence
 
     shaded = [(row, highlight(row.shading, whole=True)) for row in rows]
     _write("explanations.html", path, title=title, rows=shaded, notes=notes)
+
+
+def write_graph_explanations(title: str, rows: Sequence[ExplainedNode], notes: Sequence[str], path: PathLike) -> None:
+    drawn = [(row, laid_out(row.nodes, row.edges)) for row in rows]
+    _write("graph_explanations.html", path, title=title, rows=drawn, notes=notes)
 
 
 def _curves(report: Report) -> list[str]:
