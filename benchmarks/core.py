@@ -36,7 +36,7 @@ def reduce_neighbours(reduce: str, graph: Graph, width: int) -> dict[str, Step]:
         steps["pyg-sparse"] = Step(lambda: spmm(graph.adjacency, h, reduce), [h])
     elif reduce != "max":  # which cuSPARSE doesn't offer through PyTorch
         counts = torch.bincount(graph.targets)[graph.targets]
-        summed = sparse.constant_sum(graph, 1 / counts if reduce == "mean" else torch.ones_like(counts).float())
+        summed = sparse.constant_sum(graph, (1 / counts if reduce == "mean" else torch.ones_like(counts)).to(h.dtype))
         steps["cusparse"] = Step(lambda: summed(h), [h])
     if reduce != "max":  # for which the cached index has no sparse kernel
         steps["pyg-cached"] = Step(lambda: graph.cached_index.matmul(h, reduce=reduce, transpose=True), [h])

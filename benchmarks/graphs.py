@@ -25,6 +25,7 @@ class Graph:
     num_nodes: int
     sources: Tensor
     targets: Tensor
+    dtype: torch.dtype = torch.float32  # of features and weights
 
     @property
     def num_edges(self) -> int:
@@ -60,7 +61,7 @@ class Graph:
 
     @cached_property
     def adjacency(self) -> Tensor:
-        return self.weighted_adjacency(torch.ones(self.num_edges, device=self.device))
+        return self.weighted_adjacency(self._ones())
 
     def weighted_adjacency(self, weights: Tensor) -> Tensor:
         """A CSR matrix with a row per target."""
@@ -71,9 +72,12 @@ class Graph:
     @cached_property
     def cusparse(self) -> tuple[Tensor, Tensor, Tensor]:
         """The adjacency and its transpose with 32-bit ids, and the edge behind each entry of the transpose."""
-        order, ones = self.sources.argsort(stable=True), torch.ones(self.num_edges, device=self.device)
+        order, ones = self.sources.argsort(stable=True), self._ones()
         transposed = self._matrix(self.sources[order], self.targets[order], ones, torch.int32)
         return self._matrix(self.targets, self.sources, ones, torch.int32), transposed, order.int()
+
+    def _ones(self) -> Tensor:
+        return torch.ones(self.num_edges, dtype=self.dtype, device=self.device)
 
     def _matrix(self, rows: Tensor, columns: Tensor, values: Tensor, ids: torch.dtype) -> Tensor:
         offsets = torch.searchsorted(rows, torch.arange(self.num_nodes + 1, device=self.device))
@@ -82,13 +86,16 @@ class Graph:
     def node_features(self, *shape: int) -> Tensor:
         """Values of unit variance with no ties within a column, as libraries break ties in a maximum differently."""
         ranks = torch.rand(self.num_nodes, *shape, device=self.device).argsort(0)
-        return _any_number_of_rows(((ranks + 0.25) / self.num_nodes - 0.5) * 12**0.5).requires_grad_()
+        return self._variable(((ranks + 0.25) / self.num_nodes - 0.5) * 12**0.5)
 
     def edge_features(self, *shape: int) -> Tensor:
-        return _any_number_of_rows(torch.randn(self.num_edges, *shape, device=self.device)).requires_grad_()
+        return self._variable(torch.randn(self.num_edges, *shape, device=self.device))
 
     def weights(self, *shape: int, fan_in: int) -> Tensor:
-        return (torch.randn(shape, device=self.device) / fan_in**0.5).requires_grad_()
+        return (torch.randn(shape, device=self.device) / fan_in**0.5).to(self.dtype).requires_grad_()
+
+    def _variable(self, rows: Tensor) -> Tensor:
+        return _any_number_of_rows(rows.to(self.dtype)).requires_grad_()
 
 
 def undirected(name: str, pairs: Tensor) -> Graph:
@@ -113,9 +120,26 @@ def distinct_pairs(num_edges: int) -> Tensor:
     return pairs[torch.randperm(len(pairs), generator=torch.Generator().manual_seed(0))[: num_edges // 2]]
 
 
+def chain_pairs(num_nodes: int) -> Tensor:
+    """A chain with a ring of six at every tenth node. Short runs of it have the degrees of molecules."""
+    links, rings = torch.arange(num_nodes - 1), torch.arange(0, num_nodes - 5, 10)
+    return torch.cat([torch.stack([links, links + 1], 1), torch.stack([rings, rings + 5], 1)])
+
+
+def silicon_pairs(cells: int) -> Tensor:
+    """The 28 atoms within 5 Å of each, in a periodic crystal with that many cells of 8 atoms along each edge."""
+    steps = torch.arange(4 * cells)  # quarters of a cell
+    grid = torch.cartesian_prod(steps, steps, steps)
+    corners = grid[(grid % 2 == 0).all(1) & (grid.sum(1) % 4 == 0)]
+    atoms = torch.cat([corners, corners + 1]).short()
+    apart = (atoms[:, None] - atoms + 2 * cells) % (4 * cells) - 2 * cells
+    return (apart.square().sum(2) <= 11).nonzero()
+
+
 def _any_number_of_rows(tensor: Tensor) -> Tensor:
-    """Let `torch.compile` serve every graph with one compilation per width."""
-    torch._dynamo.maybe_mark_dynamic(tensor, 0)
+    """Let `torch.compile` serve every graph with one compilation per width. On a GPU it gets static shapes."""
+    if tensor.is_cpu:
+        torch._dynamo.maybe_mark_dynamic(tensor, 0)
     return tensor
 
 
@@ -139,10 +163,12 @@ def _github() -> Tensor:
 PAIRS: dict[str, Callable[[], Tensor]] = {
     **{f"{count}-edges": partial(distinct_pairs, count) for count in (250, 1000, 2000)},
     "tiny": partial(random_pairs, 400, 2, skew=0),
-    "cora": partial(_planetoid, "cora"),
+    "cora": lambda: torch.stack(ef.data.load_cora().graph.edges(), 1),
     "pubmed": partial(_planetoid, "pubmed"),
     "tolokers": _tolokers,
     "github": _github,
+    "molecules": partial(chain_pairs, 120_000),
+    **{f"silicon-{8 * cells**3}": partial(silicon_pairs, cells) for cells in (3, 6, 9)},
     "skewed": partial(random_pairs, 100_000, 11, skew=0.8),
     "skewed-10M": partial(random_pairs, 100_000, 52, skew=0.6),
     "skewed-50M": partial(random_pairs, 2_000_000, 13, skew=0.8),

@@ -193,9 +193,7 @@ def _egnn_messages(endpoint_sum: Any, h: Tensor, x: Tensor, *weights: Tensor) ->
 
 def cfconv(graph: Graph, width: int) -> dict[str, Step]:
     inputs = graph.node_features(width), graph.node_features(3), *_weights(graph, (BASIS, width), (width, width))
-    return with_all(
-        cfconv_ours, cfconv_dgl, cfconv_pyg, graph, *inputs, torch.linspace(0, 6, BASIS, device=graph.device)
-    )
+    return with_all(cfconv_ours, cfconv_dgl, cfconv_pyg, graph, *inputs, torch.linspace(0, 6, BASIS).to(inputs[0]))
 
 
 def cfconv_ours(lib: ModuleType, g: Any, h: Tensor, x: Tensor, *weights: Tensor) -> Tensor:

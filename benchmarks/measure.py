@@ -1,8 +1,8 @@
 """Time, peak memory and agreement of several ways to compute one thing."""
 
-import contextlib
 import statistics
 import time
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -60,8 +60,7 @@ class Measurement:
 
 def compare(steps: Mapping[str, Step], captured: bool = False) -> tuple[dict[str, Measurement], dict[str, str]]:
     """The measurements, and why some contenders have none. Steps that are `captured` are timed as CUDA graphs."""
-    errors = _errors(steps)  # also compiles and fills caches
-    failures = {name: "out of memory" for name in steps if name not in errors}
+    errors, failures = _errors(steps)  # also compiles and fills caches
     peaks = {name: peak_bytes(steps[name]) for name in errors}
     timed: dict[str, Callable[[], object]] = {}
     for name in errors:
@@ -118,20 +117,33 @@ def peak_bytes(step: Step) -> int:
     return max(accumulate((event.nbytes() for event in events), initial=0))
 
 
-def _errors(steps: Mapping[str, Step]) -> dict[str, float]:
+def results_of(step: Step) -> list[Tensor] | str:
+    """Its values and gradients, or why there are none. One contender's failure must not end a whole run."""
+    try:
+        return [(tensor.values() if tensor.is_sparse_csr else tensor).detach() for tensor in step()]
+    except torch.OutOfMemoryError:
+        return "out of memory"
+    except Exception as error:
+        traceback.print_exc()
+        return f"FAILS with {type(error).__name__}"
+
+
+def _errors(steps: Mapping[str, Step]) -> tuple[dict[str, float], dict[str, str]]:
     errors: dict[str, float] = {}
+    failures: dict[str, str] = {}
     expected: list[Tensor] = []
     for name, step in steps.items():
-        with contextlib.suppress(torch.OutOfMemoryError):
-            found = [(tensor.values() if tensor.is_sparse_csr else tensor).detach() for tensor in step()]
+        if isinstance(found := results_of(step), str):
+            failures[name] = found
+        else:
             expected = expected or found
             errors[name] = relative_error(found, expected)
-    return errors
+    return errors, failures
 
 
 def relative_error(found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
-    sizes = torch.stack([tensor.norm() for tensor in expected])
-    gaps = torch.stack([(a.flatten() - b.flatten()).norm() for a, b in zip(found, expected, strict=True)])
+    sizes = torch.stack([tensor.float().norm() for tensor in expected])
+    gaps = torch.stack([(a.flatten() - b.flatten()).float().norm() for a, b in zip(found, expected, strict=True)])
     # A gradient that is zero on paper, such as that of a bias under a softmax, holds only rounding noise.
     return float((gaps / sizes.clamp(min=1e-3 * sizes.max())).max())
 

@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Sequence
-from importlib.metadata import version
+from importlib.metadata import distributions
 
 import torch
 
@@ -18,8 +18,8 @@ def preamble(device: str) -> str:
         machine = (
             f"{platform.machine()} with {torch.backends.cpu.get_cpu_capability()}, threads: {torch.get_num_threads()}"
         )
-    packages = "torch", "triton" if device == "cuda" else "dgl", "torch-geometric"
-    versions = ", ".join(f"{name} {version(name)}" for name in packages)
+    packages = ["torch", "torch-geometric", *(["triton", "e3nn"] if device == "cuda" else ["dgl"])]
+    versions = ", ".join(f"{name} {own.version}" for name in packages for own in distributions(name=name))
     return (
         f"{machine}; {versions}.\nEach entry is the median time of forward plus backward, and the peak memory in "
         "PyTorch's allocator.\nThe speed-up is over the fastest other entry of its row, and the lowest comes first."
@@ -31,8 +31,8 @@ def progress(result: Result) -> str:
     return f"{result.workload} on {result.graph.name}, width {result.width}: {_speedup(result)}  ({entries})"
 
 
-def section(name: str, results: Sequence[Result], verdicts: Sequence[Verdict]) -> str:
-    contenders = list(dict.fromkeys(contender for result in results for contender in result.measurements))
+def section(name: str, results: Sequence[Result], verdicts: Sequence[Verdict], late: Sequence[str] = ()) -> str:
+    contenders = list(dict.fromkeys(own for result in results for own in (*result.measurements, *result.failures)))
     results = sorted(results, key=lambda result: result.speedup() or 0)
     cells = [
         [r.workload, r.graph.name, str(r.width), _speedup(r), *(_entry(r, c) for c in contenders)] for r in results
@@ -41,6 +41,7 @@ def section(name: str, results: Sequence[Result], verdicts: Sequence[Verdict]) -
     tables = [
         table(["workload", "graph", "width", "speed-up", *contenders], cells),
         table(["figure", "measured", "target", "met"], claims),
+        f"The time ran out before {', '.join(late)}." * bool(late),
     ]
     return "\n\n".join([f"## {name}", *filter(None, tables)])
 

@@ -4,6 +4,8 @@ import statistics
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import torch
+
 from benchmarks.graphs import Graph
 from benchmarks.measure import OURS, Measurement, Step
 
@@ -70,3 +72,11 @@ class Suite:
     targets: Sequence[Target]
     costs: Mapping[str, Callable[[], Verdict]] = field(default_factory=dict)  # figures that involve no peer
     captured: bool = False  # in CUDA graphs, which takes Python out of every contender's time
+    dtype: torch.dtype = torch.float32
+
+    def accepts(self, result: Result) -> bool:
+        """In half precision the peers may differ or fail: they round each partial sum, and lack some kernels."""
+        if self.dtype is not torch.float32:
+            return OURS not in result.failures
+        fails = OURS in result.failures or any(why.startswith("FAILS") for why in result.failures.values())
+        return not fails and all(own.agrees for own in result.measurements.values())

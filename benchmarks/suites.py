@@ -1,9 +1,16 @@
 """The suites: what runs where, and what it should show."""
 
+from functools import partial
+
+import torch
+
 from benchmarks import accelerated, core, costs, interfaces, layers, small, styles
+from benchmarks.gpu import molecules, potential
 from benchmarks.suite import Result, Suite, Target
 
 ATTENTION = ["gat", "gatv2", "gate"]
+WITH_PRODUCTS = ["edgeconv", "gatedgcn", "egnn", "cfconv"]
+EPOCHS = {f"gin-batches-of-{size}": partial(molecules.epoch, size) for size in (32, 256)}
 
 CPU_SUITES = {
     "core": Suite(
@@ -53,7 +60,29 @@ CPU_SUITES = {
     ),
 }
 
+# What takes longest to compile comes first, and what matters least comes last.
 GPU_SUITES = {
+    "potential": Suite(
+        workloads={"forces": potential.forces},
+        widths={"silicon-5832": [128], "silicon-1728": [128], "silicon-216": [128]},
+        targets=[
+            Target("against e3nn, worst", 5, ["forces"], min),
+            Target("the same from 1,728 atoms on", 5, ["forces"], min, min_edges=40_000),
+            Target("e3nn's memory over ours, worst", 5, ["forces"], min, "e3nn", 0, Result.memory_saving),
+            Target("the same from 1,728 atoms on", 5, ["forces"], min, "e3nn", 40_000, Result.memory_saving),
+        ],
+    ),
+    "molecules": Suite(
+        workloads=EPOCHS, widths={"molecules": [64]}, targets=[Target("an epoch, worst", 2, EPOCHS, min)]
+    ),
+    "layers": Suite(
+        workloads=layers.WORKLOADS,
+        widths={"skewed-10M": [64]},
+        targets=[
+            Target("published layers, worst", 1, layers.WORKLOADS, min),
+            Target("with products on the edges, against compiled PyG, worst", 1.5, WITH_PRODUCTS, min, "pyg-compiled"),
+        ],
+    ),
     "core": Suite(
         workloads=core.WORKLOADS,
         widths={"skewed-50M": [32], "skewed-10M": [64], "skewed": [32], "tolokers": [64], "cora": [64]},
@@ -68,6 +97,15 @@ GPU_SUITES = {
             Target("worst cell", 1, core.WORKLOADS, min),
         ],
     ),
+    "half": Suite(
+        workloads=core.WORKLOADS | {name: layers.WORKLOADS[name] for name in WITH_PRODUCTS},
+        widths={"skewed-10M": [64]},
+        targets=[
+            Target("worst cell", 1, [*core.WORKLOADS, *WITH_PRODUCTS], min),
+            Target("with products on the edges, against compiled PyG, worst", 1.5, WITH_PRODUCTS, min, "pyg-compiled"),
+        ],
+        dtype=torch.bfloat16,
+    ),
     "captured": Suite(
         workloads=core.WORKLOADS,
         widths={"skewed": [32], "tolokers": [64], "cora": [64]},
@@ -78,11 +116,6 @@ GPU_SUITES = {
             Target("worst cell", 1, core.WORKLOADS, min),
         ],
         captured=True,
-    ),
-    "layers": Suite(
-        workloads=layers.WORKLOADS,
-        widths={"skewed-10M": [64]},
-        targets=[Target("published layers, worst", 1, layers.WORKLOADS, min)],
     ),
 }
 

@@ -26,6 +26,7 @@ MAC = Target("arm64-apple-darwin24.0.0", "apple-m4", "")
 # What the C library has on each of those.
 C_NAMES = {"malloc", "free", "memcpy", "memmove", "memset", "bzero", "fmod", "fmodf", "_chkstk"}
 C_NAMES |= {"sin", "cos", "erf", "pow", "asin", "acos", "atan", "atan2"}
+CALLED = re.compile(r"(?m)^\s(?:bl\s+|callq\s+|movabsq\s+\$)_?(?!_?lanewise)([a-z_]\w*)(?:,|$)")
 
 
 def passing_output(*arguments, **environment):
@@ -52,7 +53,7 @@ def test_a_sample_of_the_suite_passes_on_aarch64():
     assert re.search(r"qemu ran [1-9]", output)
 
 
-@pytest.mark.cases(24, sample=4)
+@pytest.mark.cases(24, sample=3)
 def test_kernels_for_other_systems_need_only_what_those_have(seed, monkeypatch):
     plans, run = [], runner.run
     monkeypatch.setattr(programs, "_linked", lambda *args: None)
@@ -62,10 +63,8 @@ def test_kernels_for_other_systems_need_only_what_those_have(seed, monkeypatch):
     outcome(program, program.inputs)
     steps = [step for plan in plans for stage in plan.stages for step in getattr(stage, "steps", [stage])]
     for kernel in (step.kernel for step in steps if isinstance(step, Pass)):
-        called = re.findall(
-            r"(?m)^\s(?:bl|callq)\s+_?(?!_?lanewise)(\w+)", assembly(kernel, (MAC, WINDOWS)[seed // 2 % 2])
-        )
-        assert set(called) <= C_NAMES
+        for target in (MAC, WINDOWS):
+            assert set(CALLED.findall(assembly(kernel, target))) <= C_NAMES
         assert not re.search(r"\b[zp]\d+[./]", assembly(kernel, aarch64.PROCESSOR)), "it uses SVE"
 
 
@@ -85,3 +84,8 @@ def test_no_kernel_has_unwind_data(target):
     code = llvm.ObjectFileRef.from_data(jit.machine_code(CallsTheCLibrary(), torch.int32, target))
     names = b" ".join(section.name() or b"" for section in code.sections())
     assert b"text" in names and not re.search(rb"[px]data|eh_frame", names)
+
+
+def test_on_windows_constants_may_lie_at_any_distance():
+    code = assembly(jit.probe.Probe(), WINDOWS)
+    assert "%rip" not in code and set(CALLED.findall(code)) == {"malloc", "sin", "free"}

@@ -39,8 +39,10 @@ class Target:
         llvm.initialize_all_asmprinters()
         is_arm = self.triple.startswith(("aarch64", "arm64"))
         features = ",".join(filter(None, [self.features, WITHOUT_SCALABLE_VECTORS * is_arm]))
+        # The linker for Windows allocates code and constants apart. It would abort where large tensors lie between.
+        model = "large" if "windows" in self.triple else "small"
         return llvm.Target.from_triple(self.triple).create_target_machine(
-            self.cpu, features, opt=2, reloc="pic", codemodel="small"
+            self.cpu, features, opt=2, reloc="pic", codemodel=model
         )
 
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 from edgefuse.engine.backends.gpu.frame import Frame
 from edgefuse.engine.backends.gpu.indexing import Cover, Index, Indexing
 from edgefuse.engine.backends.gpu.primitives import Primitives, held_type
+from edgefuse.engine.backends.gpu.strands import strands
 from edgefuse.engine.backends.gpu.terms import Term
-from edgefuse.engine.backends.gpu.totals import Totals
+from edgefuse.engine.backends.gpu.totals import RECORD, Totals
 from edgefuse.engine.backends.gpu.values import Values
 from edgefuse.engine.backends.gpu.writer import Writer
 from edgefuse.engine.compiler.ir import Node
@@ -35,20 +36,22 @@ class Body:
         self._buffers = {node: t(f"in{i}") for i, node in enumerate(kernel.inputs)}
         self._statements = [frame.loop.statement()]
         rows = [node.args[0] if node.op == "table_sum" else node for node in kernel.outputs]
-        sizes = sorted({row.size for row in rows}, reverse=True)  # the widest chooses its axes first
+        of_rows = strands(kernel.nodes, rows)
+        sizes = sorted({strand.length for own in of_rows for strand in own}, reverse=True)  # the widest chooses first
         covers = {size: self.indexing.cover(size, layout.tile) for size in sizes}
         self.tiles = max(cover.tiles for cover in covers.values())
         if kernel.has_edges:
             frame.loop.effects += [frame.edges.loop.statement(), frame.if_saving.statement()]
-        for i, (node, row) in enumerate(zip(kernel.outputs, rows, strict=True)):
+        for i, (node, own) in enumerate(zip(kernel.outputs, of_rows, strict=True)):
             write = self._table_sum if node.op == "table_sum" else self._sum if node.place is SHARED else self._store
-            write(node, t(f"out{i}"), covers[row.size])
+            for first, step, length in own:
+                write(node, t(f"out{i}"), covers[length]._replace(index=covers[length].index * step + first))
 
     def lines(self) -> list[str]:
         writer = Writer()
         for statement in self._statements:
             writer.statement(statement)
-        return writer.lines
+        return [f"    {RECORD} = {self.totals.scratch_bytes}", *writer.lines]
 
     # Inputs
 

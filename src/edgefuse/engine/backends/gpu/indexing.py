@@ -7,6 +7,7 @@ axis is computed once for it.
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
 from collections.abc import Sequence
@@ -183,6 +184,10 @@ class Indexing:
     def parts(self, node: Node, index: Index) -> list[tuple[Node, Index, Term]]:
         """The parts of a concatenation that an index can reach: where it reads each, and whether it ends before."""
         sizes = [math.prod(part.shape[node.params[0] :]) for part in node.args]
+        starts = [0, *itertools.accumulate(sizes)]
+        only = bisect.bisect_right(starts, index.offset) - 1
+        if only < len(sizes) and index.highest < starts[only + 1]:
+            return [(node.args[only], index + -starts[only], self.terms("True"))]
         unit = math.gcd(*sizes)
         outer, along, inner = self.digits(index, [node.size // sum(sizes), sum(sizes) // unit, unit])
         reached, end = [], 0

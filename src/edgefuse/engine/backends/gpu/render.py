@@ -18,6 +18,7 @@ TILE = 128  # lanes: one vector for each thread of a warp
 MOST_TILES = 65_535  # CUDA's limit on the second dimension of a grid
 WARP_LANES = 256  # of a wider row, for each warp
 MOST_WARPS = 16
+WARPS_WITH_ALL_REGISTERS = 8  # more must share a program's 65,536
 MOST_SLOTS = 4
 LOADS_IN_FLIGHT = 32  # registers of a thread
 LOOP_WORK = 1200  # instructions of a thread; more hides no latency, and takes long to compile
@@ -69,6 +70,9 @@ def _block_sizes(draft: Body) -> tuple[int, int, int]:
     """Warps, tasks and slots. A thread holds one vector of a narrow row, and several tasks fill the warp."""
     kernel, widest = draft.kernel, draft.terms.widest()
     warps = min(max(widest // WARP_LANES, 1), MOST_WARPS)
+    contracts = any(node.op == "contract" for node in kernel.nodes)
+    if contracts:  # a thread holds one channel of each of many components
+        warps = min(max(widest // WARP, 1), WARPS_WITH_ALL_REGISTERS)
     if any(node.op == "table_sum" for node in kernel.outputs):
         return warps, 1, 1
     loop = draft.frame.edges.loop if kernel.has_edges else draft.frame.loop
@@ -76,7 +80,7 @@ def _block_sizes(draft: Body) -> tuple[int, int, int]:
     vectors = [
         math.gcd(node.size, widest, ALIGNMENT // node.dtype.itemsize)
         for term, node in loads.items()
-        if lanes_of(term.axes) == widest
+        if lanes_of(term.axes) == widest and not contracts
     ]
     warps = warps if kernel.has_edges else max(warps, NODE_WARPS)
     rows = max(WARP * warps * min(vectors, default=1) // widest, 1)

@@ -18,6 +18,8 @@ from edgefuse.engine.backends.gpu.values import Values
 from edgefuse.engine.compiler.ir import Node
 from edgefuse.engine.compiler.reductions import Online
 
+RECORD = "record_bytes"  # the kernel's name for `Totals.scratch_bytes`, which is known only at the end
+
 
 class _Total(NamedTuple):
     over_edges: Carried
@@ -110,12 +112,15 @@ class Totals:
         axes = sorted(total.axes - {frame.row_axis})
         lanes = [t(f"{{}} * {lanes_of(axes[i + 1 :])}", t.lane(axis)) for i, axis in enumerate(axes)]
         element = "tl.int8" if dtype == torch.bool else held_type(dtype)
-        array = t(f"(scratch + pieces * tl.num_programs(1) * {self.scratch_bytes}).to(tl.pointer_type({element}))")
-        self.scratch_bytes += max(lanes_of(axes) * max(dtype.itemsize, 4), ALIGNMENT)
+        array = t(f"scratch.to(tl.pointer_type({element}))")
+        itemsize = max(dtype.itemsize, 4) if dtype.is_floating_point else dtype.itemsize
+        offset = self.scratch_bytes // itemsize
+        self.scratch_bytes += max(lanes_of(axes) * itemsize, ALIGNMENT)
 
         def address(task: Term) -> Term:
-            row = t(f"({{}} * tl.num_programs(1) + tl.program_id(1)) * {lanes_of(axes)}", task)
-            return t(" + ".join(["{}"] * (2 + len(lanes))), array, row, *lanes)
+            """A piece's totals lie together, so that one register addresses them all."""
+            record = t(f"({{}} * tl.num_programs(1) + tl.program_id(1)) * ({RECORD} // {itemsize})", task)
+            return t(f"{{}} + {offset}", t(" + ".join(["{}"] * (2 + len(lanes))), array, record, *lanes))
 
         frame.if_saving.effects.append(t.store(address(frame.task), total, (frame.saves,)))
         _, steps, live = frame.pieces

@@ -93,7 +93,7 @@ class Values:
         return joined
 
     def _contracted(self, node: Node, index: Index, slot: int) -> Term:
-        """Each component's sum is computed for the channels alone, and then the lanes select theirs."""
+        """Where the lanes span several components, as they don't in a strand, each computes all and selects one."""
         if node not in self._unrolled:
             self._unrolled[node] = _unrolled(node)
         return self.read(self._unrolled[node], index, slot)
