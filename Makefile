@@ -2,11 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8
+APT := $(if $(filter 0,$(shell id -u)),,sudo) apt-get install --no-install-recommends --yes
+KERNEL_TESTS := tests/compiler tests/regions tests/backends/test_maths.py tests/backends/test_extremes.py \
+	tests/backends/test_products.py
 BENCHMARKS ?= epochs forces potentials indexing bandwidth nn operations projects sampling files command accuracy soak
 # `make bench CPU=avx2` holds edgefuse and every peer to AVX2.
 CPU ?= $(or $(EDGEFUSE_CPU),host)
 
-.PHONY: demo test test-gpu test-full lint bench reproduce
+.PHONY: demo test test-gpu test-windows test-arm test-full lint bench reproduce
 
 demo: .venv/.runtime
 	$(BIN)/edgefuse train
@@ -17,6 +20,13 @@ test: lint test-gpu
 test-gpu: .venv/.test
 	$(PYTEST) --backend gpu
 	$(PYTEST) --backend compiler
+
+test-windows: $(BIN)/python
+	PYTHON=$(BIN)/python scripts/test_on_windows.sh
+
+test-arm: .venv/.test
+	command -v qemu-aarch64 && command -v aarch64-linux-gnu-gcc || $(APT) qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+	$(PYTEST) -p tests.support.aarch64 $(KERNEL_TESTS)
 
 test-full: export EDGEFUSE_FULL = 1
 test-full: test

@@ -82,5 +82,5 @@ def test_a_killed_writers_draft_is_removed_and_nothing_else_is(tmp_path):
 def test_an_error_names_the_file_and_not_its_draft(tmp_path):
     with pytest.raises(OSError, match=r"No space left on device: '.*file'"), replacing(tmp_path / "file"):
         raise OSError(errno.ENOSPC, "as a library words it")
-    with pytest.raises(FileNotFoundError, match=r"absent.file'"), replacing(tmp_path / "absent" / "file"):
+    with pytest.raises(FileNotFoundError, match=r"absent.+file'"), replacing(tmp_path / "absent" / "file"):
         pass

@@ -2,6 +2,7 @@
 
 import json
 import os
+import traceback
 from collections.abc import Callable
 from typing import BinaryIO
 
@@ -27,10 +28,10 @@ def open_disk_graph(path: str | os.PathLike[str], check_features: bool = True, *
     with open(path, "rb") as file:
         try:
             return graph_in(file, check_features, read_only)
-        except Damaged as fault:
-            raise ValueError(f"{path} is damaged: {fault}; write it again") from None
-        except (KeyError, TypeError, json.JSONDecodeError) as fault:
-            raise ValueError(f"{path} is damaged: its index is not as expected; write it again") from fault
+        except (Damaged, KeyError, TypeError, json.JSONDecodeError) as fault:
+            traceback.clear_frames(fault.__traceback__)  # they hold it mapped, which on Windows forbids writing it
+            reason = fault if isinstance(fault, Damaged) else "its index is not as expected"
+            raise ValueError(f"{path} is damaged: {reason}; write it again") from None
 
 
 @torch.inference_mode(False)

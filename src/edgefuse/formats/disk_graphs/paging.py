@@ -37,7 +37,7 @@ class MappedFile:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self.whole = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if COPIES_ARE_RESERVED else _copied(file)
+        self.whole = _mapped(file, 0, 0, mmap.ACCESS_READ) if COPIES_ARE_RESERVED else _copied(file)
 
     def part(self, offset: int, size: int, writable: bool) -> torch.Tensor:
         if not COPIES_ARE_RESERVED:
@@ -54,7 +54,7 @@ class MappedFile:
         # A file that is open for writing is a temporary one of our own, which can take the writes itself.
         access = mmap.ACCESS_WRITE if self._file.writable() else mmap.ACCESS_COPY
         try:
-            mapping = mmap.mmap(self._file.fileno(), skipped + size, access=access, offset=offset - skipped)
+            mapping = _mapped(self._file, offset - skipped, skipped + size, access)
         except OSError as error:
             if getattr(error, "winerror", None) not in _TOO_LITTLE_MEMORY:
                 raise
@@ -63,6 +63,15 @@ class MappedFile:
                 "open it with read_only=True"
             ) from None
         return torch.frombuffer(mapping, dtype=torch.uint8, offset=skipped)
+
+
+def _mapped(file: BinaryIO, offset: int, size: int, access: int) -> mmap.mmap:
+    """On Windows, mapping rewinds the file behind the back of its buffer."""
+    position = os.lseek(file.fileno(), 0, os.SEEK_CUR)
+    try:
+        return mmap.mmap(file.fileno(), size, access=access, offset=offset)
+    finally:
+        os.lseek(file.fileno(), position, os.SEEK_SET)
 
 
 def _copied(file: BinaryIO) -> mmap.mmap:
