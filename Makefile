@@ -5,7 +5,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8
 APT := $(if $(filter 0,$(shell id -u)),,sudo) apt-get install --no-install-recommends --yes
 KERNEL_TESTS := tests/compiler tests/regions tests/backends/test_maths.py tests/backends/test_extremes.py \
 	tests/backends/test_products.py
-BENCHMARKS ?= epochs forces potentials indexing bandwidth nn operations projects sampling files command accuracy soak
+BENCHMARKS ?= epochs forces potentials indexing bandwidth nn operations projects sampling files command busy accuracy soak
 # `make bench CPU=avx2` holds edgefuse and every peer to AVX2.
 CPU ?= $(or $(EDGEFUSE_CPU),host)
 
