@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,6 +18,7 @@ from edgefuse.engine.topology import EDGE, SHARED, Topology
 
 LEAST_WORK = 1 << 24  # multiplications in the network's widest product; with fewer, looking costs more than it saves
 FEWEST_ROWS, MOST_ROWS = 4, 32  # of a table
+SAMPLED_ROWS = 1024  # from all over, since a batch's first graph may have few kinds of edge
 
 
 def with_table(
@@ -65,16 +67,26 @@ def _tabulated(formula: Formula, count: int) -> tuple[Formula, list[Node], list[
 def _distinct_rows(rows: Tensor, limit: int) -> tuple[Tensor, Tensor] | None:
     """A table of them and each edge's entry. Repeats pad it to a power of two, so that few kernels are compiled."""
     bits = rows.contiguous().view(-1).view(torch.uint8).view(len(rows), -1)
-    if len({row.tobytes() for row in bits[: 4 * limit].numpy()}) > limit:  # continuous features end here
+    words = bits.numpy().view(f"u{min(rows.itemsize, 4)}")
+    if len(np.unique(_hashes(words[:: len(rows) // SAMPLED_ROWS + 1]))) > limit:  # most that have too many end here
         return None
-    index, pending = torch.zeros(len(rows), dtype=torch.int32), torch.arange(len(rows))
-    firsts: list[int] = []
-    while len(pending):
-        if len(firsts) == limit:
-            return None
-        index[pending] = len(firsts)
-        firsts.append(int(pending[0]))
-        pending = pending[(bits[pending] != bits[firsts[-1]]).any(1)]
-    count = max(FEWEST_ROWS, 1 << (len(firsts) - 1).bit_length())
-    table = rows[firsts + firsts[:1] * (count - len(firsts))]
-    return (table, index) if table.isfinite().all() else None  # every edge multiplies every entry, if only by 0
+    distinct = np.unique(hashes := _hashes(words))
+    if len(distinct) > limit:
+        return None
+    index, examples = distinct.searchsorted(hashes), np.empty(len(distinct), np.int64)
+    examples[index] = np.arange(len(rows))
+    if not np.array_equal(words, words[examples].take(index, 0)):  # two rows share a hash
+        return None
+    count = max(FEWEST_ROWS, 1 << (len(examples) - 1).bit_length())
+    table = rows[torch.from_numpy(np.resize(examples, count))]
+    # Every edge multiplies every entry, if only by 0.
+    return (table, torch.from_numpy(index).int()) if table.isfinite().all() else None
+
+
+def _hashes(words: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,j->i", words, _multipliers(words.shape[1]))
+
+
+@functools.lru_cache(PROGRAMS)
+def _multipliers(count: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(1 << 64, size=count, dtype=np.uint64)
