@@ -211,7 +211,7 @@ def test_a_line_graph_beside_its_graph():
         check(lambda: triplets(g, lines, x, angles), [x, angles])  # noqa: B023
 
 
-def test_typed_graphs():
+def test_typed_graphs(backend):
     @ef.fused
     def both(g):
         with g.local_scope():
@@ -222,7 +222,8 @@ def test_typed_graphs():
         g = ef.heterograph({("user", "buys", "item"): ([0, users - 1], [1, 1]), ("item", "near", "item"): ([0], [1])})
         g.ndata["h"] = h = {ntype: torch.randn(g.num_nodes(ntype), 2, requires_grad=True) for ntype in g.ntypes}
         report = check(lambda: both(g), list(h.values()))  # noqa: B023
-        assert [event.kind for event in report.events] == ["forward", "backward"]
+        launches = 1 if backend.PLANS_FOR_THE_GRAPH else 2  # a GPU launches each relation's step by itself
+        assert [event.kind for event in report.events] == ["forward"] * launches + ["backward"] * launches
 
 
 def test_fields_that_it_sets_or_deletes_are_kept():

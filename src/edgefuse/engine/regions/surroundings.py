@@ -47,6 +47,7 @@ _TRUSTED |= {
     "contextlib",
     "copy",
     "dataclasses",
+    "reprlib",
     "enum",
     "warnings",
     "argparse",

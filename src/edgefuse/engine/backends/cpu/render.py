@@ -25,7 +25,6 @@ def render(kernel: Kernel | Utility, id_dtype: torch.dtype, target: Target) -> l
     module = ll.Module()
     module.triple = target.triple
     function = ll.Function(module, ll.FunctionType(VOID, [POINTER]), ENTRY)
-    function.attributes.add("nounwind")
     b = Vectors(function, target)
     if isinstance(kernel, Kernel):
         (BlockRenderer if kernel.side is EDGE else RowRenderer)(kernel, id_dtype, b).render()
