@@ -16,6 +16,7 @@ import edgefuse
 from edgefuse.cli import main
 from edgefuse.data import read_table, write_table
 from tests.conftest import FULL
+from tests.support.payments import payment_tables, saved
 from tests.support.tables import CHAINS, write_csv
 
 ROOT = Path(__file__).parents[1]
@@ -69,6 +70,16 @@ def users_files(tmp_path, monkeypatch):
     edges = [(node, (node + step) % 40, parts[node % 5]) for node in range(40) for step in (2, 6)]
     for name in ("edges.csv", "friends.csv", "cites.txt", "pairs.csv"):
         write_csv(name, ["source", "target", "split"], edges)
+    monkeypatch.setattr("edgefuse.runs.graph_explanation.MOST_EVALUATIONS", 4)
+    _, merchants, payments = payment_tables(users=20, merchants=5, each=4)
+    saved(merchants=merchants, payments=payments.assign(fraud=payments["amount"] > 20))
+    write_csv(
+        "transfers.csv",
+        ["sender", "receiver", "amount"],
+        [(f"A{1320 + u}", f"A{1320 + v}", u + v) for u, v, _ in edges],
+    )
+    for name in ("accounts.csv", "unchecked.csv"):
+        write_csv(name, ["account_id", "mule"], [(f"A{node}", ["no", "yes"][node % 2]) for node in range(1320, 1360)])
     for name in ("nodes.csv", "papers.csv"):
         write_csv(name, ["id", "size", "topic"], [(node, node / 7, "ab"[node % 2]) for node in range(40)])
 

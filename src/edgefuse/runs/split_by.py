@@ -6,7 +6,7 @@ import numpy as np
 
 from edgefuse.formats.files import DataError, excerpt
 from edgefuse.formats.tables import Table
-from edgefuse.formats.tables.contents import Contents, contents_of, read_quantities
+from edgefuse.formats.tables.contents import SAMPLE, Contents, contents_of, read_quantities
 from edgefuse.formats.tables.dates import read_days
 from edgefuse.formats.tables.labels import as_whole, read_labels
 from edgefuse.runs.splits import HELD_OUT, PARTS
@@ -15,7 +15,8 @@ from edgefuse.runs.splits import HELD_OUT, PARTS
 def read_times(table: Table, name: str, missing: Collection[str]) -> np.ndarray:
     """A number for each row that grows with time, from dates or from numbers such as years. NaN for a gap."""
     name = table.name_of(name)
-    contents = contents_of(table, name, missing)
+    contents = contents_of(table.take(slice(None, None, len(table) // SAMPLE + 1)), name, missing)  # times seldom recur
+    contents = contents_of(table, name, missing) if contents is Contents.EMPTY else contents
     if contents is Contents.DATES:
         return read_days(table, name, missing)[0]
     if contents is Contents.NUMBERS:

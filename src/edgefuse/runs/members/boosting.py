@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from edgefuse.runs.members.description import Description
+from edgefuse.runs.members.description import Description, chunks
 from edgefuse.runs.members.member import Labels, Member
 from edgefuse.training import Target
 
 FEWEST_ROUNDS, MOST_ROUNDS, PATIENCE = 30, 600, 40
 MOST_WORK = 1e10  # rows × columns × trees, which take about ten seconds. Fewer rounds take larger steps
+ROWS_AT_ONCE = 1 << 14  # in predicting, since LightGBM copies them
 SETTINGS = {
     "feature_fraction": 0.3,
     "bagging_fraction": 0.8,
     "bagging_freq": 1,
     "lambda_l2": 5.0,
     "max_bin": 127,
+    "bin_construct_sample_cnt": 50_000,  # each cell of this sample takes 12 bytes
     "deterministic": True,
     "force_col_wise": True,
     "verbose": -1,
@@ -54,7 +56,8 @@ class Boosting(Member):
         if not len(numbers):
             return np.empty((0, sum(map(len, self.priors))))
         for booster, prior in zip(self._boosters, self.priors, strict=True):
-            scores = booster.predict(numbers, raw_score=True, num_threads=torch.get_num_threads())
+            predict = partial(booster.predict, raw_score=True, num_threads=torch.get_num_threads())
+            scores = np.concatenate([predict(numbers[rows]) for rows in chunks(len(numbers), ROWS_AT_ONCE)])
             outputs.append(prior + scores.reshape(len(numbers), -1) * ([-0.5, 0.5] if len(prior) == 2 else 1))
         return np.hstack(outputs)
 

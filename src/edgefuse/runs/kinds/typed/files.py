@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, asdict, dataclass, replace
 from typing import ClassVar
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from edgefuse.formats.files import DataError, PathLike
@@ -95,6 +96,7 @@ class InFiles(Kind[Data]):
 
     def fit_graph(self, files: GraphFiles, until: float, rows: dict[str, np.ndarray]) -> tuple[TypedGraph, Fitted]:
         """Edges up to the time `until` set their features' scales. So do a kind's `rows`, or else all of them."""
+        pa.default_memory_pool().release_unused()  # Arrow holds on to what reading took
         categorical, features, featurisers = as_list(self.categorical or ()), {}, {}
         for kind, numbers in files.numbers.items():
             own, featuriser = files.tables.get(kind), NodeFeaturiser()
