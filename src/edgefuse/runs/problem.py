@@ -78,7 +78,7 @@ def read_problem(kind: Kind, settings: Settings, earlier: Earlier | None = None)
 
     train, learned = splits[0]["train"], earlier.fold.objective.targets if earlier else ()
     objective, values, bounds = on_their_scales(objective, values, bounds, train, settings.scale, learned)
-    objective = with_positives(objective, values[train], settings.positive, settings.threshold)
+    objective = with_positives(objective, values, settings.positive, settings.threshold)
     _note_absent_classes(objective, classes, splits)
     problem = Problem(
         kind,
