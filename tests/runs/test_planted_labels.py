@@ -36,6 +36,8 @@ def chances(file, column):
 @pytest.mark.parametrize("label", ["by_amount", full("by_type"), "by_partner", full("noise")])
 def test_planted_labels_are_found_and_noise_is_not(label, model, typed):
     size = {} if model == "boosting" else {"layers": 2, "epochs": 8 if typed else 60}
+    if label == "by_partner" and not typed:  # a short, shallow residual network misses it; the default's search doesn't
+        size = {}
     auc = runs.train(users(label, typed), model=model, **size).result["test"]["auc"]
     assert 0.35 < auc < 0.65 if label == "noise" else auc >= 0.97
 
