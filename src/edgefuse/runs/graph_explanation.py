@@ -150,7 +150,9 @@ class _Explainer:
         """The strongest edges, and the paths that lead to them."""
         (hops, before), ends, least = self._paths, self.around.ends, LEAST_DRAWN * abs(effects).max(initial=0)
         strongest = [edge for edge in _strongest(effects)[:MOST_DRAWN] if abs(effects[edge]) >= least]
-        drawn = [(*ends[edge].tolist(), float(effects[edge])) for edge in strongest]
+        drawn: list[tuple[int, int, float | None]] = [
+            (int(ends[edge, 0]), int(ends[edge, 1]), float(effects[edge])) for edge in strongest
+        ]
         nodes = list(dict.fromkeys([*self.around.roots, *ends[strongest].ravel().tolist()]))
         for node in nodes:  # which grows
             if hops[node] and not any(node in (u, v) and min(hops[u], hops[v]) < hops[node] for u, v, _ in drawn):

@@ -87,7 +87,7 @@ def _inner_folds(problem: Problem, train: np.ndarray, rows_wanted: int, seed: in
 
     Groups stay together as they do in the split, so that the folds are as hard as the test.
     """
-    if rows_wanted <= 0:
+    if rows_wanted <= 0 or problem.splitter is None:
         return np.full(len(train), -1)
     groups, group_of_row = np.unique(problem.splitter.groups[train], return_inverse=True)
     folds = 1 + np.random.default_rng(seed).permutation(len(groups))[group_of_row] % INNER_FOLDS

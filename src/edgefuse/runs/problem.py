@@ -41,7 +41,7 @@ class Problem:
     left_out: dict[int, str]  # reasons, by row of the table
     has_moved_groups: bool  # to give a part a class, which the first release didn't do
     inputs: Sequence[Hashable] | None  # a key for each example, as `Kind.input_keys` gives them
-    splitter: Splitter  # with the groups that stay together
+    splitter: Splitter | None  # with the groups that stay together, unless the rows have been thinned
     is_by_date: bool
     conflicts: list[Conflict]
     log_rates: list[Tensor | None] | None = None  # for each fold, if `thinned` favoured some classes in training

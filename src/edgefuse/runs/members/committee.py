@@ -114,7 +114,7 @@ class Committee:
         matches = matching_targets(own, new)
         if not self.members or len(matches) < len(new.targets):
             return None
-        columns, slopes, offsets = [], [], []
+        columns, slopes, offsets = list[int](), list[float](), list[float]()
         for before, own_columns, target, _ in matches:
             columns += range(own_columns.start, own_columns.stop)
             slopes += [before.scale / target.scale] * target.width
