@@ -18,6 +18,7 @@ from benchmarks.importing import projects
 from benchmarks.measure import OURS, TOLERANCE, interleaved_seconds, relative_error
 from benchmarks.project_models import CASES, MATGL_CASES, without_dropout
 
+NOISE = 3e-6
 STAND_IN = "stand-in"  # without `accelerate`
 
 
@@ -32,11 +33,18 @@ def disagreement(name: str, count: int) -> tuple[float, dict]:
         outputs = forward()
         parameters = [parameter for _, parameter in sorted(model.named_parameters()) if parameter.requires_grad]
         gradients = torch.autograd.grad(_loss(outputs), parameters, materialize_grads=True)
-        found[who] = [*([output.detach()] for output in outputs), gradients]  # forces may be far below the energy
+        # Each result is judged by itself, as forces may be far below the energy.
+        found[who] = [*([output.detach()] for output in outputs), _without_noise(gradients)]
         model.train()
     pairs = [pair for who in (STAND_IN, OURS) for pair in zip(found[who], found["DGL"], strict=True)]
     errors = torch.tensor([relative_error(*pair) for pair in pairs])
     return float(errors.max()), cases  # unlike Python's, this maximum keeps a NaN
+
+
+def _without_noise(gradients: Sequence[Tensor]) -> list[Tensor]:
+    """A bias before a batch norm has no gradient on paper. DGL's rounding leaves it a millionth of the largest."""
+    floor = NOISE * max(gradient.norm() for gradient in gradients)
+    return [gradient * (gradient.norm() > floor) for gradient in gradients]
 
 
 def _loss(outputs: list[Tensor]) -> Tensor:
