@@ -8,7 +8,7 @@ import argparse
 import importlib
 import statistics
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
