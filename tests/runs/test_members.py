@@ -81,6 +81,14 @@ def test_the_kernel_predicts_with_the_similarities_that_it_was_fitted_on(rng):
     assert similarities.times(new, coefficients) == pytest.approx(expected)
 
 
+def test_a_held_out_landmark_is_predicted_as_a_new_row_would_be(rng):
+    points, wanted = torch.from_numpy(rng.normal(size=(30, 3))), torch.from_numpy(rng.normal(size=(30, 1)))
+    matrix, rows = torch.cdist(points, points).neg().exp(), np.arange(30)
+    _, held_out = Ridge(lambda some: matrix[some, :15], rows, wanted, 0.01, [rows[:5]]).on_landmarks(rows[:15])
+    solution, _ = Ridge(lambda some: matrix[some, 5:15], rows[5:], wanted[5:], 0.01, []).on_landmarks(rows[5:15])
+    torch.testing.assert_close(held_out[:5], matrix[:5, 5:15] @ solution)
+
+
 def test_beyond_its_landmarks_the_kernel_still_learns_from_every_row(rng, monkeypatch):
     monkeypatch.setattr(kernel, "MOST_LANDMARKS", 40)
     description, labels = planted(rng)

@@ -43,7 +43,10 @@ class Ridge:
         outputs = torch.full_like(self.wanted, math.nan)
         for fold in self.folds:
             own_left, own_right = self._sums(fold)
-            solution = torch.cholesky_solve(right - own_right, torch.linalg.cholesky(left - own_left))
+            # No other row would hold back the coefficient of a held-out landmark, whose own output it sways most.
+            kept = np.flatnonzero(~np.isin(landmarks, self.rows[fold]))
+            factor, solution = torch.linalg.cholesky((left - own_left)[kept][:, kept]), torch.zeros_like(right)
+            solution[kept] = torch.cholesky_solve((right - own_right)[kept], factor)
             outputs[fold] = torch.cat([self.kernel(self.rows[fold[some]]) @ solution for some in chunks(len(fold))])
         return torch.cholesky_solve(right, torch.linalg.cholesky(left)), outputs
 
