@@ -13,6 +13,7 @@ import pytest
 import torch
 
 SAMPLE = 10
+SLOW_SHARE = 0.25
 FULL = os.environ.get("EDGEFUSE_FULL") == "1"
 
 
@@ -52,14 +53,17 @@ def pytest_collection_modifyitems(config, items):
     if FULL:
         return
     items[:] = [item for item in items if not item.get_closest_marker("full")]
-    if os.environ.get("TRITON_INTERPRET") == "1":
-        items[:] = [case for _, cases in itertools.groupby(items, lambda item: item.function) for case in _some(cases)]
+    items[:] = [case for _, cases in itertools.groupby(items, lambda item: item.function) for case in _some([*cases])]
 
 
 def _some(cases):
-    """The interpreter is slow, so it takes a seeded sample of each test's cases."""
-    cases = list(cases)
-    return random.Random(0).sample(cases, math.isqrt(len(cases)))
+    """A seeded sample of one test's cases, if it runs in Triton's interpreter or is in a slow suite."""
+    count = len(cases)
+    if os.environ.get("TRITON_INTERPRET") == "1":
+        count = math.isqrt(count)
+    elif cases[0].get_closest_marker("sampled"):
+        count = math.ceil(count * SLOW_SHARE)
+    return [cases[position] for position in sorted(random.Random(0).sample(range(len(cases)), count))]
 
 
 def seeds(count, sample=SAMPLE):

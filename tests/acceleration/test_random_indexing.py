@@ -10,7 +10,7 @@ from torch import nn
 import edgefuse as ef
 from tests.support.oracle import assert_agree, gradients
 
-pytestmark = pytest.mark.backends("cpu", "gpu")
+pytestmark = [pytest.mark.backends("cpu", "gpu"), pytest.mark.sampled]
 
 NODES, EDGES = 7, 23
 

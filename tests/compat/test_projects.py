@@ -7,6 +7,8 @@ import pytest
 from benchmarks.project_models import CASES
 from benchmarks.projects import disagreement
 
+pytestmark = pytest.mark.sampled
+
 QUICK = ("AttentiveFP", "ALIGNN")
 
 if not all(map(importlib.util.find_spec, ["dgllife", "alignn", "matgl"])):

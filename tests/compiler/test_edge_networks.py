@@ -16,6 +16,8 @@ from tests.support.devices import INTERPRETED
 from tests.support.graphs import random_graph
 from tests.support.oracle import assert_agree, check, outcome
 
+pytestmark = pytest.mark.sampled
+
 WIDTH = 40  # its square is too large a weight to apply edge by edge, so a product left there shows in the plan
 
 

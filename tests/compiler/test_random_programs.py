@@ -29,17 +29,17 @@ def check_program(seed, kind, shapes, dtype=None, **options):
     assert_own_memory(outcome(program, program.inputs), program.inputs)
 
 
-@pytest.mark.cases(100, sample=21)
+@pytest.mark.cases(100, sample=7)
 def test_narrow_rows(seed):
     check_program(seed, SMALL_KINDS[seed % 7], NARROW)
 
 
-@pytest.mark.cases(40)
+@pytest.mark.cases(40, sample=5)
 def test_rows_that_fill_the_registers(seed):
     check_program(1000 + seed, SMALL_KINDS[seed % 5], MEDIUM, depth=2)
 
 
-@pytest.mark.cases(40)
+@pytest.mark.cases(40, sample=5)
 def test_wide_rows(seed):
     check_program(2000 + seed, SMALL_KINDS[seed % 3], WIDE, depth=2)
 
@@ -51,7 +51,7 @@ def test_a_huge_hub(seed):
 
 
 @pytest.mark.backends("cpu")
-@pytest.mark.cases(40)
+@pytest.mark.cases(40, sample=5)
 def test_the_plans_for_large_dense_graphs(seed, monkeypatch):
     monkeypatch.setattr(programs, "DENSE_EDGES", 0)
     monkeypatch.setattr(programs, "DENSE_DEGREE", 0)
@@ -109,7 +109,7 @@ class WithLargeProduct(Program):
         return self.random.choice([torch.tanh, torch.neg])(hidden @ self.tensor(37, *shape, scale=0.2))
 
 
-@pytest.mark.cases(20, sample=6)
+@pytest.mark.cases(20, sample=2)
 def test_products_over_several_tiles(seed, monkeypatch, backend, either_product):
     monkeypatch.setattr(backend, "tile_edges", lambda row_bytes: 16)
     graph = random_graph(SMALL_KINDS[seed % 7], seed)
@@ -117,7 +117,7 @@ def test_products_over_several_tiles(seed, monkeypatch, backend, either_product)
     check(program, program.inputs)
 
 
-@pytest.mark.cases(40)
+@pytest.mark.cases(40, sample=5)
 def test_nan_and_infinity(seed):
     special = [math.nan, math.inf, -math.inf]
     check_program(5000 + seed, SMALL_KINDS[seed % 3], NARROW, depth=2, products=False, special=special)

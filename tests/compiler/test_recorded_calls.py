@@ -18,7 +18,7 @@ from edgefuse.engine.recording.calls.contractions import contract
 from tests.compiler.call_cases import ARBITRARY_UNLESS_FINITE, FUSED, INVALID, STORED
 from tests.support.oracle import TOLERANCE, as_list, gradients
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.sampled]
 
 EDGES = 64
 NAMESPACES = {"torch": torch, "Tensor": torch.Tensor, "F": F, "linalg": torch.linalg, "special": torch.special}

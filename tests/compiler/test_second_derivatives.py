@@ -13,7 +13,7 @@ from tests.support.graphs import SMALL_KINDS, random_graph
 from tests.support.oracle import check, gradients
 from tests.support.programs import NARROW, Program
 
-pytestmark = pytest.mark.backends("cpu", "gpu")
+pytestmark = [pytest.mark.backends("cpu", "gpu"), pytest.mark.sampled]
 
 GRAPH = ef.graph(([0, 1, 2, 3, 0, 2, 1], [1, 2, 1, 1, 3, 3, 0]), num_nodes=5)
 TYPES = torch.tensor([0, 2, 1, 1, 0, 2, 2])

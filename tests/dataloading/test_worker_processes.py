@@ -10,6 +10,8 @@ from torch.testing import assert_close
 import edgefuse as ef
 from edgefuse.dataloading import DataLoader, GraphDataLoader, NeighborSampler, open_disk_graph, write_disk_graph
 
+pytestmark = pytest.mark.sampled
+
 
 def first_block(loader, seed):
     torch.manual_seed(seed)

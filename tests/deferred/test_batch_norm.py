@@ -12,6 +12,8 @@ from torch.utils.checkpoint import checkpoint
 import edgefuse as ef
 from edgefuse.engine.deferred import batch_norm
 
+pytestmark = pytest.mark.sampled
+
 MESSAGES = {
     "sum": lambda u, v, linear: u + v,
     "far from zero": lambda u, v, linear: u * v + 1e4,

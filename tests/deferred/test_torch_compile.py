@@ -9,6 +9,8 @@ import edgefuse as ef
 import edgefuse.function as fn
 from edgefuse.utils import add_self_loops, softmax
 
+pytestmark = pytest.mark.sampled
+
 reducers_need_a_later_torch = pytest.mark.xfail(
     torch.__version__ < "2.12",
     reason="its compiler can't take a graph for a constant",

@@ -14,7 +14,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import edgefuse as ef
 
-pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning"),
+    pytest.mark.sampled,
+]
 models = pytest.mark.parametrize("kind", [ef.models.GCN, ef.models.GAT])
 
 

@@ -7,6 +7,8 @@ from torch.autograd.functional import hessian, jacobian
 import edgefuse as ef
 import edgefuse.function as fn
 
+pytestmark = pytest.mark.sampled
+
 PICKS = {
     "gather": lambda u, v, e: u,
     "difference": lambda u, v, e: u - v,

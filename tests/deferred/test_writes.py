@@ -10,6 +10,8 @@ import torch.nn.functional as F
 import edgefuse as ef
 from tests.support.oracle import check
 
+pytestmark = pytest.mark.sampled
+
 WRITES = {
     "+=": lambda m, e: m.__iadd__(e),
     "mask": lambda m, e: m.__setitem__(m > 0, 0),

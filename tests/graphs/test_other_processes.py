@@ -12,6 +12,8 @@ import edgefuse as ef
 from edgefuse.dataloading import GraphDataLoader, PackedGraphs
 from tests.support.twins import assert_twins
 
+pytestmark = pytest.mark.sampled
+
 
 class Crystal(ef.Graph):
     pass

@@ -8,6 +8,8 @@ from torch.testing import assert_close
 import edgefuse as ef
 from tests.models.zoo import MODELS, build, inputs, random_graph
 
+pytestmark = pytest.mark.sampled
+
 
 def gru(cell, h, m):
     z, r = (cell.w_gates(m) + cell.u_gates(h)).sigmoid().chunk(2, -1)

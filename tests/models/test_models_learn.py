@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from edgefuse.data import MoleculeFeaturiser, TextFeaturiser, load_gin, load_moleculenet, load_texts, read_qm9
 from edgefuse.models import DMPNN, GIN, MPAD, GilmerMPNN, HierarchicalMPAD, TextING
 
+pytestmark = pytest.mark.sampled
+
 
 def fit(model, arguments, targets, loss=F.mse_loss, steps=120):
     """The model's outputs, in evaluation mode, after training on one batch."""

@@ -96,7 +96,8 @@ def test_an_activation_is_fused_only_if_it_can_have_no_effects(build, g, with_gr
         layer = build(activation)
         layer(g, x)
         out = layer(g, x)
-        assert ("Elu" in out.grad_fn.name()) == (activation is not F.elu)
+        is_pytorchs_own = activation is F.elu or isinstance(activation, nn.ELU)
+        assert ("Elu" not in out.grad_fn.name()) == is_pytorchs_own
         results.append(with_gradients(out, [x, *layer.parameters()]))
     assert_close(results[:2], results[1:])
     assert calls == [torch.Tensor] * 2

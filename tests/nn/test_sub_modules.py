@@ -17,6 +17,8 @@ from tests.compat.layer_cases import LAYERS
 from tests.conftest import FULL
 from tests.models import zoo
 
+pytestmark = pytest.mark.sampled
+
 h, e, weights = torch.randn(12, 4), torch.randn(43, 4), torch.rand(43) + 1
 etypes, words = torch.arange(43) % 3, ef.nn.SparseFeatures.from_tensor(h.relu().double())
 
@@ -56,6 +58,7 @@ OTHERS = {
     "AttentiveDMPNN": (lambda: models.AttentiveDMPNN(4, 4, 2, 6, 2), [h, e]),
     "GAT": (lambda: models.GAT(4, 2, 3, 2, message_dropout=0.5), [words]),
     "GCN": (lambda: models.GCN(4, 2), [words]),
+    "ResidualGNN": (lambda: models.ResidualGNN(4, 2, 8, 2, heads=2), [words]),
     "GraphSAGE": (lambda: models.GraphSAGE(4, 2, 6), [words]),
     "LinkPredictor": (lambda: models.LinkPredictor(models.GCN(4, 3), 3), [h, torch.tensor([[1, 2], [3, 5]])]),
 }

@@ -9,6 +9,8 @@ from torch.testing import assert_close
 
 import edgefuse as ef
 
+pytestmark = pytest.mark.sampled
+
 pyg = pytest.importorskip("torch_geometric")
 UTILITIES = set(ef.utils.__all__) - {"expand_as_pair"}  # which is DGL's
 
