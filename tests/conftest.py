@@ -58,11 +58,8 @@ def pytest_collection_modifyitems(config, items):
 
 def _some(cases):
     """A seeded sample of one test's cases, if it runs in Triton's interpreter or is in a slow suite."""
-    count = len(cases)
-    if os.environ.get("TRITON_INTERPRET") == "1":
-        count = math.isqrt(count)
-    elif cases[0].get_closest_marker("sampled"):
-        count = math.ceil(count * SLOW_SHARE)
+    count = math.ceil(len(cases) * SLOW_SHARE) if cases[0].get_closest_marker("sampled") else len(cases)
+    count = math.isqrt(count) if os.environ.get("TRITON_INTERPRET") == "1" else count
     return [cases[position] for position in sorted(random.Random(0).sample(range(len(cases)), count))]
 
 

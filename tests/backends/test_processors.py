@@ -16,6 +16,7 @@ from edgefuse.engine.backends.cpu.target import Target, host
 from edgefuse.engine.backends.cpu.vectors import Address
 from edgefuse.engine.compiler.plan import Pass
 from edgefuse.engine.execution import programs
+from tests.conftest import FULL
 from tests.support import aarch64
 from tests.support.graphs import random_graph
 from tests.support.oracle import outcome
@@ -44,10 +45,11 @@ def passing_output(*arguments, **environment):
 @pytest.mark.skipif(not host().has("avx2"), reason="this processor can't run AVX2, or is already held to it")
 def test_a_sample_of_the_suite_passes_on_avx2():
     tests = ["tests/compiler/test_random_programs.py", "tests/backends/test_maths.py"]
-    passing_output(*tests, "-k", "test_maths or [0] or [1] or [2] or [3]", EDGEFUSE_CPU="avx2")
+    passing_output(*tests, "-k", "test_maths or [0] or [1]" + " or [2] or [3]" * FULL, EDGEFUSE_CPU="avx2")
 
 
 @pytest.mark.skipif(not aarch64.is_installed(), reason="needs qemu; `make test-arm` installs it")
+@pytest.mark.full
 def test_a_sample_of_the_suite_passes_on_aarch64():
     output = passing_output("-p", aarch64.__name__, "tests/compiler/test_random_programs.py", "-k", "rows and [0]")
     assert re.search(r"qemu ran [1-9]", output)

@@ -136,6 +136,7 @@ def test_fullgraph_of_attention_on_sparse_features(g):
 
 
 @reducers_need_a_later_torch
+@pytest.mark.full
 def test_fullgraph_of_a_reducer_follows_the_degrees_of_each_graph(g, endpoints):
     def on_both(first, second, x):
         return with_a_mailbox(first, x) + 2 * with_a_mailbox(second, x)

@@ -115,6 +115,7 @@ class OnEdgeList(nn.Module):
 
 @models
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:# The axis name")
+@pytest.mark.full
 def test_onnx_model_runs_on_a_graph_of_another_size(endpoints, tmp_path, kind):
     onnxruntime = pytest.importorskip("onnxruntime")
     model, path = OnEdgeList(kind(4, 3)).eval(), tmp_path / "model.onnx"
@@ -126,6 +127,7 @@ def test_onnx_model_runs_on_a_graph_of_another_size(endpoints, tmp_path, kind):
     torch.testing.assert_close(torch.from_numpy(result), model(**inputs))
 
 
+@pytest.mark.full
 def test_training_does_not_import_the_compiler():
     script = """
 import sys, torch, edgefuse as ef

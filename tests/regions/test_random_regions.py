@@ -231,7 +231,7 @@ def test_values_gradients_and_statistics(seed, way):
     assert program.runs == 1
 
 
-@pytest.mark.cases(100, sample=10)
+@pytest.mark.cases(100, sample=4)
 def test_second_derivatives(seed, way):
     program = Program(1000 + seed, length=4)
     check_on(program, [(5, 7), (3, 1, 6)], order=2)

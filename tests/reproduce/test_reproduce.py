@@ -33,6 +33,7 @@ def page(tmp_path, monkeypatch):
     return page
 
 
+@pytest.mark.full
 def test_a_run_resumes_and_writes_the_table_once_it_is_whole(page, tmp_path, capsys):
     first, second = (tmp_path / ".reproduce" / "cells" / "gin" / "tiny" / f"{cell}.json" for cell in range(2))
     absent = Row("gin/absent", replace(tiny_row().experiment, data="NCI1"), 1)
