@@ -20,5 +20,6 @@ if not all(map(importlib.util.find_spec, ["dgllife", "alignn", "matgl"])):
     "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.full) for name in CASES]
 )
 def test_results_and_gradients_agree(dgl, name):
-    error, _ = disagreement(name, count=3)
+    # OGB's virtual nodes have a batch norm over the graphs. On three, DGL's own float32 is 1% from its float64.
+    error, _ = disagreement(name, count=8 if name == "OGB's GCN" else 3)
     assert error < 1e-3
