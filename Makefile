@@ -19,7 +19,7 @@ test: lint test-gpu
 
 test-gpu: .venv/.test
 	$(PYTEST) --backend gpu
-	$(PYTEST) --backend compiler
+	$(PYTEST) --backend compiler tests/gpu
 
 test-windows: $(BIN)/python
 	PYTHON=$(BIN)/python scripts/test_on_windows.sh

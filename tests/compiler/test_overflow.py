@@ -11,6 +11,8 @@ import edgefuse as ef
 from edgefuse.engine.execution import distinct_rows
 from tests.support.oracle import gradients
 
+pytestmark = pytest.mark.sampled
+
 DEGREE, WIDTH, HUGE = 40, 12, 1e38
 
 

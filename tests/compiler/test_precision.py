@@ -13,7 +13,7 @@ from tests.support.graphs import random_graph
 from tests.support.oracle import TOLERANCE, assert_agree, check, outcome
 from tests.support.workloads import STEPS, workload
 
-pytestmark = pytest.mark.backends("cpu", "gpu")
+pytestmark = [pytest.mark.backends("cpu", "gpu"), pytest.mark.sampled]
 
 halves = pytest.mark.parametrize("dtype", [torch.float16, pytest.param(torch.bfloat16, marks=on_a_device)], ids=str)
 

@@ -13,7 +13,7 @@ from tests.support.graphs import random_graph
 from tests.support.oracle import check
 from tests.support.workloads import STEPS, workload
 
-pytestmark = pytest.mark.backends("gpu")
+pytestmark = [pytest.mark.backends("gpu"), pytest.mark.sampled]
 
 
 def skewed(nodes=40, edges=1500):

@@ -7,6 +7,8 @@ from torch.testing import assert_close
 import edgefuse as ef
 from tests.support.twins import contents
 
+pytestmark = pytest.mark.sampled
+
 QUERIES = {
     "in_edges": lambda g, ids: g.in_edges(ids, "all"),
     "subgraph": lambda g, ids: contents(g.subgraph(ids.unique()[::2])),

@@ -13,7 +13,7 @@ import edgefuse as ef
 from tests.support.graphs import random_graph
 from tests.support.oracle import assert_agree, check, outcome
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*degrees of freedom")
+pytestmark = [pytest.mark.filterwarnings("ignore:.*degrees of freedom"), pytest.mark.sampled]
 
 
 class Weights(nn.Module):

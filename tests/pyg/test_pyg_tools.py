@@ -13,6 +13,8 @@ from torch.testing import assert_close
 
 import edgefuse as ef
 
+pytestmark = pytest.mark.sampled
+
 pyg = pytest.importorskip("torch_geometric")
 masks = importlib.import_module("torch_geometric.explain.algorithm.utils")
 METADATA = ["user", "item"], [("user", "buys", "item"), ("item", "sold", "user"), ("user", "knows", "user")]
