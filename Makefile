@@ -9,7 +9,7 @@ BENCHMARKS ?= epochs forces potentials indexing bandwidth nn operations projects
 # `make bench CPU=avx2` holds edgefuse and every peer to AVX2.
 CPU ?= $(or $(EDGEFUSE_CPU),host)
 
-.PHONY: demo test test-gpu test-windows test-arm test-full lint bench reproduce
+.PHONY: demo test test-gpu test-windows test-arm test-full lint docs bench reproduce
 
 demo: .venv/.runtime
 	$(BIN)/edgefuse train
@@ -36,6 +36,11 @@ lint: .venv/.test
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.docs
+	rm -rf build/docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
+	@echo "Open build/docs/index.html"
 
 bench: .venv/.potentials
 	EDGEFUSE_CPU=$(CPU) $(BIN)/python -m benchmarks
@@ -64,6 +69,10 @@ $(BIN)/python:
 	$(INSTALL) --no-deps --upgrade --target .venv/apart/models chemprop==2.3.1 orb-models==0.5.5 schnetpack==2.1.1 \
 		absl-py antlr4-python3-runtime==4.9.3 dill dirsync dm-tree fasteners h5py hydra-core lightning \
 		lightning-utilities multiprocess omegaconf progressbar pytorch-lightning six torch-ema torchmetrics wrapt
+	@touch $@
+
+.venv/.docs: .venv/.runtime
+	$(INSTALL) --editable '.[docs]'
 	@touch $@
 
 .venv/.reproduce: .venv/.runtime

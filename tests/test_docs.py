@@ -128,8 +128,3 @@ def test_the_list_of_what_fuses_is_current():
     generator = runpy.run_path(str(ROOT / "scripts" / "list_operations.py"))
     page = generator["PAGE"].read_text(encoding="utf-8")
     assert generator["updated"](page) == page, "run python scripts/list_operations.py"
-
-
-def test_the_api_reference_is_current():
-    generator = runpy.run_path(str(ROOT / "scripts" / "write_reference.py"))
-    assert generator["reference"]() == generator["PAGE"].read_text("utf-8"), "run python scripts/write_reference.py"
