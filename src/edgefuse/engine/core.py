@@ -26,7 +26,7 @@ from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.engine.torch_internals import is_tracing, no_overrides
 
 REDUCERS = ("sum", "mean", "max", "min", "prod", "std")
-_QUICK_IN_PYTORCH = ("sum", "mean")  # it takes longer over the others than a kernel does, at any size
+_QUICK_IN_PYTORCH = ("sum", "mean")  # the others take its general scatter, or several passes
 _ROWS = {SOURCE: "source node", TARGET: "target node", EDGE: "edge"}
 
 

@@ -14,11 +14,12 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from edgefuse.engine import report
-from edgefuse.engine.backends.devices import backend_for, why_no_backend
+from edgefuse.engine.backends.devices import why_no_backend
 from edgefuse.engine.deferred.edge_data import EdgeData
 from edgefuse.engine.deferred.gathers import GATHERS, Gather, gather_rows
 from edgefuse.engine.deferred.scatters import SCATTERS, is_index, read_scatter, scatter_rows
 from edgefuse.engine.dense import is_quicker_in_kernels, linear_in_kernels
+from edgefuse.engine.execution.planner import NARROW_ROW, repays_capturing
 from edgefuse.engine.indices import Index, OpenEdges, RecentIndices, plain_ids
 from edgefuse.engine.modes import PLAIN_TYPES, Unsupported, state, why_nothing_is_recorded
 from edgefuse.engine.recording.arguments import Arguments, Keywords, all_of
@@ -32,8 +33,6 @@ from edgefuse.engine.torch_internals import (
     with_torch_function,
 )
 
-NARROW_ROW = 8  # elements. Narrower ones are mostly geometry, which every layer reads and forces are taken at
-NARROW_ROW_COUNTS_AS = 2
 SOONER = 3  # by this much for `x[j]`, whose backward is slow, and once larger tensors dominate the call
 TOY_EDGES = 1024
 WIDENING = 2  # of a product that is worth deferring
@@ -47,8 +46,7 @@ def is_large(rows: int, width: int, like: Tensor, weight: int = 1) -> bool:
     """Whether deferring that many rows of that many elements saves time. `ef.explain()` sees what can fuse at all."""
     if why_no_backend(like.device):
         return False
-    counted = weight * width if width >= NARROW_ROW else min(width, NARROW_ROW_COUNTS_AS)
-    if rows * counted * like.itemsize >= backend_for(like.device).LEAST_DEFERRED_BYTES:
+    if repays_capturing(rows, width, like, weight):
         return True
     is_explained = bool(state.reports) and rows > 0 and (width >= NARROW_ROW or (width > 1 and rows < TOY_EDGES))
     if is_explained:

@@ -6,7 +6,7 @@ from functools import partial
 from edgefuse.engine.compiler import ir
 from edgefuse.engine.compiler.ir import Node
 from edgefuse.engine.compiler.operations import OPERATIONS, VIEWS
-from edgefuse.engine.topology import EDGE, SHARED
+from edgefuse.engine.topology import EDGE, SHARED, Place
 
 WIDEST_TRANSPOSE = 64  # elements that are rearranged for each edge, and not once for each node
 
@@ -52,7 +52,11 @@ def _drop_no_ops(node: Node) -> Node | None:
 
 def _drop_mask(node: Node) -> Node | None:
     """Where every node has edges. Each mask that feeds a product would take a pass."""
-    return ir.expand(ir.spread(node.args[1], node.place), node.shape) if ir.is_masked(node) else None
+    return _unmasked(node, node.place)
+
+
+def _unmasked(node: Node, place: Place) -> Node | None:
+    return ir.expand(ir.spread(node.args[1], place), node.shape) if ir.is_masked(node) else None
 
 
 def _expand_last(node: Node) -> Node | None:
@@ -79,9 +83,7 @@ def _gather_first(node: Node, dense: bool) -> Node | None:
     if is_cheap_view or widened or (scaled and not dense):
         args = tuple(arg if arg.place is SHARED else ir.gather(arg) for arg in x.args)
         return Node(x.op, args, x.shape, x.dtype, EDGE, x.params)
-    if ir.is_masked(x):
-        return ir.expand(ir.spread(x.args[1], EDGE), x.shape)  # an edge's endpoint has an edge
-    return None
+    return _unmasked(x, EDGE)  # an edge's endpoint has an edge
 
 
 def _is_input(node: Node) -> bool:

@@ -23,6 +23,8 @@ CHANCE_OF_REUSE = 0.5  # in repeats of its work, for a value that looks like an 
 SMALLEST_SHARE = 16  # of the cache. Below that, one more step costs more than repeating a product
 LEAST_RECORDED_BYTES = 320 << 10  # of a tensor on the edges; PyTorch is done with a smaller one before it is recorded
 USUAL_WIDTH = 32
+NARROW_ROW = 8  # elements. Narrower ones are mostly geometry, which every layer reads and forces are taken at
+NARROW_ROW_COUNTS_AS = 2
 LONGEST_INLINED = 64  # calls; a state that is carried through many layers is stored now and then
 
 
@@ -48,6 +50,12 @@ def is_in_the_cache(size: int, device: torch.device) -> bool:
 def is_too_small_to_record(edges: int, rows: torch.Tensor) -> bool:
     """For a step on rows like these. Narrow ones count as wider, since scores go together with what they weigh."""
     return rows.is_cpu and edges * max(math.prod(rows.shape[1:]), USUAL_WIDTH) * rows.itemsize < LEAST_RECORDED_BYTES
+
+
+def repays_capturing(rows: int, width: int, like: torch.Tensor, weight: int) -> bool:
+    """The same question for plain indexing code, where the ids must be recognised too. `weight` scales wide rows."""
+    counted = weight * width if width >= NARROW_ROW else min(width, NARROW_ROW_COUNTS_AS)
+    return rows * counted * like.itemsize >= backend_for(like.device).LEAST_DEFERRED_BYTES
 
 
 def most_rows_stored(formula: Formula, topology: Topology) -> int:

@@ -34,13 +34,10 @@ DENSE_EDGES = 250_000  # below this, one more launch costs more than it saves
 class Formula:
     """`roots` as a function of their `leaves`. Formulas of the same structure are equal, and share a program."""
 
-    __slots__ = ("_has_products", "_hash", "_key", "_programs", "leaves", "roots")
-
     def __init__(self, roots: Sequence[Node]) -> None:
         self.roots = roots
         self._key, self.leaves = ir.signature(roots)
         self._hash = hash(self._key)
-        self._has_products = any(node.op == "linear" for node in ir.walk(roots))
         self._programs: dict[Hashable, Program] = {}
 
     def __hash__(self) -> int:
@@ -48,6 +45,10 @@ class Formula:
 
     def __eq__(self, other: Any) -> bool:
         return self._key == other._key
+
+    @functools.cached_property
+    def _has_products(self) -> bool:
+        return any(node.op == "linear" for node in ir.walk(self.roots))
 
     def program(self, wanted: tuple[bool, ...], topology: Topology, literal: bool = False) -> Program:
         """The program that gives gradients to the `wanted` leaves. Its own leaves match ours by position."""

@@ -1,7 +1,7 @@
 """Steps cut at their products and sums, for a region that is likely to be differentiated twice.
 
 Its gradient then reads those values and doesn't compute them again. The second derivative sums their cotangents, and
-passes through the forward steps once. That halves the products of a force field's training step.
+passes through the forward steps once.
 """
 
 import itertools

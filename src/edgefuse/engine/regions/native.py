@@ -98,7 +98,7 @@ class NativePlan:
         steps = cut_at_products(self._steps, whole=reordered)
         between = [value for step in steps for value in writes(step) if value not in self._outputs]
         plan = NativePlan(steps, [*self._outputs, *between], self._wanted, self._backend)
-        plan._limits += self._limits
+        plan._limits += self._limits  # where the uncut steps would recompute their products, these must not store them
         return plan
 
     def served(self, request: Request) -> Sequence[int]:
@@ -119,7 +119,7 @@ class NativePlan:
                 formula, step.topology, [values[leaf] for leaf in formula.leaves], [*gradients.values()]
             ), gradients
 
-        passed = [*range(self.count), *self._cotangents, *map(self._outputs.__getitem__, self.saved_outputs)]
+        passed = self._passed_to_backward()
         positions = {value: position for position, value in enumerate(passed)}
 
         def written_as(value: int) -> int:
@@ -195,8 +195,11 @@ class NativePlan:
             return Run(plan, step.topology, inputs, [*gradients.values()], checked), gradients
 
         steps, gradients = in_reverse(self._steps, self._given(request.given), active, differentiate, new_values)
-        inputs = [*range(self.count), *self._cotangents, *map(self._outputs.__getitem__, self.saved_outputs)]
-        return Procedure(steps, inputs, [*gradients.values()], self._saved, reads_saved=True), list(gradients)
+        procedure = Procedure(steps, self._passed_to_backward(), [*gradients.values()], self._saved, reads_saved=True)
+        return procedure, list(gradients)
+
+    def _passed_to_backward(self) -> list[int]:
+        return [*range(self.count), *self._cotangents, *map(self._outputs.__getitem__, self.saved_outputs)]
 
     def _reached_from(self, asked: Flags) -> set[int]:
         """The values whose gradients those of the `asked` inputs need."""

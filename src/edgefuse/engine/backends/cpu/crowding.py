@@ -15,6 +15,8 @@ from pathlib import Path
 
 import torch
 
+from edgefuse.engine.backends.cpu.header import Entry
+
 THREADS = Path("/proc/self/task")
 SECONDS_BETWEEN_LOOKS = 0.1
 CROWDED_SHARE = 0.2  # of the time, for which a thread could run but had no core
@@ -58,7 +60,7 @@ class Crowding:
         A team lives as long as the thread that started it, and sleeps.
         """
         if _can_start(size):
-            do_nothing = ctypes.cast(ctypes.CDLL(None).free, ctypes.CFUNCTYPE(None, ctypes.c_void_p))
+            do_nothing = ctypes.cast(ctypes.CDLL(None).free, Entry)
             self._parallel(do_nothing, None, size, 0)
             end.wait()
 

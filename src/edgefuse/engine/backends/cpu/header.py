@@ -3,7 +3,10 @@
 A buffer is passed by address, a floating-point number as a double and any other number as an int64.
 """
 
+import ctypes
 from typing import NamedTuple
+
+Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # a kernel, which is called with the block's address
 
 
 class Header(NamedTuple):

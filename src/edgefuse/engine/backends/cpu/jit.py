@@ -1,7 +1,6 @@
 """From a kernel to a callable address, through a cache of machine code on disk."""
 
 import contextlib
-import ctypes
 import functools
 import hashlib
 import itertools
@@ -18,6 +17,7 @@ from edgefuse.common.atomic import replacing
 from edgefuse.common.cache import cache_folder
 from edgefuse.engine.backends.cpu import probe
 from edgefuse.engine.backends.cpu.frame import THREAD_NUMBER
+from edgefuse.engine.backends.cpu.header import Entry
 from edgefuse.engine.backends.cpu.render import ENTRY, Utility, render
 from edgefuse.engine.backends.cpu.target import Target, host
 from edgefuse.engine.backends.failures import compiling
@@ -29,7 +29,6 @@ from edgefuse.engine.torch_internals import openmp_thread_number
 CACHED_KERNELS = 4096  # a few kB each
 KERNELS_OF_A_LINKER = 128
 KERNELS_BETWEEN_TRIMS = 16  # new plans live long, and pin the heap among tensors that don't
-_Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _library_numbers = itertools.count()
 _lock = threading.RLock()
@@ -47,7 +46,7 @@ class NativeCode:
                 raise OSError(reason)
             self._library = _load(_cached_machine_code(kernel, id_dtype))
             self.address = self._library[ENTRY]
-        self.entry = _Entry(self.address)
+        self.entry = Entry(self.address)
 
 
 def _load(code: bytes) -> llvm.ResourceTracker:
@@ -69,7 +68,7 @@ def _why_no_kernel_runs() -> str | None:
         library = _load(host().machine().emit_object(optimised_module(probe.Probe(), torch.int64, host())))
     except (OSError, RuntimeError) as error:
         return f"LLVM can't load machine code into this process: {error}"
-    return None if probe.is_right(_Entry(library[ENTRY])) else "a test kernel gave a wrong result"
+    return None if probe.is_right(Entry(library[ENTRY])) else "a test kernel gave a wrong result"
 
 
 def machine_code(kernel: Kernel | Utility, id_dtype: torch.dtype, target: Target) -> bytes:

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from edgefuse.engine.backends.cpu.crowding import Crowding
+from edgefuse.engine.backends.cpu.header import Entry
 from edgefuse.engine.torch_internals import openmp_parallel
 
-Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _FIRST_PROCESS = os.getpid()
 
 
