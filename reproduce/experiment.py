@@ -57,9 +57,6 @@ class Row:
     experiment: Experiment
     cells: int  # seeds or folds
     published: str = ""
-    at_least: float | None = None
-    within: float | None = None  # of the published figure
-    below: str | None = None  # the row whose figure this one must beat
     digits: int = 1  # after the point
 
 

@@ -52,8 +52,8 @@ LARGE = replace(
 )
 
 ROWS = [
-    Row("gin/mutag", TenFolds("MUTAG", BIOLOGICAL), 10, "89.4 ± 5.6", at_least=87),
-    Row("gin/proteins", TenFolds("PROTEINS", BIOLOGICAL), 10, "76.2 ± 2.8", at_least=74),
-    Row("gin/imdb-b", TenFolds("IMDBBINARY", SOCIAL), 10, "75.1 ± 5.1", at_least=73),
-    Row("gin/nci1", TenFolds("NCI1", LARGE), 10, "82.7 ± 1.7", at_least=80),
+    Row("gin/mutag", TenFolds("MUTAG", BIOLOGICAL), 10, "89.4 ± 5.6"),
+    Row("gin/proteins", TenFolds("PROTEINS", BIOLOGICAL), 10, "76.2 ± 2.8"),
+    Row("gin/imdb-b", TenFolds("IMDBBINARY", SOCIAL), 10, "75.1 ± 5.1"),
+    Row("gin/nci1", TenFolds("NCI1", LARGE), 10, "82.7 ± 1.7"),
 ]

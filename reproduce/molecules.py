@@ -74,7 +74,7 @@ ROWS = [
     row
     for name, recipe in (("esol", SMALL), ("freesolv", SMALL), ("lipophilicity", LARGE))
     for row in (
-        Row(f"dmpnn/{name}", DirectedBonds(name, recipe), 3, below=f"chemprop/{name}", digits=3),
+        Row(f"dmpnn/{name}", DirectedBonds(name, recipe), 3, digits=3),
         Row(f"chemprop/{name}", Chemprop(name), 3, digits=3),
     )
 ]

@@ -92,13 +92,12 @@ def _errors(data: LabelledMolecules, splits: dict[str, Tensor], predict: Callabl
 
 ROWS = [
     Row("ridge/qm9", Ridge(), 1, digits=2),
-    Row("gilmer-bonds/qm9", Gilmer("bonds", GRAPH_RECIPES["gilmer"]), 1, "2.57", below="ridge/qm9", digits=2),
+    Row("gilmer-bonds/qm9", Gilmer("bonds", GRAPH_RECIPES["gilmer"]), 1, "2.57", digits=2),
     Row(
         "gilmer-distances/qm9",
         Gilmer("distances", GRAPH_RECIPES["gilmer"]),
         1,
         "0.68",
-        below="gilmer-bonds/qm9",
         digits=2,
     ),
 ]

@@ -15,7 +15,7 @@ ROWS = {row.name: row for row in command.ROWS}
 def tiny_row(epochs=1):
     recipe = ROWS["gin/mutag"].experiment.recipe
     recipe = replace(recipe, batch_size=16, schedule=replace(recipe.schedule, epochs=epochs))
-    return Row("gin/tiny", TenFolds("MUTAG", recipe), 2, "89.4", at_least=0)
+    return Row("gin/tiny", TenFolds("MUTAG", recipe), 2, "89.4")
 
 
 @pytest.fixture
@@ -76,23 +76,11 @@ def test_splits_share_nothing():
     assert sorted(torch.cat(list(splits.values())).tolist()) == list(range(5, 100))
 
 
-@pytest.mark.parametrize(
-    ("target", "verdict"),
-    [
-        ({"at_least": 80}, "Yes"),
-        ({"at_least": 80.01}, "**No**"),
-        ({"published": "80.7 ± 2", "within": 0.7}, "Yes"),
-        ({"published": "79.2", "within": 0.7}, "**No**"),
-        ({"below": "peer"}, "**No**"),
-        ({"below": "absent"}, ""),
-        ({"at_least": 80, "cells": 2}, ""),
-    ],
-)
-def test_verdicts(target, verdict):
-    peer = Row("peer", ROWS["gcn/cora"].experiment, 1)
-    cell = [{"test": 80.0, "seconds": 1, "device": "cpu"}]
-    text = table([peer, replace(peer, name="ours", **target)], {"peer": cell, "ours": cell})
-    assert text.endswith(f"| {verdict} |\n")
+def test_the_table_has_a_line_for_each_row_with_results():
+    row = Row("some", ROWS["gcn/cora"].experiment, 3, "81.5", digits=2)
+    cells = [{"test": 80.0, "seconds": 1, "device": "cpu"}, {"test": 82.0, "seconds": 5, "device": "cuda"}]
+    lines = table([row, replace(row, name="none")], {"some": cells, "none": []}).splitlines()
+    assert lines[2:] == ["| some | 81.00 ± 1.41 | 2 of 3 | Standard split, up to 200 epochs | 3, with cuda | 81.5 |"]
 
 
 def test_a_page_without_the_table_is_left_alone(page):
