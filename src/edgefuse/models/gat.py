@@ -1,5 +1,7 @@
 """The graph attention network of Veličković et al. (arXiv 1710.10903)."""
 
+from typing import Any
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -46,6 +48,10 @@ class GAT(nn.Module):
         for layer in (self.hidden, *self.middle):
             layer.activation = F.elu
         self.output = _layer(num_heads * hidden_feats, num_classes, num_output_heads, dropout, message_dropout)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state["_modules"].setdefault("middle", nn.ModuleList())  # a pickle of release 0.1.0 has none
+        super().__setstate__(state)
 
     def embed(self, graph: Graph, features: Features) -> Tensor:
         """The nodes' hidden states, [N, num_heads * hidden_feats]."""

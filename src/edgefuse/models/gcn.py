@@ -1,6 +1,7 @@
 """The graph convolutional network of Kipf and Welling (arXiv 1609.02907)."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +36,10 @@ class GCN(nn.Module):
         self.middle = nn.ModuleList(hidden(hidden_feats) for _ in range(num_layers - 2))
         self.output = GraphConv(hidden_feats, num_classes, norm="in", bias=False)
         self.dropout = Dropout(dropout)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state["_modules"].setdefault("middle", nn.ModuleList())  # a pickle of release 0.1.0 has none
+        super().__setstate__(state)
 
     def embed(self, graph: Graph, features: Features) -> Tensor:
         """The nodes' hidden states, [N, hidden_feats]."""
