@@ -162,3 +162,10 @@ def test_values_cross_the_border_of_eager(message_as_plain):
         return plain.flatten(1) * u
 
     message_as_plain(message)
+
+
+def test_a_fallback_that_begins_with_a_view_names_the_users_call(g):
+    with ef.explain() as report:
+        torch.einsum("ei,ij", ef.source(g, torch.randn(12, 8)), torch.randn(8, 8))
+    (event,) = report.fallbacks
+    assert event.detail.endswith("as einsum runs in PyTorch: its equation doesn't name the result")

@@ -83,7 +83,7 @@ def note(kind: str, detail: str, kernels: int = 0, operations: int = 0) -> None:
 
 
 def note_fused_for_show() -> None:
-    note("python", "outside ef.explain(), so few edges are left to PyTorch, which is quicker with them")
+    note("python", "outside ef.explain(), a graph this small is left to PyTorch, which is quicker on it")
 
 
 def count_events() -> int:

@@ -278,7 +278,7 @@ class Deferred(OnEdges):
         try:
             return self._recorded_view(operator, args, kwargs)
         except Unsupported as why:
-            result = _on_buffers(operator, args, kwargs, f"{operator} runs in PyTorch: {why}")
+            result = _on_buffers(operator, args, kwargs, state.fallback or f"{operator} runs in PyTorch: {why}")
         return replaced(Tensor, self._wrap_buffer_view, result) if state.viewing else result
 
     def _recorded_view(self, operator: Any, args: Arguments, kwargs: Keywords) -> Any:
