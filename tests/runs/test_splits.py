@@ -5,7 +5,7 @@ from edgefuse.runs.splits import Splitter
 
 
 def splitter(groups, strata=None, seed=0):
-    return Splitter(lambda: groups, np.zeros(len(groups), int) if strata is None else np.array(strata), seed)
+    return Splitter(lambda: groups, np.zeros_like if strata is None else np.array(strata).take, seed)
 
 
 @pytest.mark.cases(200, sample=30)
@@ -56,7 +56,7 @@ def test_a_class_with_a_group_for_each_part_is_in_every_part(seed):
     for column, chosen in zip(labels.T, random.choice(np.unique(groups), (6, 3), replace=False), strict=True):
         for group in chosen:
             column[random.choice(np.flatnonzero(groups == group))] = 1
-    splits = Splitter(lambda: groups, np.zeros(300, int), seed, labels).draw(np.arange(300), folds)
+    splits = Splitter(lambda: groups, np.zeros_like, seed, labels).draw(np.arange(300), folds)
     for split in splits:
         assert sum(len(set(groups[part])) for part in split.values()) == len(set(groups))
         assert labels[split["train"]].any(0).all() and labels[split["test"]].any(0).all()
@@ -67,6 +67,6 @@ def test_a_class_with_a_group_for_each_part_is_in_every_part(seed):
 def test_a_class_that_is_too_rare_goes_to_training_and_then_to_the_test():
     classes, rows = np.repeat([0, 1, 2], [97, 2, 1])[:, None], np.arange(100)
     for seed in range(10):
-        [split] = Splitter(lambda: rows, np.zeros(100, int), seed, classes).draw(rows, None)
+        [split] = Splitter(lambda: rows, np.zeros_like, seed, classes).draw(rows, None)
         counts = [np.bincount(classes[part, 0], minlength=3).tolist() for part in split.values()]
         assert counts == [[78, 1, 1], [10, 0, 0], [9, 1, 0]]

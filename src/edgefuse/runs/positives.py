@@ -11,7 +11,7 @@ from edgefuse.training import Objective, Target
 
 
 def with_positives(objective: Objective, values: np.ndarray, named: str | None, threshold: float | None) -> Objective:
-    """With the `positive` and `threshold` of each target that has two classes. `values` are [rows, targets].
+    """With the `positive` and `threshold` of each target of two classes. `values` are [training rows, targets].
 
     The class that the user `named`, and their `threshold`, must suit some target.
     """

@@ -49,8 +49,13 @@ class Problem:
     @cached_property
     def ranks_positives(self) -> bool:
         """Whether a few rows of a graph are to be found, so that PR-AUC leads and the threshold is chosen."""
-        seen = (self.values[self.splits[0][part]] for part in ("train", "validation"))
-        return self.kind.is_one_graph and not self.kind.draws_negatives and has_rare_positives(self.objective, *seen)
+        is_ranked = self.kind.is_one_graph and not self.kind.draws_negatives
+        return is_ranked and has_rare_positives(self.objective, *self.seen_values)
+
+    @property
+    def seen_values(self) -> list[Tensor]:
+        """Those of the training and of the validation rows. What all folds must share is chosen on the first's."""
+        return [self.values[self.splits[0][part]] for part in ("train", "validation")]
 
 
 def read_problem(kind: Kind, settings: Settings, earlier: Earlier | None = None) -> Problem:
@@ -65,7 +70,7 @@ def read_problem(kind: Kind, settings: Settings, earlier: Earlier | None = None)
     seen = rule.tied_to(seen, usable) if len(seen) else seen
 
     classes = _classes(objective, values)
-    strata = _strata(objective, values) if method == "stratified" else np.zeros(len(values), np.int64)
+    strata = partial(_strata, objective, values) if method == "stratified" else np.zeros_like
     splitter = Splitter(partial(rule.groups, kind, examples, method), strata, settings.seed, classes)
     try:
         splits = rule.splits(splitter, np.setdiff1d(usable, seen) if len(seen) else usable, settings.folds)
@@ -78,7 +83,7 @@ def read_problem(kind: Kind, settings: Settings, earlier: Earlier | None = None)
 
     train, learned = splits[0]["train"], earlier.fold.objective.targets if earlier else ()
     objective, values, bounds = on_their_scales(objective, values, bounds, train, settings.scale, learned)
-    objective = with_positives(objective, values, settings.positive, settings.threshold)
+    objective = with_positives(objective, values[train], settings.positive, settings.threshold)
     _note_absent_classes(objective, classes, splits)
     problem = Problem(
         kind,
@@ -160,11 +165,11 @@ def _classes(objective: Objective, values: np.ndarray) -> np.ndarray:
     return np.nan_to_num(values * has_classes, nan=-1).astype(np.int32)
 
 
-def _strata(objective: Objective, values: np.ndarray) -> np.ndarray:
-    """Rows with the same classes and, for numbers, in the same fifth of their range."""
+def _strata(objective: Objective, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Those of `rows` with the same classes and, for numbers, in the same fifth of these rows' range."""
     columns = [
         np.nan_to_num(column, nan=-1) if target.classes else column.argsort().argsort() * 5 // len(column)
-        for target, column in zip(objective.targets, values.T, strict=True)
+        for target, column in zip(objective.targets, values[rows].T, strict=True)
     ]
     if len(columns) == 1:  # which sorts many times faster
         return np.unique(columns[0], return_inverse=True)[1]

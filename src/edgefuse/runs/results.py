@@ -28,7 +28,8 @@ def summary(problem: Problem, results: Sequence[FoldResult], settings: Settings)
     for name, counts in rare.items():
         targets[name]["rare_class"] = counts
     first = ["r2", "spearman"] * (len(targets) > 1) + ["pr_auc"] * problem.ranks_positives
-    overall = scorecard.overall(first=first + leading_scores(objective) * bool(rare))
+    first += leading_scores(objective) if rare_classes(objective, *problem.seen_values) else []
+    overall = scorecard.overall(first=first)
     return {
         "task": objective.task,
         "split": problem.split,
@@ -76,7 +77,7 @@ def _rare_class_counts(problem: Problem, results: Sequence[FoldResult]) -> dict[
     part = "test" if "test" in results[0].forecasts else "validation"
     actual = problem.values[np.concatenate([split[part] for split in problem.splits])]
     chosen = chosen_classes(results, part)
-    rare = rare_classes(problem.objective, problem.values[problem.splits[0]["train"]], actual)
+    rare = rare_classes(problem.objective, *problem.seen_values, actual)
     counts: dict[str, dict[str, Any]] = {}
     for target, guesses, truth in zip(problem.objective.targets, chosen.T, actual.T, strict=True):
         if (index := rare.get(target.name)) is not None:

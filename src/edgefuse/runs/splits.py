@@ -24,7 +24,7 @@ class Splitter:
     """
 
     keys: Callable[[], Iterable[Hashable]]  # of each row's group; they are made only if a split is drawn
-    strata: np.ndarray  # a number for each row
+    strata: Callable[[np.ndarray], np.ndarray]  # a number for each of the rows to divide, from their labels alone
     seed: int
     classes: np.ndarray | None = None  # [rows, targets]: the index of each row's class, or -1 for a gap
     has_moved_groups: bool = False  # for the sake of a class
@@ -72,7 +72,7 @@ class Splitter:
         )
         chance = np.random.default_rng(self.seed).random(len(sizes))
         is_large = sizes > min(shares) * len(rows) / 2  # placed late, it would swamp a small part
-        order = np.lexsort([chance, self.strata[rows[first]], -sizes * is_large])
+        order = np.lexsort([chance, self.strata(rows)[first], -sizes * is_large])
 
         part_of_group = np.empty(len(sizes), np.int64)
         part_of_group[order] = _dealt(sizes[order], shares)
