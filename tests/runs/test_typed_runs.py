@@ -13,7 +13,7 @@ from edgefuse.cli import main
 from edgefuse.formats.tables import Table
 from edgefuse.runs import search, splits, storage
 from edgefuse.runs.kinds import routing
-from edgefuse.runs.kinds.typed import links, reading, shortlists
+from edgefuse.runs.kinds.typed import links, reading, relations, shortlists
 from edgefuse.runs.kinds.typed.edge_tables import TimeColumn, open_edge_tables
 from edgefuse.runs.kinds.typed.schema import kinds_at_ends
 from edgefuse.runs.positives import with_best_thresholds
@@ -151,11 +151,16 @@ def test_large_graphs_and_sampled_ones_with_edge_features_are_typed(monkeypatch)
 
 def test_many_rows_are_dealt_as_few_are(monkeypatch):
     def drawn():
-        return splits.Splitter(lambda: range(1003), np.arange(1003) % 3, seed=0).draw(np.arange(1003), None)
+        return splits.Splitter(lambda: range(1003), lambda rows: rows % 3, seed=0).draw(np.arange(1003), None)
 
     (slowly,) = drawn()
     monkeypatch.setattr(splits, "MANY_ROWS", 0)
     assert all(np.array_equal(rows, slowly[part]) for part, rows in drawn()[0].items())
+
+
+def test_the_chances_of_pairs_never_change_since_stored_runs_hold_them():
+    first_of_splitmix64 = 0xE220A8397B1DCDAF
+    assert relations.chances(np.zeros((2, 1), np.int32)).tolist() == [(first_of_splitmix64 >> 11) / 2**53]
 
 
 def test_the_threshold_has_the_best_f1():

@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from edgefuse.data.hashed_counts import scrambled
 from edgefuse.runs.kinds.edge_features import EdgeFeaturiser
 
 LOW_BITS = (1 << 32) - 1
@@ -54,7 +55,7 @@ class Relation:
     def _fingerprints(self) -> np.ndarray:
         found = np.zeros(len(self), np.uint64)
         for column in (*self.ends, *self.values.view(np.uint16).T, *([] if self.times is None else [self.times])):
-            found = _scrambled(found ^ (column.view(np.uint64) if column.dtype == float else column.astype(np.uint64)))
+            found = _hashed(found ^ (column.view(np.uint64) if column.dtype == float else column.astype(np.uint64)))
         return found
 
 
@@ -152,7 +153,7 @@ def is_among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
 
 def chances(ends: np.ndarray) -> np.ndarray:
     """For pairs [2, any], a number from 0 to below 1 that looks random, and is the same for (u, v) and (v, u)."""
-    return (_scrambled((ends.min(0).astype(np.int64) << 32 | ends.max(0)).astype(np.uint64)) >> 11) / 2**53
+    return (_hashed((ends.min(0).astype(np.int64) << 32 | ends.max(0)).astype(np.uint64)) >> 11) / 2**53
 
 
 def turned_by_chance(ends: np.ndarray) -> np.ndarray:
@@ -161,9 +162,6 @@ def turned_by_chance(ends: np.ndarray) -> np.ndarray:
     return np.where(chances(ends) * 2**20 % 1 < 0.5, ordered, ordered[::-1])
 
 
-def _scrambled(words: np.ndarray) -> np.ndarray:
-    """SplitMix64's hash."""
-    words = words + np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        words = (words ^ words >> shift) * np.uint64(factor)
-    return words ^ words >> 31
+def _hashed(words: np.ndarray) -> np.ndarray:
+    """With SplitMix64's increment, without which 0 would stay 0."""
+    return scrambled(words + np.uint64(0x9E3779B97F4A7C15))
