@@ -71,9 +71,10 @@ def operations_table() -> str:
 
 
 def updated(page: str) -> str:
-    for marker, text in (("functions", functions_table()), ("operations", operations_table())):
-        page, count = re.subn(f"(?s)(<!-- {marker} -->\n).*?(<!-- end -->)", rf"\1{text}\n\2", page)
-        assert count == 1, marker
+    for text in (functions_table(), operations_table()):
+        heading = text.partition("\n")[0]
+        page, count = re.subn(rf"{re.escape(heading)}\n(\|.*\n)*", f"{text}\n", page)
+        assert count == 1, heading
     return page
 
 
