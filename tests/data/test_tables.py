@@ -12,6 +12,7 @@ import pytest
 from edgefuse.data import DataError, read_table, stream_table, write_table
 from edgefuse.formats import files
 from edgefuse.formats.tables import row_index_columns
+from edgefuse.formats.tables.contents import Contents, contents_of
 
 CLEAN = "id,text,y\n007,好电影,1.125\nNA,a film,\n3,dull,-0.5\n"
 
@@ -100,6 +101,31 @@ def test_separators_that_can_only_mean_thousands(saved, cells):
     assert table.numbers("y").tolist() == [1234.5, 2000, 0.125]
 
 
+@pytest.mark.parametrize(
+    "cells",
+    ["$1,234.50|-$2.00|$-3|($4.00)|5", "1.234,50\xa0€|-2,00 €|-3 €|-4 €|5€", "USD 1234.5|USD -2|-3 USD|USD (4)|USD 5"],
+)
+def test_amounts_in_one_currency_are_numbers(saved, cells):
+    table = read_table(saved("a;y\n" + "".join(f"x;{cell}\n" for cell in cells.split("|")) + "x;\n"))
+    assert contents_of(table, "y") is Contents.NUMBERS
+    np.testing.assert_equal(table.numbers("y"), [1234.5, -2, -3, -4, 5, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ("$1", "€2", "got '€2'"),
+        ("2 €", "1.234 €", "thousands or decimals"),
+        ("1.50", "2.50-", "got '2.50-'"),
+    ],
+)
+def test_doubtful_amounts_are_refused_in_any_chunk(saved, first, second, message):
+    file = saved(f"a,y\nx,{first}\nx,{second}\n")
+    assert contents_of(read_table(file), "y") is Contents.NUMBERS
+    with pytest.raises(DataError, match=f"line 3: .*{message}"):
+        [chunk.numbers("y") for chunk in stream_table(file, rows=1)]
+
+
 def test_quotes_in_tab_separated_text(saved):
     texts = ['"Jaws" again', '"never closed', 'a 12" record', '"two\nlines"', '"so ""quoted"""']
     table = read_table(saved("y\ttext\n" + "".join(f"1\t{text}\n" for text in texts)), ["text"])
@@ -116,7 +142,7 @@ def test_names_match_loosely_and_labels_whatever_their_accents(saved):
     assert read_table(saved("Log S,y\ne\u0301,1\n\xe9,2\n"), ["log_s"])["logS"] == ["\xe9"] * 2
 
 
-@pytest.mark.parametrize("cell", ["1_000", "inf", "1e999", "1e39", "1 234", "0x10", "5%", "1.2.3"])
+@pytest.mark.parametrize("cell", ["1_000", "inf", "1e999", "1e39", "1 234", "0x10", "5%", "1.2.3", "1$2"])
 def test_what_is_no_number(saved, cell):
     with pytest.raises(DataError, match=r"line 3: .*column 'y'"):
         read_table(saved(f"id,y\na,1\nb,{cell}\n"), ["y"]).matrix(["y"])

@@ -20,7 +20,12 @@ _GROUPED = {
 }
 _NUMBER = re.compile("|".join(pattern.pattern for pattern in (_PLAIN, *_GROUPED.values())))
 _TO_ASCII = str.maketrans("−－．,", "--..", "'’\xa0\u202f")
-_DECORATED = re.compile(r"[+\-−(]?[$€£¥]? ?[+\-−]?(\d{1,3}([.,'’\s]\d{3})+|\d+)([.,]\d+)?\s?[%$€£¥)]?")
+_CODES = "USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD"
+_CURRENCY = re.compile(rf"[$€£¥₹]|\b(?:{_CODES})\b")
+_DECORATED = re.compile(
+    rf"[+\-−(]?([$€£¥₹]|(?:{_CODES})(?=\s))?\s?[+\-−]?(\d{{1,3}}([.,'’\s]\d{{3}})+|\d+)([.,]\d+)?"
+    rf"(\s?[%$€£¥₹]|\s(?:{_CODES})|(?<=[.,]\d\d)-)?\)?"
+)
 _MAYBE_THOUSANDS = re.compile(r"[+\-−]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -41,6 +46,24 @@ def is_gap(cell: str, missing: Collection[str] = ()) -> bool:
 
 def is_word(cell: str) -> bool:
     return not is_number(cell) and not is_gap(cell)
+
+
+def currency_in(column: pa.ChunkedArray) -> str | None:
+    """The first sign or code of a currency that stands beside a number near the top."""
+    cells = filter(_DECORATED.fullmatch, map(str.strip, column[:1000].to_pylist()))
+    return next((match[0] for cell in cells if (match := _CURRENCY.search(cell))), None)
+
+
+def without_currency(column: pa.ChunkedArray, currency: str) -> pa.ChunkedArray:
+    """With 5 for $5 or 5 $, and -5 for -$5 or, as in accounts, ($5). Another currency stays, and so is no number."""
+    unit, number = rf"[\s\pZ]*{re.escape(currency)}[\s\pZ]*", r"([+\-−]?[.,]?\d(?:[\d.,'’\pZ]*\d)?)"
+    for pattern, plain in (
+        (rf"([+\-−]?){unit}{number}", r"\1\2"),
+        (rf"{number}{unit}", r"\1"),
+        (rf"(?:\({unit}|{unit}\(){number}\)", r"-\1"),
+    ):
+        column = pc.replace_substring_regex(column, rf"^\s*{pattern}\s*$", plain)
+    return column
 
 
 def marked_numbers(column: pa.ChunkedArray) -> Iterator[tuple[int, str]]:

@@ -31,6 +31,7 @@ class Style:
     first_line: int = 1  # of the header or, without one, of the first row
     preamble: Sequence[str] = ()  # the lines above that
     decimal_marks: dict[str, str] = field(default_factory=dict)  # by column, as far as they are known
+    currencies: dict[str, str] = field(default_factory=dict)  # likewise
 
 
 class Table:
@@ -159,10 +160,16 @@ class Table:
         column, known = as_text(column), self.style.decimal_marks
         may_be_comma = known[name] == "," if name in known else self.style.delimiter == ";"
         if may_be_comma or (values := numbers.plain_floats(column)) is None:
+            column = self._without_currency(name, column)
             return numbers.parse(column, self._decimal_mark(name, column), missing)
         if name not in known and (values[:1000] > np.floor(values[:1000])).any():
             known[name] = "."
         return values
+
+    def _without_currency(self, name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        known = self.style.currencies
+        currency = known.get(name) or numbers.currency_in(column)
+        return numbers.without_currency(column, known.setdefault(name, currency)) if currency else column
 
     def _decimal_mark(self, name: str, column: pa.ChunkedArray) -> str:
         """The mark that the column's own numbers show or, where all are like 1,234, that the other columns do."""
@@ -172,7 +179,8 @@ class Table:
         if not (mark := numbers.decimal_mark(column)):
             row, cell = first
             mark = "," if "," in cell else "."
-            if (mark == "," or self.style.delimiter == ";") and self._marks_shown() != {mark}:
+            may_be_thousands = mark == "," or self.style.delimiter == ";" or name in self.style.currencies
+            if may_be_thousands and self._marks_shown() != {mark}:
                 cause = "could mean thousands or decimals; for decimals add a 0, and for thousands drop the separator"
                 raise self.error(row, f"{cell!r} in column {name!r} {cause}")
         return known.setdefault(name, mark)
