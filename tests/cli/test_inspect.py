@@ -86,3 +86,9 @@ def test_ends_with_two_readings_are_shown_and_can_be_chosen(run):
     assert found["kind"] == "table" and "--source" in found["as_edges"]
     found = run(text, "--json", "--source", "customer", "--target", "product", "--bipartite")
     assert (found["nodes"], found["kinds_of_node"]) == (7, ["customer", "product"])
+
+
+@pytest.mark.parametrize("header", ["name,logS,smiles", "name,size,formula"])
+def test_a_plain_table_gets_no_word_on_edges_and_no_trailing_spaces(run, header):
+    shown = run(header + "".join(f"\nm{i},-{i}.5,{'C' * i}" for i in range(1, 12)))
+    assert "table" in shown and "edges" not in shown and " \n" not in shown

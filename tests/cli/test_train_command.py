@@ -80,6 +80,8 @@ def test_several_values_leave_the_command_its_arguments(monkeypatch, line):
         ("predict absent chains.csv --out out.xls", 1, "out.xls: unknown suffix"),
         ("train chains.csv --target weight", 2, "Perhaps:\n  edgefuse train molecules chains.csv --target weight"),
         ("train --label y --text t chains.csv", 2, "Perhaps:\n  edgefuse train texts --label y"),
+        ("train --edges chains.csv --label y", 2, "Perhaps:\n  edgefuse train edges --edges"),
+        ("predict absent chains.csv --out out.csv", 1, "absent: .*no such folder"),
         ("train chains.csv", 2, "which kind of data"),
         ("train molecule chains.csv --target weight", 2, "'molecule'"),
         ("train --model mlp", 1, "model must be .*'gcn'.*'mlp'"),

@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.table import Column, Table
 
-from edgefuse.cli.terminal import plain_console, printable
+from edgefuse.cli.terminal import print_blocks, printable
 from edgefuse.runs.row_names import row_place
 from edgefuse.runs.score_names import comparable, interval_text, leading, remarks, score_text, score_title, target_title
 
@@ -17,9 +17,7 @@ Result = dict[str, Any]
 
 
 def print_result(result: Result) -> None:
-    console = plain_console()
-    for block in _blocks(result):
-        console.print(block, soft_wrap=isinstance(block, str))
+    print_blocks(*_blocks(result))
 
 
 def _blocks(result: Result) -> Iterator[str | Table]:

@@ -1,5 +1,6 @@
 """`edgefuse inspect`."""
 
+from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +10,7 @@ from rich.table import Table
 
 from edgefuse.cli.graph_options import Bipartite, Source, Target
 from edgefuse.cli.options import Json
-from edgefuse.cli.terminal import plain_console, print_json, printable
+from edgefuse.cli.terminal import print_blocks, print_json, printable
 
 MOST_ROWS = 30  # of a list of columns or of problems; --json has them all
 
@@ -39,26 +40,25 @@ def inspect(
     if json:
         print_json(found)
     else:
-        _show(found)
+        print_blocks(*_blocks(found))
 
 
-def _show(found: dict[str, Any]) -> None:
-    console = plain_console()
-    console.print(f"{printable(found['file'])}: {found['kind']}", soft_wrap=True)
+def _blocks(found: dict[str, Any]) -> Iterator[str | Table]:
+    yield f"{printable(found['file'])}: {found['kind']}"
     facts = Table(box=None, show_header=False)
     for name, value in found.items():
         if name not in ("file", "kind", "problems", *_LISTS) and (text := _fact(name, value)):
             facts.add_row(_title(name), text)
-    console.print(facts)
+    yield facts
     for name in filter(found.get, _LISTS):
         table = Table(f"{_title(name)} ({len(found[name]):,})", "Type", "Missing", "Distinct", "Values", box=None)
         for column in _shortened(found[name]):
             table.add_row(*(_column_row(column) if column else ["…"]))
-        console.print("", table)
-    console.print(f"\nProblems: {len(found['problems']) or 'none'}")
+        yield from ("", table)
+    yield f"\nProblems: {len(found['problems']) or 'none'}"
     for problem in _shortened(found["problems"]):
         line = f"line {problem['line']}: " if problem and problem["line"] else ""
-        console.print(f"  {line}{printable(problem['cause']) if problem else '…'}", soft_wrap=True)
+        yield f"  {line}{printable(problem['cause']) if problem else '…'}"
 
 
 def _title(name: str) -> str:

@@ -13,7 +13,8 @@ from typer.core import TyperCommand, TyperGroup
 from edgefuse.cli.help import write_options
 
 _KINDS_BY_OPTIONS = [  # the first that fits is suggested
-    (["--edges", "--label"], "nodes"),
+    (["--edges", "--nodes", "--label"], "nodes"),
+    (["--edges", "--label"], "edges"),
     (["--edges"], "links"),
     (["--smiles"], "molecules"),
     (["--text"], "texts"),

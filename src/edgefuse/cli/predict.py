@@ -67,8 +67,9 @@ def predict(
     if json:
         print_json(asdict(done))
     else:
-        failed = f"; {done.failed:,} of them have no prediction, and a reason instead" if done.failed else ""
-        print(f"Wrote {done.rows:,} rows to {done.out}{failed}.")
+        have = "has" if done.failed == 1 else "have"
+        failed = f"; {done.failed:,} of them {have} no prediction, and a reason instead" if done.failed else ""
+        print(f"Wrote {done.rows:,} row{'s' * (done.rows != 1)} to {done.out}{failed}.")
 
 
 def as_option(values: Sequence[Value] | None) -> Value | Sequence[Value] | None:

@@ -4,10 +4,16 @@ import json
 from typing import Any
 
 from rich.console import Console
+from rich.table import Table
 
 
-def plain_console() -> Console:
-    return Console(markup=False, highlight=False, emoji=False)
+def print_blocks(*blocks: str | Table) -> None:
+    """Text is left for the terminal to wrap, and no line ends in the spaces that tables are padded with."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    with console.capture() as captured:
+        for block in blocks:
+            console.print(block, soft_wrap=isinstance(block, str))
+    print("\n".join(line.rstrip(" ") for line in captured.get().split("\n")), end="")
 
 
 def print_json(fields: dict[str, Any]) -> None:

@@ -100,6 +100,8 @@ def save(run: Run, plan: dict[str, Any], recipe: Recipe) -> None:
 def load(folder: PathLike, model: Maker | Recipe | None = None) -> Run:
     """Opens the run in `folder`, on the CPU. A run holds no code: if it trained a `model` of yours, pass that again."""
     folder = Path(folder).expanduser()
+    if not folder.exists():
+        raise DataError(folder, None, "expected the folder of a run, but there is no such folder")
     if not is_finished(folder):
         unfinished = (folder / UNFINISHED).exists()
         cause = "the run is unfinished; train again with --resume" if unfinished else "expected the folder of a run"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection
 from functools import partial
-from itertools import islice
+from itertools import combinations, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from edgefuse.data.inspection.findings import Description
 from edgefuse.data.inspection.graphs import describe_graph, describe_set
 from edgefuse.data.inspection.tables import describe_layout, describe_table
 from edgefuse.formats.edges.detection import graph_format
-from edgefuse.formats.edges.ends import AmbiguousEnds
+from edgefuse.formats.edges.ends import SAMPLE_COLUMNS, SAMPLE_ROWS, AmbiguousEnds
 from edgefuse.formats.edges.lists import EdgeList
 from edgefuse.formats.files import DataError, PathLike, filled_lines, suffix_of
 from edgefuse.formats.molecules import MOLECULE_SUFFIXES, read_molecule_table
@@ -48,7 +48,15 @@ def describe(
     try:
         return {"file": str(file)} | readers[_kind_of(file)](file)
     except AmbiguousEnds as error:  # no fault, unless the table is meant as edges
-        return {"file": str(file)} | readers["table"](file) | {"as_edges": error.cause}
+        table = read_table(file)
+        hint = {"as_edges": error.cause} if _may_be_edges(table) else {}
+        return {"file": str(file)} | describe_table(table, missing) | hint
+
+
+def _may_be_edges(table: Table) -> bool:
+    """Whether it has no molecules, and two of its first columns have a value in common."""
+    columns = (set(table.take(slice(SAMPLE_ROWS))[name]) - {""} for name in table.names[:SAMPLE_COLUMNS])
+    return "smiles" not in table and not all(one.isdisjoint(other) for one, other in combinations(columns, 2))
 
 
 def _table(file: Path, missing: Collection[str]) -> Description:
