@@ -83,6 +83,39 @@ def test_a_later_chunk_tells_whether_the_day_comes_first():
     assert TimeColumn.of("day", chunks, ()).read(chunks[0], ()).tolist() == [19754]
     with pytest.raises(ValueError, match="day or the month first"):
         TimeColumn.of("day", chunks[:1], ())
+    assert TimeColumn.of("day", [Table(Path("t"), [1], {"day": ["01/01/2024"]}), *chunks], ()).day_first
+
+
+IN_SECONDS = PAYMENTS.assign(time=(PAYMENTS["time"] - pandas.Timestamp(0)) // pandas.Timedelta(seconds=1))
+
+
+@pytest.mark.parametrize("judged", [1_704_100_000_000, 20240301], ids=["milliseconds", "digits of a date"])
+def test_times_in_other_units_than_the_edges_are_refused(judged):
+    files = saved(payments=IN_SECONDS, users=USERS.assign(judged=judged + USERS["user_id"] % 20))
+    with pytest.raises(ValueError, match="different units"):
+        boost(runs.TypedNodes(*files, "by_amount"), split_date="judged")
+
+
+def test_edges_to_predict_must_spell_times_and_ids_as_training_did(caplog):
+    boost(runs.Edges(*saved(payments=IN_SECONDS), label="fraud"), out="run")
+
+    def predict(**columns):
+        runs.predict("run", *saved(new=IN_SECONDS[:9].assign(**columns)), "out.csv")
+
+    with pytest.raises(ValueError, match="same units"):
+        predict(time=IN_SECONDS["time"] * 1000)
+    with pytest.raises(ValueError, match=r"the id '00\d+' is unknown, but '\d+' is a node"):
+        predict(user_id="00" + IN_SECONDS["user_id"].astype(str))
+    predict(user_id=999, time=IN_SECONDS["time"] + 10**8)
+    assert "'user' that are new to the run, such as '999': 1." in caplog.text
+
+
+@pytest.mark.parametrize("kind", [runs.Nodes, runs.TypedNodes, runs.Links])
+def test_ids_in_another_letter_case_are_not_taken_for_other_nodes(kind):
+    users = pandas.DataFrame({"id": ["ann", "bob", "cy", "dee"], "label": [0, 1, 0, 1]})
+    friends = pandas.DataFrame({"source": ["ann", "bob", "Ann", "dee"], "target": ["bob", "cy", "dee", "cy"]})
+    with pytest.raises(ValueError, match=r"friends.csv: the id 'Ann' is unknown, but 'ann' is a node"):
+        boost(kind(*saved(friends=friends, users=users)))
 
 
 def test_the_command_takes_several_files_and_predicts_as_it_tested():

@@ -36,15 +36,20 @@ def with_best_thresholds(objective: Objective, predicted: Tensor, values: Tensor
 
     def best(target: Target, probabilities: np.ndarray, actual: np.ndarray) -> Target:
         chances, actual = probabilities[~np.isnan(actual), target.positive], actual[~np.isnan(actual)]
-        levels, level_of_row, rows = np.unique(-chances, return_inverse=True, return_counts=True)
-        found = np.bincount(level_of_row, actual == target.positive).cumsum()
+        levels, flagged, found = from_likeliest_down(chances, actual == target.positive)
         if len(levels) < 2 or not found[-1]:
             return target
-        last = (found / (rows.cumsum() + found[-1]))[:-1].argmax()
-        return replace(target, threshold=_shortest_between(-levels[last + 1], -levels[last]))
+        last = (found / (flagged + found[-1]))[:-1].argmax()
+        return replace(target, threshold=_shortest_between(levels[last + 1], levels[last]))
 
     columns = zip(objective.by_target(predicted), values.numpy().T, strict=True)
     return replace(objective, targets=[best(target, part.numpy(), actual) for (target, part), actual in columns])
+
+
+def from_likeliest_down(scores: np.ndarray, is_positive: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct scores in descending order, the rows that reach each, and the positives among those."""
+    levels, level_of_row, rows = np.unique(-scores, return_inverse=True, return_counts=True)
+    return -levels, rows.cumsum(), np.bincount(level_of_row, is_positive).cumsum()
 
 
 def _shortest_between(low: float, high: float) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edgefuse.runs.positives import from_likeliest_down
 from edgefuse.runs.problem import Problem
 from edgefuse.runs.score_names import comparable
 from edgefuse.runs.scoring import Scored, Scorer
@@ -107,11 +108,8 @@ class Scorecard:
                 actual = self.problem.values[split["test"], index].numpy()
                 probabilities = list(self.problem.objective.by_target(forecast.mean))[index][1].numpy()
                 odds, actual = log_odds(probabilities, target.positive)[~np.isnan(actual)], actual[~np.isnan(actual)]
-                _, level_of_row, rows = np.unique(-odds, return_inverse=True, return_counts=True)
-                listed, positives = (
-                    np.append(0, x.cumsum()) for x in (rows, np.bincount(level_of_row, actual == target.positive))
-                )
-                found = np.interp(LIST_LENGTHS, listed, positives)
+                _, listed, positives = from_likeliest_down(odds, actual == target.positive)
+                found = np.interp(LIST_LENGTHS, np.append(0, listed), np.append(0, positives))
                 folds.append(
                     {str(k): float(hits / k) for k, hits in zip(LIST_LENGTHS, found, strict=True) if k <= len(odds)}
                 )

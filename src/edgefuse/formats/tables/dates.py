@@ -33,6 +33,11 @@ def is_date(cell: str) -> bool:
     return _DATE.fullmatch(cell) is not None
 
 
+def has_year_last(cells: Collection[str]) -> bool:
+    """As 01/01/2024 has, so that the order of the day and the month matters to other dates of its column."""
+    return any(map(_YEAR_LAST.match, cells))
+
+
 def read_days(
     table: Table, name: str, missing: Collection[str] = (), day_first: bool | None = None
 ) -> tuple[np.ndarray, bool | None]:

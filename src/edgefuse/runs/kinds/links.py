@@ -28,9 +28,10 @@ from edgefuse.runs.kinds.node_table import (
     IdColumn,
     check_known,
     check_overlap,
+    check_spelling,
     feature_columns,
     reasons_against_ids,
-    reasons_against_unknown,
+    reasons_against_pairs,
 )
 from edgefuse.runs.kinds.overviews import listed_names, spread_of
 from edgefuse.runs.kinds.pairs import LINK, Pairs, check_is_classification, pairs_to_train
@@ -99,10 +100,9 @@ class Links(OnEdges[Pairs]):
         given = self._given_links(numbers, fitted) if self.edges else Pairs(NO_PAIRS)
         for table in listing.tables():
             ids = [numbers.ids_meant(table[column], kind) for column, kind in zip(columns, kinds, strict=True)]
-            first, second = map(numbers.find, ids)
-            reasons = dict.fromkeys(np.flatnonzero(first == second).tolist(), "it pairs a node with itself")
-            reasons |= reasons_against_unknown(ids[1], second) | reasons_against_unknown(ids[0], first)
-            known = np.delete(np.column_stack([first, second]), list(reasons), 0)
+            pairs = np.column_stack([numbers.find(own) for own in ids])
+            reasons = reasons_against_pairs(ids, pairs)
+            known = np.delete(pairs, list(reasons), 0)
             yield Examples(table, replace(given, ends=torch.from_numpy(known)), reasons)
 
     def fit(self, examples: Examples[Pairs], train: np.ndarray, model: Maker) -> Fitted:
@@ -175,6 +175,7 @@ class Links(OnEdges[Pairs]):
             names = column.ids(table, NodeNumbers(ids))
             rows = np.delete(np.arange(len(table)), list(reasons_against_ids(names, table.take, compared=features)))
             listed = [names[row] for row in rows]
+            check_spelling(self.edges, listed, sorted(set(ids).difference(listed)))
             check_overlap(self.edges, column.name, listed, len(set(listed).intersection(ids)), len(ids))
             ids = list(dict.fromkeys(ids + listed))
             if (featuriser := self.fit_featuriser(table, features, rows)).columns:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -130,6 +130,16 @@ def reasons_against_unknown(ids: Sequence[str], nodes: np.ndarray) -> dict[int, 
     return {row: f"the graph has no node {excerpt(ids[row])}" if ids[row] else "it has no id" for row in unknown}
 
 
+def reasons_against_pairs(
+    ids: Sequence[Sequence[str]], pairs: np.ndarray, are_numbered_apart: bool = False
+) -> dict[int, str]:
+    """For the rows of `pairs`, [rows, 2], that can't be links. `ids` has those of each end."""
+    first, second = pairs.T
+    loops = [] if are_numbered_apart else np.flatnonzero(first == second).tolist()
+    reasons = dict.fromkeys(loops, "it pairs a node with itself")
+    return reasons | reasons_against_unknown(ids[1], second) | reasons_against_unknown(ids[0], first)
+
+
 def check_overlap(
     edges: PathLike, id_column: str, ids: Sequence[str], joined: int, with_edges: int, table: str = "the table"
 ) -> None:
@@ -141,6 +151,20 @@ def check_overlap(
         log.warning(f"{lone:,} nodes of {table} have no edge.")
     if unlisted := with_edges - joined:
         log.warning(f"{unlisted:,} nodes of the edges have no row in {table}.")
+
+
+def check_spelling(edges: PathLike, known: Collection[str], new: Collection[str]) -> None:
+    """Refuses `new` ids of the edges that are mostly `known` ones in another letter case, or with leading zeros."""
+
+    def loosely(name: str) -> str:
+        return name.lstrip("'0").casefold()
+
+    twin_of = {loosely(name): name for name in known} if new else {}
+    respelled = [name for name in new if loosely(name) in twin_of]
+    if len(twin_of) == len(known) and 2 * len(respelled) > len(new):  # or else such ids are known to differ
+        name, twin = excerpt(respelled[0]), excerpt(twin_of[loosely(respelled[0])])
+        cause = f"the id {name} is unknown, but {twin} is a node; if they are one, spell them alike in all files"
+        raise DataError(str(edges), None, f"{cause}, and if not, rename one")
 
 
 def check_known(edges: PathLike, ids: Sequence[str], nodes: np.ndarray, otherwise: str) -> None:

@@ -32,6 +32,7 @@ from edgefuse.runs.kinds.node_table import (
     IdColumn,
     check_known,
     check_overlap,
+    check_spelling,
     feature_columns,
     given_features,
     names_to_find,
@@ -250,7 +251,10 @@ class Nodes(OnEdges[NodeRows]):
         return [examples.data.ids[example] for example in chosen]
 
     def _check_overlap(self, graph: KeptGraph, column: IdColumn, ids: list[str]) -> None:
-        check_overlap(self.edges, column.name, ids, len(set(ids) & set(graph.ids)), len(graph.ids))
+        listed = set(ids)
+        unlisted = [name for name in graph.ids if name not in listed]
+        check_spelling(self.edges, listed, unlisted)
+        check_overlap(self.edges, column.name, ids, len(graph.ids) - len(unlisted), len(graph.ids))
 
 
 class _OnSummaries(nn.Module):

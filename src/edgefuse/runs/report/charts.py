@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.figure import Figure
 
+from edgefuse.runs.positives import from_likeliest_down
 from edgefuse.runs.report.contents import Outcome
 from edgefuse.training.progress import History
 
@@ -81,9 +82,8 @@ def parity(outcome: Outcome) -> str:
 def ranking_curves(outcome: Outcome) -> tuple[str, str]:
     """Precision against recall, and the ROC curve, each with a line for chance. The rows must have both classes."""
     is_positive = outcome.actual[outcome.known] == outcome.positive
-    _, level_of_row, rows = np.unique(-outcome.chances[outcome.known], return_inverse=True, return_counts=True)
-    found, flagged = np.bincount(level_of_row, is_positive).cumsum(), rows.cumsum()
-    shown = np.unique(np.geomspace(1, len(rows), MOST_DOTS).round().astype(int) - 1)
+    _, flagged, found = from_likeliest_down(outcome.chances[outcome.known], is_positive)
+    shown = np.unique(np.geomspace(1, len(found), MOST_DOTS).round().astype(int) - 1)
     found, flagged = found[shown], flagged[shown]
     recall, precision = np.append(0, found / found[-1]), found / flagged
     limits: Any = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}

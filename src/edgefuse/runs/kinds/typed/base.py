@@ -24,7 +24,7 @@ from edgefuse.runs.kinds.typed.profiles import describe_rows
 from edgefuse.runs.kinds.typed.relations import Rows, TypedGraph
 from edgefuse.runs.kinds.typed.surroundings import typed_surroundings
 from edgefuse.runs.kinds.typed.tasks import RowPrediction
-from edgefuse.runs.kinds.typed.trees import EMBED_FEATS, RowPredictor, TreeFeed, edge_columns, node_columns
+from edgefuse.runs.kinds.typed.trees import EMBED_FEATS, RowPredictor, TreeFeed, edge_offsets, node_offsets
 from edgefuse.runs.members.description import Description, Part
 from edgefuse.runs.splits import Split
 from edgefuse.runs.surroundings import Surroundings
@@ -74,7 +74,7 @@ class OnTypedGraph(InFiles[TypedRows]):
         examples.data.inputs.clear()
         examples.data.inputs[fold] = graph, rows, described
         scaler = Scaler.fit(described[train[:: len(train) // SCALING_ROWS + 1]].astype(np.float32))
-        widths = [node_columns(graph)[-1], edge_columns(graph)[-1]]
+        widths = [node_offsets(graph)[-1], edge_offsets(graph)[-1]]
         return {"fold": fold, "row_kinds": list(rows.kinds), "widths": widths, "scaler": asdict(scaler)}
 
     def build(self, model: Maker, fitted: Fitted, out_feats: int) -> nn.Module:

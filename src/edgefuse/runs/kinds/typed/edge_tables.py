@@ -18,7 +18,7 @@ from edgefuse.formats.edges.names import letters_of
 from edgefuse.formats.files import DataError, PathLike, as_file
 from edgefuse.formats.tables import Table, category_column
 from edgefuse.formats.tables.contents import Contents, contents_of, read_quantities
-from edgefuse.formats.tables.dates import read_days
+from edgefuse.formats.tables.dates import has_year_last, read_days
 from edgefuse.formats.tables.reading import joined, rows_of
 from edgefuse.runs.kinds.edge_features import NO_COLUMNS
 from edgefuse.runs.kinds.edge_file import further_columns, in_order_of
@@ -123,16 +123,38 @@ class TimeColumn:
             except DataError as error:
                 unclear = unclear or error
                 continue
-            if day_first is not None or unclear is None:
+            if day_first is not None or not (unclear or has_year_last(table.take(slice(1000))[name])):
                 return cls(name, True, day_first)
-        assert unclear is not None
-        raise unclear
+        if unclear:
+            raise unclear
+        return cls(name, True)
 
     def read(self, table: Table, missing: Sequence[str]) -> np.ndarray:
         """With NaN for a gap."""
         if self.has_dates:
             return read_days(table, self.name, missing, self.day_first)[0]
         return read_quantities(table, self.name, missing)
+
+    def check_as_trained(self, table: Table, times: np.ndarray, trained: np.ndarray) -> None:
+        """For the `times` of a file to predict with. In other units they would hide every edge of the run, or none."""
+        if not self.has_dates and are_other_calendars(times, trained):
+            own, usual = (f"{np.nanmax(each):.0f}" for each in (times, trained))
+            cause = f"the times in column {self.name!r} go up to {own}, and those of training to {usual}"
+            raise DataError(table.file, None, f"{cause}; write them in the same units")
+
+
+def are_other_calendars(*times: np.ndarray) -> bool:
+    """Whether each counts from long ago, as years, 20241231 and Unix seconds or milliseconds do, and not all alike."""
+    middles = []
+    for each in times:
+        sample = each[:: len(each) // 1000 + 1]
+        if not len(sample := sample[~np.isnan(sample)]):
+            return False
+        early, middle = np.quantile(sample, [0.05, 0.5])
+        if early < max(1000, middle / 2):  # these may count from the start of the data
+            return False
+        middles.append(middle)
+    return bool(max(middles) > 10 * min(middles))
 
 
 def time_column(table: EdgeTable, named: Sequence[str], missing: Sequence[str]) -> str | None:

@@ -83,7 +83,7 @@ class Edges(OnTypedGraph):
         changes, how = self.given_edges(fitted), fitted["relations"][0]
         table = self.open_rows(path, how)
         table.top.select([*how["featuriser"]["numbers"], *how["featuriser"]["categories"]])  # for its check
-        changes.added = self.read_like(table, how, changes, marks=None)
+        changes.added = self.read_like(table, fitted, 0, changes, marks=None)
         rows, names, start = _as_rows(changes.added), namer(changes.numbers, how["kinds"]), 0
         for chunk in table.large_chunks(ROWS_AT_ONCE):
             yield Examples(chunk, TypedRows(rows[start : start + len(chunk)], names, graph=changes))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, replace
+from itertools import compress
 from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from edgefuse.formats.files import DataError, PathLike
+from edgefuse.formats.files import DataError, PathLike, excerpt
 from edgefuse.formats.tables import Table, read_table
 from edgefuse.formats.tables.contents import Contents, contents_of
 from edgefuse.runs.kind import Data, Fitted, Kind, as_list, as_paths
@@ -19,12 +20,19 @@ from edgefuse.runs.kinds.link_marks import EVERY_ROW, LinkMarks
 from edgefuse.runs.kinds.listed_edges import are_sorted_pairs
 from edgefuse.runs.kinds.node_features import NodeFeaturiser
 from edgefuse.runs.kinds.node_numbers import NodeNumbers
-from edgefuse.runs.kinds.node_table import check_overlap, feature_columns, reasons_against_ids
-from edgefuse.runs.kinds.typed.edge_tables import EdgeTable, TimeColumn, open_edge_tables, open_like, time_column
+from edgefuse.runs.kinds.node_table import check_overlap, check_spelling, feature_columns, reasons_against_ids
+from edgefuse.runs.kinds.typed.edge_tables import (
+    EdgeTable,
+    TimeColumn,
+    are_other_calendars,
+    open_edge_tables,
+    open_like,
+    time_column,
+)
 from edgefuse.runs.kinds.typed.keeping import Changes, to_keep
 from edgefuse.runs.kinds.typed.reading import NodeTable, NumberedEdges, feature_rows, on_disk
 from edgefuse.runs.kinds.typed.relations import TypedGraph
-from edgefuse.runs.kinds.typed.schema import id_column, kind_described, kinds_at_ends
+from edgefuse.runs.kinds.typed.schema import kind_described, kinds_at_ends, node_id_column
 from edgefuse.runs.notes import log
 
 MOST_CATEGORIES = 100  # of a column of nodes, whose features are dense here
@@ -124,7 +132,7 @@ class InFiles(Kind[Data]):
             table = open_like(path, (how := fitted["relations"][index])["ends"], how["kinds"])
             trained = how["link_column"] if how["link_column"] and how["link_column"] in table.top else EVERY_ROW
             marks = LinkMarks(table.top, self.link_column or trained, self.predicts_links, self.missing)
-            changes.replaced.append(self.read_like(table, how, changes, marks))
+            changes.replaced.append(self.read_like(table, fitted, index, changes, marks))
         return changes
 
     def open_rows(self, path: PathLike, how: Fitted) -> EdgeTable:
@@ -133,10 +141,21 @@ class InFiles(Kind[Data]):
             return open_edge_tables([path], as_list(self.source or ()), as_list(self.target or ()))[0]
         return open_like(path, how["ends"], how["kinds"])
 
-    def read_like(self, table: EdgeTable, how: Fitted, changes: Changes, marks: LinkMarks | None) -> NumberedEdges:
-        """A file to predict with, read as `how` says that one of the run's was."""
-        time = how["time"] and TimeColumn(**how["time"])
+    def read_like(
+        self, table: EdgeTable, fitted: Fitted, index: int, changes: Changes, marks: LinkMarks | None
+    ) -> NumberedEdges:
+        """A file to predict with, read as the run's file `index` was."""
+        how = fitted["relations"][index]
+        time, known = how["time"] and TimeColumn(**how["time"]), {x: len(changes.numbers[x]) for x in how["kinds"]}
         edges = NumberedEdges.read(table, how["kinds"], changes.numbers, time=time, marks=marks, missing=self.missing)
+        if time:
+            time.check_as_trained(table.top, edges.times, fitted[f"times_{index}"].numpy())
+        for kind, count in known.items():
+            if new := changes.numbers[kind].ids()[count:]:
+                check_spelling(str(table.top.file), fitted["ids"][kind], new)
+                log.warning(
+                    f"Nodes of the kind {kind!r} that are new to the run, such as {excerpt(new[0])}: {len(new):,}."
+                )
         return edges if how["has_direction"] else edges.without_direction()
 
     def _node_tables(
@@ -149,7 +168,7 @@ class InFiles(Kind[Data]):
         found = [read_table(path, taken if len(paths) == 1 else ()) for path in paths]
         for table in sorted(found, key=lambda table: bool(taken) and taken[0] not in table):
             own = [table.name_of(name) for name in taken] if not tables else []
-            column = id_column(table, as_list(self.id or ()), edges, own)
+            column = node_id_column(table, as_list(self.id or ()), edges, own)
             if (kind := self.id_of or kind_described(table, column)) in tables:
                 cause = (
                     f"it describes the kind {kind!r}, as {tables[kind].table.file} does; join them, or rename its ids"
@@ -205,7 +224,8 @@ def check_same_clock(rows: TimeColumn, row_times: np.ndarray, edges: Sequence[Nu
     for each in edges:
         if each.time and each.times is not None and not np.isnan(each.times).all():
             sizes = sorted(float(np.nanmax(np.abs(times))) for times in (row_times, each.times))
-            if each.time.has_dates != rows.has_dates or 0 < 1000 * sizes[0] < sizes[1]:
+            count_otherwise = not rows.has_dates and are_other_calendars(row_times, each.times)
+            if each.time.has_dates != rows.has_dates or 0 < 1000 * sizes[0] < sizes[1] or count_otherwise:
                 cause = f"the times in column {each.time.name!r} and the rows' in {rows.name!r} have different units"
                 raise DataError(each.table.top.file, None, f"{cause}; write both as dates, or as the same numbers")
 
@@ -219,9 +239,13 @@ def _is_merely_sorted(edges: NumberedEdges, numbers: NodeNumbers) -> bool:
 
 def _check_overlaps(files: GraphFiles) -> None:
     for kind, own in files.tables.items():
-        has_edge = np.zeros(len(files.numbers[kind]), bool)
+        every, listed = files.numbers[kind].ids(), len(own.rows)
+        ids, has_edge = every[:listed], np.zeros(len(every), bool)
         for edges in files.edges:
+            in_file = np.zeros(len(every), bool)
             for side in np.flatnonzero(np.array(edges.kinds) == kind):
-                has_edge[edges.ends[side]] = True
-        ids, joined = files.numbers[kind].ids()[: len(own.rows)], int(has_edge[: len(own.rows)].sum())
+                in_file[edges.ends[side]] = True
+            check_spelling(str(edges.table.top.file), ids, list(compress(every[listed:], in_file[listed:])))
+            has_edge |= in_file
+        joined = int(has_edge[:listed].sum())
         check_overlap(str(own.table.file), own.id, ids, joined, int(has_edge.sum()), table=own.table.file.name)

@@ -15,7 +15,8 @@ from edgefuse.formats.tables import Table
 from edgefuse.formats.tables.reading import joined
 from edgefuse.runs.kind import Examples, Fitted, Maker
 from edgefuse.runs.kinds.edge_file import EdgeRows
-from edgefuse.runs.kinds.node_table import reasons_against_unknown
+from edgefuse.runs.kinds.listed_edges import pair_keys
+from edgefuse.runs.kinds.node_table import reasons_against_pairs
 from edgefuse.runs.kinds.pairs import LINK, check_is_classification, pairs_to_train
 from edgefuse.runs.kinds.typed.base import ROWS_AT_ONCE, OnTypedGraph, TypedRows, latest_time, namer
 from edgefuse.runs.kinds.typed.edge_tables import TimeColumn
@@ -101,13 +102,13 @@ class TypedLinks(OnTypedGraph):
                 (changes.numbers[kind], chunk[column]) for kind, column in zip(how["kinds"], table.ends, strict=True)
             ]
             ids = [numbers.ids_meant(cells) for numbers, cells in sides]
-            first, second = (numbers.find(own) for (numbers, _), own in zip(sides, ids, strict=True))
-            loops = np.flatnonzero((first == second) & (how["kinds"][0] == how["kinds"][1]))
-            reasons = dict.fromkeys(loops.tolist(), "it pairs a node with itself")
-            reasons |= reasons_against_unknown(ids[1], second) | reasons_against_unknown(ids[0], first)
+            pairs = np.column_stack([numbers.find(own) for (numbers, _), own in zip(sides, ids, strict=True)])
+            reasons = reasons_against_pairs(ids, pairs, are_numbered_apart=how["kinds"][0] != how["kinds"][1])
             times = np.full(len(chunk), np.nan if time else AFTER_TRAINING)
-            times = time.read(chunk, self.missing) if time and time.name in chunk else times
-            rows = _as_rows(how["kinds"], np.column_stack([first, second]), times)
+            if time and time.name in chunk:
+                times = time.read(chunk, self.missing)
+                time.check_as_trained(chunk, times, fitted["times_0"].numpy())
+            rows = _as_rows(how["kinds"], pairs, times)
             yield Examples(
                 chunk, TypedRows(rows[np.delete(np.arange(len(chunk)), [*reasons])], names, graph=changes), reasons
             )
@@ -135,8 +136,8 @@ def _as_rows(kinds: Sequence[str], nodes: np.ndarray, times: np.ndarray | None) 
 
 
 def _keys(kinds: Sequence[str], ends: np.ndarray) -> np.ndarray:
-    first, second = np.sort(ends, 0) if kinds[0] == kinds[1] else ends
-    return first.astype(np.int64) << 32 | second
+    """A link between two kinds keeps its order, as each kind is numbered from 0."""
+    return pair_keys(ends.T) if kinds[0] == kinds[1] else ends[0].astype(np.int64) << 32 | ends[1]
 
 
 def _first_of_each_pair(edges: NumberedEdges) -> np.ndarray:

@@ -107,6 +107,7 @@ class TypedNodes(OnTypedGraph):
             return None
         time, (kind,), kept = TimeColumn(**fitted["date"]), fitted["row_kinds"], fitted["node_times"].numpy()
         times = time.read(table, self.missing) if time.name in table else np.full(len(table), np.nan)
+        time.check_as_trained(table, times, kept)
         of_nodes = np.pad(kept, (0, len(changes.numbers[kind]) - len(kept)), constant_values=np.nan)
         is_dated = (nodes >= 0) & ~np.isnan(times)
         of_nodes[nodes[is_dated]] = times[is_dated]

@@ -13,6 +13,7 @@ import numpy as np
 
 from edgefuse.data.hashed_counts import scrambled
 from edgefuse.runs.kinds.edge_features import EdgeFeaturiser
+from edgefuse.runs.kinds.listed_edges import pair_keys
 
 LOW_BITS = (1 << 32) - 1
 AFTER_TRAINING = 1.0  # links without dates get their `chances` as times, and those that are held out get this
@@ -153,7 +154,7 @@ def is_among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
 
 def chances(ends: np.ndarray) -> np.ndarray:
     """For pairs [2, any], a number from 0 to below 1 that looks random, and is the same for (u, v) and (v, u)."""
-    return (_hashed((ends.min(0).astype(np.int64) << 32 | ends.max(0)).astype(np.uint64)) >> 11) / 2**53
+    return (_hashed(pair_keys(ends.T).astype(np.uint64)) >> 11) / 2**53
 
 
 def turned_by_chance(ends: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from edgefuse.runs.kinds.typed.edge_tables import EdgeTable
 ANY_KIND = "node"
 
 
-def id_column(table: Table, named: Sequence[str], edges: Sequence[EdgeTable], taken: Sequence[str]) -> str:
+def node_id_column(table: Table, named: Sequence[str], edges: Sequence[EdgeTable], taken: Sequence[str]) -> str:
     """One that is `named`; or one that is called id; or the first that is called as an end is; or else the first."""
     ends = {kind_named(name) for each in edges for name in each.ends if not name.isdigit()}
     like_ends = [name for name in table.names if kind_named(name) in ends and kind_named(name) == _stem(table)]

@@ -116,7 +116,7 @@ class TreeFeed:
         return nodes, edges, sizes
 
     def _node_features(self, groups: Sequence[_Nodes]) -> np.ndarray:
-        starts = node_columns(self.graph)
+        starts = node_offsets(self.graph)
         matrix, blocks = _zeros([len(group.nodes) for group in groups], starts[-1])
         for block, group in zip(blocks, groups, strict=True):
             start, features = starts[list(self.graph.features).index(group.kind)], self.graph.features[group.kind]
@@ -124,7 +124,7 @@ class TreeFeed:
         return matrix
 
     def _edge_features(self, groups: Sequence[_Edges], rows: Rows) -> np.ndarray:
-        starts = edge_columns(self.graph)
+        starts = edge_offsets(self.graph)
         matrix, blocks = _zeros([len(group.edges) for group in groups], starts[-1])
         for block, (lane, edges, of_rows, _) in zip(blocks, groups, strict=True):
             start, stop = starts[lane.index : lane.index + 2]
@@ -136,12 +136,12 @@ class TreeFeed:
         return torch.from_numpy(matrix).to(self.device)
 
 
-def node_columns(graph: TypedGraph) -> list[int]:
+def node_offsets(graph: TypedGraph) -> list[int]:
     """Where each kind's columns start, and the width. A kind has a mark and its features."""
     return list(accumulate((1 + features.shape[1] for features in graph.features.values()), initial=0))
 
 
-def edge_columns(graph: TypedGraph) -> list[int]:
+def edge_offsets(graph: TypedGraph) -> list[int]:
     """Likewise for the relations, after the edge's recency. Each has a mark for either direction."""
     return list(accumulate((2 + relation.values.shape[1] for relation in graph.relations), initial=1))
 
