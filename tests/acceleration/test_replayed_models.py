@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import edgefuse as ef
+from edgefuse.engine.regions.fused import CALLS_PER_RETRY
 from tests.support.oracle import assert_agree, outcome
 
 
@@ -63,6 +64,14 @@ def test_a_whole_model_is_one_step_for_graphs_of_any_size():
 
 def test_the_layers_of_a_model_that_cannot_be_traced_are_replayed():
     assert compare(Overwriting(), [20, 21]) == ["python", "forward", "forward"]
+
+
+def test_a_model_is_replayed_again_soon_after_what_prevented_that_has_gone():
+    model, arguments, seen = ef.accelerate(Layer()), batch(20), []
+    with model.linear.register_forward_hook(lambda *_: seen.append(1)):
+        assert {model(*arguments).grad_fn.name() for _ in range(3)} == {"AddBackward0"} and len(seen) == 3
+    steps = [model(*arguments).grad_fn.name() for _ in range(CALLS_PER_RETRY)]
+    assert steps[-1] == "_RunRegionBackward" and len(seen) == 3
 
 
 def test_a_pickled_model_is_replayed_too():

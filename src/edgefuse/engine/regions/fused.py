@@ -30,6 +30,7 @@ T = TypeVar("T")
 KINDS = 256  # of arguments, for one function and owner
 VARIANTS = 8  # for one kind
 FIRST_TRACES, CALLS_PER_TRACE = 16, 1000  # so that a function that keeps changing spends little time on traces
+CALLS_PER_RETRY = 50  # of code that nobody asked to trace, and that couldn't be
 _OPTIONS = frozenset({type(None), bool, int, str, torch.dtype, torch.device, Polynomial, types.BuiltinFunctionType})
 
 
@@ -62,7 +63,10 @@ def replayed(function: Callable[P, T], otherwise: Callable[P, T], transparent: b
     `transparent` is for code whose author never asked for this. It gets no trace if it has side effects, and its caller
     may go on writing to the activations that it read.
     """
-    without_owner, name = _Traces(), getattr(function, "__name__", type(function).__name__)
+    without_owner, name = (
+        _Traces(),
+        getattr(function, "__qualname__", type(function).__name__).rpartition("<locals>.")[2],
+    )
     by_owner: weakref.WeakKeyDictionary[nn.Module, _Traces] = weakref.WeakKeyDictionary()
 
     @functools.wraps(function, updated=())
@@ -172,6 +176,10 @@ class _Traces:
         """The result, or else `MISS` and why the function must run as it is."""
         variants = self.by_kind.get(arguments.kind, [])
         self.credit += 1
+        # Its Python is always right, so a failed trace needs no guard on each call. A whole model's are thousands.
+        has_only_failed = transparent and variants and all(variant.reason for variant in variants)
+        if has_only_failed and self.credit % CALLS_PER_RETRY and not state.reports:
+            return MISS, variants[0].reason
         for variant in variants:
             if variant.surroundings.is_unchanged(arguments.owner) and (outcome := _replayed(variant, arguments)):
                 if variant is not variants[0]:
