@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edgefuse.engine.deferred.interception import OnEdges
+from edgefuse.engine.deferred.interception import NEEDS_NO_DATA, STARTS_BACKWARD, OnEdges
 from edgefuse.engine.recording import views
 from edgefuse.engine.recording.arguments import Arguments, Keywords, first_of, replaced
 from edgefuse.engine.recording.calls import RECORDERS, activations, elementwise
@@ -24,21 +24,14 @@ def _spellings(names: str) -> set[Any]:
     return {getattr(space, name) for space in (torch, Tensor, F) for name in names.split() if hasattr(space, name)}
 
 
-def _getters(names: str) -> set[Any]:
-    return {getattr(Tensor, name).__get__ for name in names.split()}
-
-
-_METADATA = (
-    views.METADATA | _getters("shape requires_grad is_leaf") | _spellings("size __len__ numel new_zeros new_ones")
-)
+_METADATA = NEEDS_NO_DATA | views.getters("is_leaf") | {torch.numel}
 _BROADCASTING = {
     function
     for function, recorder in RECORDERS.items()
     if getattr(recorder, "func", recorder).__module__ in (elementwise.__name__, activations.__name__)
 } - _spellings("glu prelu to type_as")
 _ALONG_DIM = _spellings("cat concat sum mean amax amin softmax norm")
-_ABOUT_ITS_GRADIENT = _spellings("register_hook retain_grad requires_grad_ detach_") | _getters("grad grad_fn")
-_STARTS_BACKWARD = {torch.autograd.grad, torch.autograd.backward, Tensor.backward}
+_ABOUT_ITS_GRADIENT = _spellings("register_hook retain_grad requires_grad_ detach_") | views.getters("grad grad_fn")
 
 
 class EdgesOnAxis(Recorded):
@@ -97,7 +90,7 @@ class EdgesOnAxis(Recorded):
                 return function(*args, **kwargs)
         if function in _ABOUT_ITS_GRADIENT:
             return _about_its_gradient(function, *args, **kwargs)
-        if function in _STARTS_BACKWARD:
+        if function in STARTS_BACKWARD:
             return _start_backward(function, args, kwargs)
         if (result := _with_edges_first(function, args, kwargs)) is not None:
             return result

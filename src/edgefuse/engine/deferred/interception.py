@@ -22,25 +22,17 @@ from edgefuse.engine.recording import views
 from edgefuse.engine.recording.arguments import Arguments, Keywords, all_of, first_of, replaced, writes_in_place
 from edgefuse.engine.recording.calls import record
 from edgefuse.engine.recording.scope import Recorded, Scope
+from edgefuse.engine.recording.views import getters, methods
 from edgefuse.engine.torch_internals import never_compiled, no_overrides
 
-
-def _getters(names: str) -> set[Any]:
-    return {getattr(Tensor, name).__get__ for name in names.split()}
-
-
-def _methods(names: str) -> set[Any]:
-    return {getattr(Tensor, name) for name in names.split()}
-
-
-_METADATA = views.METADATA | _getters("shape requires_grad") | _methods("size __len__ numel new_zeros new_ones")
-_STARTS_BACKWARD = {torch.autograd.grad, torch.autograd.backward, Tensor.backward}
-_ASKS_FOR_GRADIENT = _methods("retain_grad register_hook")
-_READS_MEMORY = {torch.tensor_split} | _methods(
+NEEDS_NO_DATA = views.METADATA | getters("shape requires_grad") | methods("size __len__ numel new_zeros new_ones")
+STARTS_BACKWARD = {torch.autograd.grad, torch.autograd.backward, Tensor.backward}
+_ASKS_FOR_GRADIENT = methods("retain_grad register_hook")
+_READS_MEMORY = {torch.tensor_split} | methods(
     "numpy tolist data_ptr untyped_storage storage storage_type is_shared share_memory_ apply_ map_ map2_ "
     "tensor_split __array__ __dlpack__ __repr__ __format__"
 )
-(_READS_GRAD_FN,) = _getters("grad_fn")
+(_READS_GRAD_FN,) = getters("grad_fn")
 _SETS_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
 
 
@@ -83,10 +75,10 @@ class OnEdges(Recorded):
     @never_compiled
     def __torch_function__(cls, function: Any, types: Any, args: Arguments = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if function in _METADATA:
+        if function in NEEDS_NO_DATA:
             with no_overrides():
                 return function(*args, **kwargs)
-        if function in _STARTS_BACKWARD:
+        if function in STARTS_BACKWARD:
             return _start_backward(function, args, kwargs)
         for kind in types:
             if kind is not Tensor and not issubclass(kind, OnEdges):

@@ -128,17 +128,17 @@ def is_view_call(function: Any, args: Sequence[Any]) -> bool:
     return not any(isinstance(index, (Tensor, list, tuple)) for index in items)
 
 
+def getters(names: str) -> set[Any]:
+    """What `__torch_function__` is given when one of those properties of a tensor is read."""
+    return {getattr(Tensor, name).__get__ for name in names.split()}
+
+
+def methods(names: str) -> set[Any]:
+    return {getattr(Tensor, name) for name in names.split()}
+
+
 METADATA = frozenset(
-    [
-        getattr(Tensor, name).__get__
-        for name in ("dtype", "device", "ndim", "layout", "is_cpu", "is_cuda", "is_sparse", "is_nested")
-    ]
-    + [
-        Tensor.dim,
-        Tensor.is_floating_point,
-        torch.is_floating_point,
-        Tensor.is_complex,
-        Tensor.element_size,
-        Tensor.__hash__,
-    ]
+    getters("dtype device ndim layout is_cpu is_cuda is_sparse is_nested")
+    | methods("dim is_floating_point is_complex element_size __hash__")
+    | {torch.is_floating_point}
 )
