@@ -175,7 +175,7 @@ def _about_its_gradient(function: Any, value: EdgesOnAxis, *args: Any, **kwargs:
             return value.rows.register_hook(lambda gradient: _moved(hook(_moved(gradient, 0, axis)), axis, 0))
         if function is Tensor.retain_grad:
             return value.rows.retain_grad()
-        if function in _getters("grad"):
+        if function in views.getters("grad"):
             return _moved(value.rows.grad, 0, axis)
     if function is Tensor.register_hook or function is Tensor.retain_grad:
         value.data_for("its gradient is watched")
