@@ -231,6 +231,13 @@ def test_each_user_is_recommended_the_items_of_its_taste(kind, few_targets, monk
     assert read_csv("one.csv") == [row for row in read_csv("out.csv") if row["source"] == "7"]
 
 
+def test_users_get_only_items_though_some_have_no_training_link():
+    bought = pandas.DataFrame([(f"u{n}", f"i{n}") for n in range(200)], columns=["user", "item"])
+    runs.recommend(boost(runs.Links(*saved(bought=bought))), "out.csv", top=1)
+    assert sorted(column("out.csv", "source")) == sorted(bought["user"])
+    assert set(column("out.csv", "target")) <= set(bought["item"])
+
+
 def test_a_run_of_the_first_release_recommends():
     runs.recommend(Path(__file__).parent / "stored/format-1/links-with-shared-ids/run", "out.csv", top=1)
     assert all(row["source"] != row["target"] for row in read_csv("out.csv")) and read_csv("out.csv")

@@ -41,7 +41,7 @@ class LinkHeuristics:
     listed: ListedEdges
     passing: np.ndarray  # [links, 2]: the pairs of `listed` that pass messages
     features: csr_array
-    trained_on: np.ndarray  # [links, 2], which tell whether sources and targets are apart, as users and items are
+    with_sides: np.ndarray  # [links, 2], which tell whether sources and targets are apart, as users and items are
 
     @cached_property
     def graph(self) -> TypedGraph:
@@ -62,7 +62,7 @@ class LinkHeuristics:
 
     def _turned(self, pairs: np.ndarray) -> np.ndarray:
         ends = turned_by_chance(pairs.T)
-        is_source, is_target = (np.bincount(x, minlength=self.features.shape[0]) > 0 for x in self.trained_on.T)
+        is_source, is_target = (np.bincount(x, minlength=self.features.shape[0]) > 0 for x in self.with_sides.T)
         if (is_source & is_target).any():
             return ends
         return np.where(is_target[ends[0]] | is_source[ends[1]], ends[::-1], ends)

@@ -143,7 +143,9 @@ class Links(OnEdges[Pairs]):
             return Examples(table, replace(known, ends=torch.from_numpy(pairs)))
 
         similar = similar_nodes(models[0], feed) if models else None
-        return LinkSearch(_heuristics(known, fitted).graph, names, examples, similar)
+        # Held-out links too tell which side a node is on: its only link may be one of them.
+        heuristics = replace(_heuristics(known, fitted), with_sides=_listed(fitted).ends)
+        return LinkSearch(heuristics.graph, names, examples, similar)
 
     def feed(self, examples: Examples[Pairs], fitted: Fitted, device: torch.device) -> PairFeed:
         pairs = examples.data
