@@ -8,7 +8,7 @@ import numpy as np
 
 from edgefuse.runs.report.contents import DrawnEdge, DrawnNode
 
-WIDTH, MARGIN, ROW_HEIGHT, BEND = 720, 80, 64, 44
+WIDTH, MARGIN, ROW_HEIGHT, BEND = 960, 210, 48, 44  # a margin has room for a name
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Curve:
 class Drawing:
     width: int
     height: int
-    nodes: list[tuple[DrawnNode, float, float]]
+    nodes: list[tuple[DrawnNode, float, float, str]]  # each with its place, and SVG's anchor for its name
     curves: list[Curve]
 
 
@@ -46,9 +46,9 @@ def laid_out(nodes: Sequence[DrawnNode], edges: Sequence[DrawnEdge]) -> Drawing:
         path = "M {:.0f} {:.0f} Q {:.0f} {:.0f} {:.0f} {:.0f}".format(*start, *((start + end) / 2 + bend), *end)
         x, y = ((start + end + bend) / 2).round().tolist()
         curves.append(Curve(path, (x, y), None if edge.effect is None else number, (edge.effect or 0) / strongest))
-    return Drawing(
-        WIDTH, height, [(node, x, y) for node, (x, y) in zip(nodes, places.round().tolist(), strict=True)], curves
-    )
+    anchors = {max(sizes): "start", 0: "end"}  # the outer columns' names go outside, where no edge crosses them
+    placed = zip(nodes, places.round().tolist(), strict=True)
+    return Drawing(WIDTH, height, [(node, x, y, anchors.get(node.hops, "middle")) for node, (x, y) in placed], curves)
 
 
 def _neighbours(node: int, edges: Sequence[DrawnEdge]) -> list[int]:

@@ -42,7 +42,8 @@ def typed_surroundings(
 
     def node_name(node: int) -> str:
         kind = next(kind for kind in reversed(kinds) if firsts[kind] <= node)
-        return f"{kind} " * (len(kinds) > 1) + ids[kind][nodes[kind][node - firsts[kind]]]
+        name = ids[kind][nodes[kind][node - firsts[kind]]]
+        return name if len(kinds) == 1 or name.casefold().startswith(kind) else f"{kind} {name}"
 
     def edge_cells(edge: int) -> str:
         index = int(starts.searchsorted(edge, "right")) - 1
