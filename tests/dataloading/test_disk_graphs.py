@@ -207,6 +207,7 @@ def test_damage_anywhere_is_an_error_or_harmless(skewed, path):
             refused += "graph.efg" in str(error)
         else:
             assert_close(contents(found), contents(skewed), rtol=0, atol=0)
+            del found  # Windows lets nobody write to a file that is mapped
     assert refused > 150
 
 

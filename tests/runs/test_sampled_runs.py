@@ -1,4 +1,5 @@
 import shutil
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -56,7 +57,8 @@ def test_predicting_gives_no_file_a_name_in_the_cache(tmp_path, monkeypatch):
     monkeypatch.setattr(NodeFeaturiser, "__call__", lambda *x: listings.append([*cache.iterdir()]) or featurise(*x))
     runs.predict(run, nodes, "out.csv", edges=edges)
     runs.predict(run, write_csv("new.csv", ["id", "x"], [("new", 1)]), "out.csv")
-    assert listings == [[], []]
+    assert len(listings) == 2 and not any(cache.iterdir())
+    assert listings == [[], []] or sys.platform == "win32"  # there they have names, until the system deletes them
 
 
 def test_a_graph_that_cannot_be_built_leaves_nothing():

@@ -271,6 +271,7 @@ class _Search:
         self._found.namespaces.append((vars(x), len(vars(x))))
         for attribute, member in vars(x).items():
             is_operator = isinstance(x, type) and attribute.startswith("__") and callable(member)
+            is_operator &= not attribute.startswith("__annotate")  # from Python 3.14 on; it reads the whole class
             if is_operator and (is_constructed or attribute not in _NEVER_CALLED_BY_OPERATORS):
                 self._watch_attribute(x, attribute)
             elif not attribute.startswith("__"):
