@@ -1,7 +1,7 @@
 """Time forward plus backward beside DGL, PyG, cuSPARSE and e3nn, and check that the results agree.
 
-Real graphs other than Cora are read from the folder that EDGEFUSE_DATA names. Exits with 1 if any results differ, if
-edgefuse fails in a cell, or if the time runs out.
+Real graphs other than Cora are read from the folder that EDGEFUSE_DATA names. Each suite's table is also saved in
+build/results. Exits with 1 if any results differ, if edgefuse fails in a cell, or if the time runs out.
 """
 
 import argparse
@@ -121,6 +121,7 @@ def main() -> int:
     if on_gpu or options.rehearse:
         warming.in_other_processes(sys.argv[1:], options.device)
     sections, is_sound = [report.preamble(options.device)], True
+    prefix = "gpu-" if on_gpu else "rehearsed-" if options.rehearse else ""
     print(sections[0])
     for name, suite in chosen_suites(options).items():
         outcomes = list(run(suite, options, deadline))
@@ -129,7 +130,7 @@ def main() -> int:
         verdicts = [verdict for target in suite.targets for verdict in target.judge(results)]
         verdicts += [measure() for cost, measure in suite.costs.items() if unfiltered or cost in options.workload]
         if outcomes or verdicts:
-            sections.append(report.section(name, results, verdicts, late))
+            sections.append(report.section(prefix + name, results, verdicts, late))
             print(f"\n{sections[-1]}", flush=True)
         if options.markdown:
             options.markdown.write_text("\n\n".join(sections) + "\n")

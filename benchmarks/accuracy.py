@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from benchmarks.report import table
+from benchmarks.report import saved_table
 from edgefuse import runs
 from edgefuse.formats.tables import read_table
 
@@ -78,7 +78,7 @@ def main() -> None:
                 print("; ".join(cells(found[-1])), file=sys.stderr)
         rows += found + [overall(f"{group}, mean", found)] * (len(found) > 1)
     with_intervals = [row for row in rows if "coverage" in row and "seed" in row]
-    print(table(HEADER, list(map(cells, rows))))
+    print(saved_table("accuracy", HEADER, list(map(cells, rows))))
     if with_intervals:
         print(f"\nThe intervals cover {overall('', with_intervals)['coverage']:.1%} of all these test rows.")
 

@@ -35,7 +35,7 @@ def row(graph: graphs.Graph, width: int) -> list[str]:
     )
     gathered = graph.num_edges * width * x.element_size() / ours
     times = map(report.milliseconds, (floor, local, ours, theirs))
-    return [graph.name, str(width), *times, f"{floor / ours:.0%}", f"{gathered / 1e9:.0f} GB/s"]
+    return [graph.name, str(width), *times, f"{floor / ours:.2f}", f"{gathered / 1e9:.0f}"]
 
 
 def main() -> None:
@@ -45,17 +45,8 @@ def main() -> None:
             rows.append(row(graphs.load(name, "cpu"), width))
         except FileNotFoundError as error:
             print(f"skipping {name}; set EDGEFUSE_DATA to the folder that holds it ({error})", file=sys.stderr)
-    header = [
-        "graph",
-        "width",
-        "floor",
-        "ours, rows in order",
-        "ours",
-        "dgl",
-        "our share of the floor",
-        "rows gathered at",
-    ]
-    print(report.table(header, rows))
+    times = ["floor_ms", "rows_in_order_ms", "ours_ms", "dgl_ms"]
+    print(report.saved_table("bandwidth", ["graph", "width", *times, "floor_over_ours", "gathered_gb_per_s"], rows))
 
 
 if __name__ == "__main__":

@@ -54,10 +54,10 @@ def main() -> int:
         for (name, own), alone in zip(settings.items(), map(statistics.median, zip(*turns, strict=True)), strict=True):
             with busy_processes(2 * usable_cores()):
                 busy = train(job, own, weights)
-            rows.append([job, name, f"{alone:.1f} s", f"{busy:.1f} s", f"{busy / alone:.1f}x"])
+            rows.append([job, name, f"{alone:.1f}", f"{busy:.1f}", f"{busy / alone:.1f}"])
             print(*rows[-1], sep="; ", file=sys.stderr)
         all_agree &= len(weights) == 1
-    print(report.table(["job", "threads", "alone", "busy", "slow-down"], rows))
+    print(report.saved_table("busy", ["job", "threads", "alone_s", "busy_s", "slowdown"], rows))
     print("\nTarget: under 3.5x, with no loss alone." + " The weights DIFFER." * (not all_agree))
     return 0 if all_agree else 1
 

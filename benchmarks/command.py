@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from itertools import cycle, islice
 from pathlib import Path
 
-from benchmarks.report import table
+from benchmarks.report import saved_table
 from reproduce import chemprop
 from reproduce.experiment import Workspace
 from reproduce.molecules import load_split
 
 EDGEFUSE = [sys.executable, "-m", "edgefuse"]
-HEADER = ["job", "edgefuse", "Chemprop", "speed-up", "edgefuse's RMSE", "Chemprop's RMSE"]
+HEADER = ["job", "ours_s", "chemprop_s", "speed_up", "ours_rmse", "chemprop_rmse"]
 
 
 def race(name: str, seed: int, molecules: int, workspace: Workspace) -> Iterator[list[str]]:
@@ -55,7 +55,7 @@ def _time(folder: Path, ours: list[str], theirs: list[str | Path]) -> list[str]:
         start = time.perf_counter()
         chemprop.run(command, folder)
         seconds.append(time.perf_counter() - start)
-    return [*(f"{taken:.1f} s" for taken in seconds), f"{seconds[1] / seconds[0]:.1f}x"]
+    return [*(f"{taken:.1f}" for taken in seconds), f"{seconds[1] / seconds[0]:.1f}"]
 
 
 def main() -> None:
@@ -74,7 +74,7 @@ def main() -> None:
             for row in race(name, seed, 0 if rows else arguments.molecules, workspace):
                 print("; ".join(row), file=sys.stderr)
                 rows.append(row)
-    print(table(HEADER, rows))
+    print(saved_table("command", HEADER, rows))
 
 
 if __name__ == "__main__":

@@ -132,7 +132,7 @@ def measure(path: Path, nodes: int, options: argparse.Namespace) -> dict[str, st
 
 
 def main() -> None:
-    from benchmarks.report import table  # imports the peers, whose memory the steps must not count
+    from benchmarks.report import saved_table  # imports the peers, whose memory the steps must not count
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--edges", type=int, default=100_000_000)
@@ -145,7 +145,7 @@ def main() -> None:
         columns = [measure(Path(folder) / "graph", edges // EDGES_PER_NODE, options) for edges in sizes]
     print("## Graphs on disk\n")
     rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
-    print(table(["", *(f"{edges:,} edges" for edges in sizes)], rows))
+    print(saved_table("disk", ["figure", *(f"{edges:,} edges" for edges in sizes)], rows))
 
 
 if __name__ == "__main__":

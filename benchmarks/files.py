@@ -120,7 +120,7 @@ def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def main(cases: list[str]) -> None:
-    print("| File | Rows | Ours | Peers |\n| --- | --- | --- | --- |")
+    rows = []
     with tempfile.TemporaryDirectory() as folder:
         for case in cases or CASES:
             title, write, usual, readers = CASES[case]
@@ -128,9 +128,12 @@ def main(cases: list[str]) -> None:
                 _apart(write, file := Path(folder, "data"), count)
                 results = {name: _apart(_run, case, name, file) for name in readers}
                 assert len({counts for _, _, counts in results.values()}) == 1, results
-                cells = {name: f"{seconds:.2f} s, {peak:,.0f} MB" for name, (seconds, peak, _) in results.items()}
-                ours, peers = cells.pop("ours"), "; ".join(f"{name}: {cell}" for name, cell in cells.items())
-                print(f"| {title} | {count:,} | {ours} | {peers} |", flush=True)
+                for name, (seconds, peak, _) in results.items():
+                    rows.append([title, str(count), name, f"{seconds:.2f}", f"{peak:.0f}"])
+                    print(*rows[-1], sep="; ", file=sys.stderr)
+    from benchmarks.report import saved_table  # only now, so that the readers' processes start without it
+
+    print(saved_table("files", ["file", "rows", "reader", "time_s", "peak_mb"], rows))
 
 
 if __name__ == "__main__":

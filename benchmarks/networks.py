@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas
 
-from benchmarks.report import table
+from benchmarks.report import saved_table
 from edgefuse import runs
 from edgefuse.data import load_planetoid
 
@@ -121,7 +121,7 @@ def main() -> None:
         means.append(
             {key: ", ".join(dict.fromkeys(x)) if isinstance(x[0], str) else fmean(x) for key, x in columns.items()}
         )
-    print(table(HEADER, list(map(cells, means))))
+    print(saved_table("networks", HEADER, list(map(cells, means))))
 
 
 if __name__ == "__main__":

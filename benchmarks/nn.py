@@ -4,6 +4,7 @@ import argparse
 import copy
 import inspect
 import warnings
+from itertools import chain
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,13 +12,14 @@ import torch
 from torch import nn
 
 import edgefuse as ef
-from benchmarks import peers
+from benchmarks import peers, report
 from benchmarks.measure import OURS, TOLERANCE, Step, interleaved_seconds, relative_error
 
 WIDTH, HEADS, EDGE_WIDTH, TYPES = 64, 4, 16, 8
 HEAD = WIDTH // HEADS
 # Graphs in the batch, nodes in each, and edges into each node.
 SIZES = {"small": (32, 25, 3), "large": (10, 1000, 20)}
+COLUMNS = ["ms", "dgl_ms", "speed_up", "faults"]  # of each size
 
 # The arguments of a layer, and the names in `tensors` of what follows the graph in its call.
 CASES: dict[str, tuple[tuple, str]] = {
@@ -104,14 +106,14 @@ def steps(case: str, batches: dict[str, Any], given: SimpleNamespace) -> dict[st
     return {OURS: step(ours, batches[OURS]), "DGL": step(theirs, batches["DGL"])}
 
 
-def cell(pair: dict[str, Step]) -> tuple[float, str]:
-    """The speed-up, and the table's columns."""
-    with ef.explain() as report:
+def cells(pair: dict[str, Step]) -> list[str]:
+    """A size's `COLUMNS`."""
+    with ef.explain() as explanation:
         found = pair[OURS]()
     error = relative_error(*([tensor.detach() for tensor in result] for result in (found, pair["DGL"]())))
     ours, theirs = interleaved_seconds(pair).values()
-    notes = ("" if error <= TOLERANCE else " DISAGREES") + (" (not fused)" if report.fallbacks else "")
-    return theirs / ours, f"{1e3 * ours:.2f} | {1e3 * theirs:.2f} | {theirs / ours:.1f}{notes}"
+    faults = ["DISAGREES"] * (not error <= TOLERANCE) + ["not fused"] * bool(explanation.fallbacks)
+    return [f"{1e3 * ours:.2f}", f"{1e3 * theirs:.2f}", f"{theirs / ours:.1f}", "; ".join(faults)]
 
 
 def main() -> None:
@@ -121,16 +123,15 @@ def main() -> None:
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
-    rows: dict[str, list[tuple[float, str]]] = {case: [] for case in CASES if case.startswith((*options.layers,) or "")}
+    rows: dict[str, list[list[str]]] = {case: [] for case in CASES if case.startswith((*options.layers,) or "")}
     for size in options.sizes:
         batches = graphs(size)
         given = tensors(batches[OURS].num_nodes(), batches[OURS].num_edges())
-        for case, cells in rows.items():
-            cells.append(cell(steps(case, batches, given)))
-    print("| Layer |" + "".join(f" {size}: edgefuse, ms | DGL, ms | Speed-up |" for size in options.sizes))
-    print("| --- |" + " --- |" * 3 * len(options.sizes))
-    for case, cells in sorted(rows.items(), key=lambda row: min(row[1])):
-        print(f"| {case} | " + " | ".join(text for _, text in cells) + " |")
+        for case, by_size in rows.items():
+            by_size.append(cells(steps(case, batches, given)))
+    worst_first = sorted(rows, key=lambda case: min(float(speedup) for _, _, speedup, _ in rows[case]))
+    header = ["layer", *(report.column(size, name) for size in options.sizes for name in COLUMNS)]
+    print(report.saved_table("nn", header, [[case, *chain(*rows[case])] for case in worst_first]))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 import edgefuse as ef
-from benchmarks import peers
+from benchmarks import peers, report
 from benchmarks.measure import OURS, interleaved_seconds
 
 SIZES = {"small": (30, 64), "large": (100_000, 1_000_000)}  # nodes and edges
@@ -267,19 +267,19 @@ def main() -> None:
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     importlib.import_module(".geometry", peers.dgl().__name__)
-    rows = []
+    rows, all_agree = {}, True
     for size in arguments.sizes:
         inputs = {OURS: Inputs(ef, *SIZES[size]), "DGL": Inputs(peers.dgl(), *SIZES[size])}
         for name, case in CASES.items():
             if not arguments.words or any(word in name for word in arguments.words):
                 agree = _agree(*(_run(case, own, with_edges=True) for own in inputs.values()))
                 seconds = interleaved_seconds({who: partial(_run, case, own) for who, own in inputs.items()})
-                rows.append((seconds["DGL"] / seconds[OURS], name, size, seconds, agree))
-    print("| Operation | Size | Ours, µs | DGL, µs | Speed-up |\n| --- | --- | ---: | ---: | ---: |")
-    for ratio, name, size, seconds, agree in sorted(rows, key=lambda row: -row[0]):
-        times = " | ".join(f"{1e6 * own:,.0f}" for own in seconds.values())
-        print(f"| {name} | {size} | {times} | {ratio:.2f}x{'' if agree else ' (results differ)'} |")
-    if not all(agree for *_, agree in rows):
+                speedup, times = seconds["DGL"] / seconds[OURS], (f"{1e6 * own:.0f}" for own in seconds.values())
+                rows.setdefault(name, [name]).extend([*times, f"{speedup:.2f}", "" if agree else "DIFFERS"])
+                all_agree &= agree
+    columns = [report.column(size, name) for size in arguments.sizes for name in ("us", "dgl_us", "speed_up", "faults")]
+    print(report.saved_table("operations", ["operation", *columns], list(rows.values())))
+    if not all_agree:
         raise SystemExit("some results differ from DGL's")
 
 

@@ -178,8 +178,8 @@ def difference(ours: Timing, stock: Timing) -> float:
     return max(np.abs(a - b).max() / np.abs(b).max() for a, b in zip(ours.results, stock.results, strict=True))
 
 
-def entry(timing: Timing) -> str:
-    return f"{report.milliseconds(timing.seconds)}, {timing.peak_bytes / 1e6:,.0f} MB"
+def cost(timing: Timing | None) -> list[str]:
+    return report.cost(timing.seconds, timing.peak_bytes) if timing else ["", ""]
 
 
 def main() -> int:
@@ -197,24 +197,26 @@ def main() -> int:
             (cold,) = in_new_process(timings, name, "ours", sizes[1:2] or sizes)
             ours = in_new_process(timings, name, "ours", sizes)
             (warm,) = in_new_process(timings, name, "ours", sizes[1:2] or sizes)
-        firsts.append([name, f"{cold.first_seconds:.1f} s", f"{warm.first_seconds:.1f} s"])
+        firsts.append([name, f"{cold.first_seconds:.1f}", f"{warm.first_seconds:.1f}"])
         stock = in_new_process(timings, name, "stock", sizes)
         with_compiler = name == "sevennet" and not options.no_compiled
         for cells, own, theirs in zip(sizes, ours, stock, strict=True):
             # A process for each size, so that it compiles for that one.
             (other,) = in_new_process(timings, name, "compiled", [cells]) if with_compiler else [None]
             all_agree &= (error := difference(own, theirs)) < TOLERANCE
-            ratios = f"{theirs.seconds / own.seconds:.1f}x", f"{own.peak_bytes / theirs.peak_bytes:.2f}", f"{error:.0e}"
-            rows.append([name, f"{8 * cells**3:,}", *ratios, entry(own), entry(theirs), entry(other) if other else ""])
+            ratios = f"{theirs.seconds / own.seconds:.1f}", f"{own.peak_bytes / theirs.peak_bytes:.2f}", f"{error:.0e}"
+            rows.append([name, str(8 * cells**3), *ratios, *cost(own), *cost(theirs), *cost(other)])
             print(*rows[-1], sep="; ", file=sys.stderr)
-    print(
-        report.table(["model", "atoms", "speed-up", "share of memory", "difference", "ours", "stock", "compiled"], rows)
-    )
-    print("\n" + report.table(["first call", "empty cache", "warm cache"], firsts))
+    costs = report.cost_columns("ours", "stock", "compiled")
+    print(report.saved_table("potentials", ["model", "atoms", "speed_up", "memory_share", "difference", *costs], rows))
+    print("\n" + report.saved_table("potentials-first-call", ["model", "empty_cache_s", "warm_cache_s"], firsts))
     if options.dynamics:
         drifts = {own: in_new_process(energy_drift, "sevennet", own, options.dynamics) for own in ("ours", "stock")}
-        rows = [[own, *(f"{figure:.4f}" for figure in figures)] for own, figures in drifts.items()]
-        print("\n" + report.table([f"{options.dynamics:,} steps", "drift, meV/atom", "spread, meV/atom"], rows))
+        rows = [
+            [own, str(options.dynamics), *(f"{figure:.4f}" for figure in figures)] for own, figures in drifts.items()
+        ]
+        header = ["contender", "steps", "drift_mev_per_atom", "spread_mev_per_atom"]
+        print("\n" + report.saved_table("potentials-dynamics", header, rows))
     return 0 if all_agree else 1
 
 

@@ -17,7 +17,7 @@ import edgefuse as ef
 from benchmarks.graphs import random_pairs, undirected
 from benchmarks.measure import seconds_of
 from benchmarks.peers import dgl
-from benchmarks.report import milliseconds, table
+from benchmarks.report import milliseconds, saved_table
 
 NODES, PAIRS_PER_NODE, SKEW = 1_000_000, 10, 0.7  # 20M edges
 FEATURES, HIDDEN, CLASSES, DROPOUT = 100, 256, 47, 0.5  # as in DGL's example for ogbn-products
@@ -102,8 +102,7 @@ def race(jobs: list[Callable[[Loader], object]], setups: list[dict[str, Callable
         [seconds_of(partial(job, loader)) for job, (_, loader) in zip(jobs, chosen, strict=True)] for _ in range(ROUNDS)
     ]
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-    cells = (f"{milliseconds(time)} ({setup})" for time, (setup, _) in zip((ours, theirs), chosen, strict=True))
-    return [f"{theirs / ours:.2f}x", *cells]
+    return [f"{theirs / ours:.2f}", milliseconds(ours), milliseconds(theirs), *(setup for setup, _ in chosen)]
 
 
 def measure(ours: Any, theirs: dict[str, Any], fanouts: tuple[int, ...]) -> list[list[str]]:
@@ -135,7 +134,8 @@ def main() -> None:
     print(f"{NODES:,} nodes, {ours.num_edges():,} edges, largest degree {int(ours.in_degrees().max()):,}.", end=" ")
     print(f"Threads: {torch.get_num_threads()}. The median of {ROUNDS} epochs, each library in its fastest setup.\n")
     rows = [row for fanouts in BATCHES for row in measure(ours, theirs, fanouts)]
-    print(table(["job", "fan-outs", f"batches of {BATCH}", "speed-up", "edgefuse", "DGL"], rows))
+    header = ["job", "fanouts", f"batches_of_{BATCH}", "speed_up", "ours_ms", "dgl_ms", "ours_setup", "dgl_setup"]
+    print(saved_table("sampling", header, rows))
 
 
 if __name__ == "__main__":

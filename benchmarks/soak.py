@@ -87,9 +87,9 @@ def main() -> int:
     options = parser.parse_args()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
         ours, plain = (fresh.submit(soak, options.steps, options.new_width_every, plain).result() for plain in (0, 1))
-    header = ["steps", "resident MB", "MB kept for reuse", "other MB in use", "kernels loaded", "on disk", "seconds"]
-    rows = [[f"{figure:,.0f}" for figure in (*own, theirs.resident)] for own, theirs in zip(ours, plain, strict=True)]
-    print(report.table([*header, "plain PyTorch's resident MB"], rows))
+    header = ["steps", "resident_mb", "kept_for_reuse_mb", "other_in_use_mb", "kernels_loaded", "kernels_on_disk"]
+    rows = [[f"{figure:.0f}" for figure in (*own, theirs.resident)] for own, theirs in zip(ours, plain, strict=True)]
+    print(report.saved_table("soak", [*header, "elapsed_s", "eager_resident_mb"], rows))
     earlier, later = ours[:6], ours[6:]
     growth = {
         kind: max(getattr(reading, kind) for reading in later) / max(getattr(reading, kind) for reading in earlier) - 1

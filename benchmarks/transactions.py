@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from benchmarks.report import table
+from benchmarks.report import saved_table
 
 COMMANDS = {
     "edges": "edges --edges transactions.csv --nodes merchants.csv --label fraud",
@@ -71,7 +71,7 @@ def main() -> None:
         if not (folder / "merchants.csv").exists():
             write_tables(folder, arguments.rows)
         rows = [measure(name, folder, options) for name in arguments.kinds]
-    print(table(["train", "test AUC", "test PR-AUC", "seconds", "CPU seconds", "peak GB"], rows))
+    print(saved_table("transactions", ["train", "test AUC", "test PR-AUC", "seconds", "CPU seconds", "peak GB"], rows))
 
 
 if __name__ == "__main__":

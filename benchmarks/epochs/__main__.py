@@ -25,12 +25,13 @@ OUT_OF_THE_RACE = 1.5  # a peer this many times behind the fastest peer stops af
 
 class Score(NamedTuple):
     merit: float
+    name: str
     text: str
 
 
 class Outcome(NamedTuple):
     seconds: float
-    score: str  # the best after any turn, if it took them all
+    score: Score | None  # the best after any turn, if it took them all
 
 
 def dense_floor(peer: Trainer) -> float:
@@ -59,7 +60,7 @@ def race(trainers: Mapping[str, Trainer], epochs: int) -> dict[str, Outcome]:
         fastest_peer = min(min(times[name]) for name in trainers if name in PEERS)
         racing = [name for name in racing if name not in PEERS or min(times[name]) < OUT_OF_THE_RACE * fastest_peer]
     return {
-        name: Outcome(statistics.median(own), max(scores[name]).text if len(own) == epochs else "")
+        name: Outcome(statistics.median(own), max(scores[name]) if len(own) == epochs else None)
         for name, own in times.items()
     }
 
@@ -68,16 +69,18 @@ def score(trainer: Trainer) -> Score:
     outputs, targets = trainer.test()
     if targets.is_floating_point():
         error = float((outputs - targets).abs().mean())
-        return Score(-error, f"MAE {error:.3f}")
+        return Score(-error, "MAE", f"{error:.3f}")
     if targets.bincount().max() > 0.7 * len(targets):  # accuracy would say little
         auc = roc_auc_score(targets, outputs.softmax(1)[:, 1])
-        return Score(auc, f"AUC {auc:.3f}")
+        return Score(auc, "AUC", f"{auc:.3f}")
     accuracy = float((outputs.argmax(1) == targets).float().mean())
-    return Score(accuracy, f"{accuracy:.1%}")
+    return Score(accuracy, "accuracy", f"{accuracy:.3f}")
 
 
-def entry(outcome: Outcome) -> str:
-    return ", ".join(filter(None, [report.milliseconds(outcome.seconds), outcome.score]))
+def cells(outcome: Outcome | None) -> list[str]:
+    if outcome is None:
+        return ["", ""]
+    return [report.milliseconds(outcome.seconds), outcome.score.text if outcome.score else ""]
 
 
 def agree(trainers: Mapping[str, Trainer]) -> bool:
@@ -105,12 +108,12 @@ def main() -> int:
         outcomes = race(trainers, JOBS[name].epochs)
         speedup = min(outcomes[peer].seconds for peer in peers) / outcomes[OURS].seconds
         ratios += [speedup] if JOBS[name].is_in_mean else []
-        entries = [entry(outcomes[own]) if own in outcomes else "" for own in (OURS, *options.peers)]
+        entries = [cell for own in (OURS, *options.peers) for cell in cells(outcomes.get(own))]
         floor = report.milliseconds(dense_floor(trainers[peers[0]]))
-        rows.append([name, f"{speedup:.2f}x" if same else "DIFFERS", *entries, floor])
+        rows.append([name, f"{speedup:.2f}" if same else "DIFFERS", outcomes[OURS].score.name, *entries, floor])
         print(*rows[-1], sep="; ", file=sys.stderr)
-    if rows:
-        print(report.table(["job", "speed-up", OURS, *options.peers, "dense products"], rows))
+    columns = [report.column(own, unit) for own in (OURS, *options.peers) for unit in ("ms", "score")]
+    print(report.saved_table("epochs", ["job", "speed_up", "score", *columns, "dense_products_ms"], rows))
     if ratios:
         print(f"\nOur models: geometric mean {statistics.geometric_mean(ratios):.2f}x; worst {min(ratios):.2f}x.")
     return 0 if all_agree else 1

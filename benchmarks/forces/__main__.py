@@ -49,10 +49,8 @@ def compare(name: str, batches: Sequence[systems.Batch], peers: Sequence[str]) -
         warm_up()
     seconds = interleaved_seconds(passes)
     fastest = min(peers, key=seconds.__getitem__)
-    speedup = f"{seconds[fastest] / seconds[OURS]:.2f}x" if error <= TOLERANCE else f"DIFFERS by {error:.1e}"
-    entries = [
-        f"{report.milliseconds(seconds[own] / len(batches))}, {peaks[own] / 1e6:,.0f} MB" for own in (OURS, *peers)
-    ]
+    speedup = f"{seconds[fastest] / seconds[OURS]:.2f}" if error <= TOLERANCE else f"DIFFERS by {error:.1e}"
+    entries = [cell for own in (OURS, *peers) for cell in report.cost(seconds[own] / len(batches), peaks[own])]
     return [speedup, f"{peaks[OURS] / peaks[fastest]:.2f}", *entries], error <= TOLERANCE
 
 
@@ -66,7 +64,7 @@ def first_steps(name: str) -> list[str]:
     """Each in a new process: with an empty kernel cache, and then with what that one left."""
     code = f"from benchmarks.forces.__main__ import first_step_seconds; print(first_step_seconds({name!r}))"
     with TemporaryDirectory() as cache:
-        return [name, *(f"{printed_by(code, EDGEFUSE_CACHE=cache):.2f} s" for _ in range(2))]
+        return [name, *(f"{printed_by(code, EDGEFUSE_CACHE=cache):.2f}" for _ in range(2))]
 
 
 def main() -> int:
@@ -85,16 +83,17 @@ def main() -> int:
     for name in options.models:
         for system in options.systems:
             batches = SYSTEMS[system](TASKS[name].triplets)
-            counts = [len(batches[0].elements), *(edges.index.shape[1] for edges in batches[0].graphs)]
+            edges, *triplets = (str(graph.index.shape[1]) for graph in batches[0].graphs)
             entries, agree = compare(name, batches, options.peers)
-            rows.append([name, system, " / ".join(f"{count:,}" for count in counts), *entries])
+            rows.append([name, system, str(len(batches[0].elements)), edges, *(triplets or [""]), *entries])
             all_agree &= agree
             print(*rows[-1], sep="; ", file=sys.stderr)
-    header = ["model", "system", "atoms / edges / triplets", "speed-up", "share of its memory", OURS, *options.peers]
-    print(report.table(header, rows))
+    header = ["model", "system", "atoms", "edges", "triplets", "speed_up", "memory_share"]
+    print(report.saved_table("forces", [*header, *report.cost_columns(OURS, *options.peers)], rows))
     print("\nTargets: at least 3x the fastest peer, with under a third of its memory.", flush=True)
     if not options.no_first_step:
-        print("\n" + report.table(["first step", "empty cache", "warm cache"], list(map(first_steps, options.models))))
+        rows = list(map(first_steps, options.models))
+        print("\n" + report.saved_table("forces-first-step", ["model", "empty_cache_s", "warm_cache_s"], rows))
         print("\nTargets: at most 5 s and 1 s.")
     return 0 if all_agree else 1
 

@@ -48,11 +48,11 @@ def main() -> int:
             stock, ours = compare(steps_of(case))[0].values()
             speedups[size] += [stock.seconds / ours.seconds] * (name in OTHERS)
             all_agree &= ours.agrees
-            speedup = f"{stock.seconds / ours.seconds:.2f}x" if ours.agrees else f"DIFFERS by {ours.error:.1e}"
-            entries = (f"{report.milliseconds(own.seconds)}, {own.peak_bytes / 1e6:,.0f} MB" for own in (ours, stock))
-            rows.append([name, f"{case.edges:,}", speedup, *entries])
+            speedup = f"{stock.seconds / ours.seconds:.2f}" if ours.agrees else f"DIFFERS by {ours.error:.1e}"
+            entries = (cell for own in (ours, stock) for cell in report.cost(own.seconds, own.peak_bytes))
+            rows.append([name, str(case.edges), speedup, *entries])
             print(*rows[-1], sep="; ", file=sys.stderr)
-    print(report.table(["model", "edges", "speed-up", OURS, "stock"], rows))
+    print(report.saved_table("indexing", ["model", "edges", "speed_up", *report.cost_columns(OURS, "stock")], rows))
     means = ", ".join(f"{size} {statistics.geometric_mean(own):.2f}x" for size, own in speedups.items() if own)
     print(f"\nGeometric means, without SevenNet and PaiNN: {means}.")
     return 0 if all_agree else 1
