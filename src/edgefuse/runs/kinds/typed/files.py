@@ -148,7 +148,7 @@ class InFiles(Kind[Data]):
         how = fitted["relations"][index]
         time, known = how["time"] and TimeColumn(**how["time"]), {x: len(changes.numbers[x]) for x in how["kinds"]}
         edges = NumberedEdges.read(table, how["kinds"], changes.numbers, time=time, marks=marks, missing=self.missing)
-        if time:
+        if time and edges.times is not None:
             time.check_as_trained(table.top, edges.times, fitted[f"times_{index}"].numpy())
         for kind, count in known.items():
             if new := changes.numbers[kind].ids()[count:]:
