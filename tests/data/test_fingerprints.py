@@ -40,6 +40,13 @@ def test_roles_and_skeletons_match_more_loosely_than_elements():
 
 
 def test_pairs_of_words_keep_their_order_and_stay_within_a_text():
-    words, pairs = word_counts(["Not good, not", "good not", "good"])
+    words, pairs, _, _ = word_counts(["Not good, not", "good not", "good"])
     assert [sorted(words[[row]].data) for row in range(3)] == [[1, 1, 2], [1, 1], [1]]
     assert np.diff(pairs.indptr).tolist() == [3, 1, 0] and len(set(pairs.indices)) == 4
+
+
+def test_forms_share_a_stem_and_a_negation_reaches_four_words_or_the_clauses_end():
+    texts = ["charming charmed", "isn't good, but dull", "good", "never a b c d e", "a b c d"]
+    words, _, stems, negated = word_counts(texts)
+    assert stems[[0]].data.tolist() == [2]
+    assert (negated[[1, 3]] != words[[2, 4]]).nnz == 0 and negated[[0, 2, 4]].nnz == 0

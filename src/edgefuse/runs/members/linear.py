@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 MOST_COEFFICIENTS = 1 << 23  # for each kind of counts, over all classes
-LATER_COUNTS = 0.5  # the weight of pairs of words, beside the words' 1
+LATER_COUNTS = 0.5  # the weight of pairs, stems and negated words, beside the words' 1
+NAIVE_BAYES = 2.0  # its share of a word's coefficient, in units of the SVM's mean one. It helps only with two classes
 NUMBERS = 0.5  # the usual length of a part's centred numbers, beside the TF-IDF's 1
 
 
@@ -74,15 +75,20 @@ def _fit_targets(matrix: csr_array, labels: Labels, rows: np.ndarray, num_counts
             coefficients[:, first], intercepts[first] = ridge.coef_, ridge.intercept_
         for label in [1] if target.width == 2 else range(len(target.classes)):
             coefficients[:, first + label], intercepts[first + label] = _support_vector_machine(
-                known, values == label, num_counts
+                known, values == label, num_counts, NAIVE_BAYES if target.width == 2 else 0
             )
         if target.width == 2:
             coefficients[:, first], intercepts[first] = -coefficients[:, first + 1], -intercepts[first + 1]
     return coefficients, intercepts
 
 
-def _support_vector_machine(matrix: csr_array, is_in_class: np.ndarray, num_counts: int) -> tuple[np.ndarray, float]:
-    """Each word is first scaled by how much commoner it is on one side, after Wang and Manning (2012)."""
+def _support_vector_machine(
+    matrix: csr_array, is_in_class: np.ndarray, num_counts: int, naive_bayes: float
+) -> tuple[np.ndarray, float]:
+    """Each word is first scaled by how much commoner it is on one side, after Wang and Manning (2012).
+
+    As they do, it then leans on naive Bayes, which also learns from the words of rows that the margin passes over.
+    """
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.svm import LinearSVC
 
@@ -91,10 +97,12 @@ def _support_vector_machine(matrix: csr_array, is_in_class: np.ndarray, num_coun
     inside, outside = (
         1 + np.bincount(matrix[s].indices, minlength=matrix.shape[1]) for s in (is_in_class, ~is_in_class)
     )
-    scales = np.sqrt(np.abs(np.log(inside / inside.sum() * outside.sum() / outside)))
-    scales[num_counts:] = 1
+    ratios = np.log(inside / inside.sum() * outside.sum() / outside)
+    scales = np.sqrt(np.abs(ratios))
+    scales[num_counts:], ratios[num_counts:] = 1, 0
     scaled = matrix.copy()
     scaled.data *= scales[scaled.indices]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # held-out rows judge the result
         machine = LinearSVC(dual=True, tol=1e-2, random_state=0).fit(scaled, is_in_class)
-    return machine.coef_[0] * scales, machine.intercept_[0]
+    leaning = naive_bayes * np.abs(machine.coef_[0, :num_counts]).mean() * ratios
+    return machine.coef_[0] * scales + leaning, machine.intercept_[0]
