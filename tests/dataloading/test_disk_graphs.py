@@ -5,6 +5,7 @@ import mmap
 import os
 import sys
 import tracemalloc
+import weakref
 import zlib
 from pathlib import Path
 
@@ -209,6 +210,17 @@ def test_damage_anywhere_is_an_error_or_harmless(skewed, path):
             assert_close(contents(found), contents(skewed), rtol=0, atol=0)
             del found  # Windows lets nobody write to a file that is mapped
     assert refused > 150
+
+
+def test_a_damaged_file_is_no_longer_mapped_while_its_error_is_handled(skewed, path, monkeypatch):
+    mappings, mapped_file = [], container.MappedFile
+    monkeypatch.setattr(container, "MappedFile", lambda file: mappings.append(weakref.ref(x := mapped_file(file))) or x)
+    write_disk_graph(path, skewed)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:4096] + b"\1" + whole[4097:])
+    with pytest.raises(ValueError, match="is damaged") as held:
+        open_disk_graph(path)
+    assert held.value and mappings[-1]() is None
 
 
 def rewrite(path, change):

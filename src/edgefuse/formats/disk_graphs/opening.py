@@ -2,7 +2,6 @@
 
 import json
 import os
-import traceback
 from collections.abc import Callable
 from typing import BinaryIO
 
@@ -29,9 +28,9 @@ def open_disk_graph(path: str | os.PathLike[str], check_features: bool = True, *
         try:
             return graph_in(file, check_features, read_only)
         except (Damaged, KeyError, TypeError, json.JSONDecodeError) as fault:
-            traceback.clear_frames(fault.__traceback__)  # they hold it mapped, which on Windows forbids writing it
-            reason = fault if isinstance(fault, Damaged) else "its index is not as expected"
-            raise ValueError(f"{path} is damaged: {reason}; write it again") from None
+            reason = str(fault) if isinstance(fault, Damaged) else "its index is not as expected"
+    # Out here the fault is gone. Its traceback would keep the file mapped, which on Windows forbids writing it again.
+    raise ValueError(f"{path} is damaged: {reason}; write it again")
 
 
 @torch.inference_mode(False)
