@@ -17,6 +17,7 @@ import edgefuse as ef
 from edgefuse.engine import torch_checks
 from edgefuse.engine import torch_internals as internals
 from edgefuse.engine.backends.cpu import memory
+from tests.support.torchscript import needs_torchscript
 
 ROOT = Path(__file__).parents[1]
 
@@ -41,7 +42,12 @@ def test_the_checks_at_start_up(assumption):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize(
-    "tool", [torch.func.vmap, make_fx, lambda f: lambda x: torch.jit.trace(f, x, check_trace=False)]
+    "tool",
+    [
+        torch.func.vmap,
+        make_fx,
+        pytest.param(lambda f: lambda x: torch.jit.trace(f, x, check_trace=False), marks=needs_torchscript),
+    ],
 )
 def test_tracing_is_noticed(tool):
     seen = []

@@ -18,6 +18,7 @@ from edgefuse.engine import dense
 from edgefuse.engine.torch_internals import as_overrides_see_it
 from tests.support.allocations import largest_allocation
 from tests.support.oracle import assert_agree, outcome
+from tests.support.torchscript import needs_torchscript
 
 
 def summed(messages: Tensor, ids: Tensor, count: int) -> Tensor:
@@ -117,8 +118,8 @@ def test_its_class_state_and_signature_stay(inputs):
 @pytest.mark.parametrize(
     "convert",
     [
-        lambda model, inputs: torch.jit.script(model),
-        lambda model, inputs: torch.jit.trace(model, inputs),
+        pytest.param(lambda model, inputs: torch.jit.script(model), marks=needs_torchscript),
+        pytest.param(lambda model, inputs: torch.jit.trace(model, inputs), marks=needs_torchscript),
         lambda model, inputs: torch.export.export(model, inputs).module(),
         lambda model, inputs: torch.compile(model, backend="eager", fullgraph=True),
     ],
@@ -130,6 +131,7 @@ def test_pytorch_can_still_convert_it(inputs, convert):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@needs_torchscript
 def test_a_scripted_scatter_fuses(inputs):
     scripted = torch.jit.script(summed)
     check(ef.accelerate(Runs(lambda x, e, pairs: scripted(x[pairs[0]].tanh(), pairs[1], 20))), inputs)

@@ -14,6 +14,7 @@ from torch.utils.dlpack import to_dlpack
 
 import edgefuse as ef
 import edgefuse.function as fn
+from tests.support.torchscript import needs_torchscript
 
 
 @pytest.fixture(params=["value", "view", "edge data"])
@@ -142,6 +143,7 @@ def scriptable(u, v, e):
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.script")
+@needs_torchscript
 def test_torchscript(message_as_plain):
     scripted = torch.jit.script(scriptable)
     for _ in range(3):  # it optimises after profiling

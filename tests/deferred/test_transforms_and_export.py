@@ -52,6 +52,8 @@ TOOLS = {
     "jit.trace": lambda layer, x, w: torch.jit.trace(layer, (x + 1, w + 1), check_trace=False)(x, w),
     "export": lambda layer, x, w: torch.export.export(layer, (x.detach() + 1, w.detach() + 1)).module()(x, w),
 }
+if not hasattr(torch.jit, "trace"):  # from PyTorch 2.16 on
+    del TOOLS["jit.trace"]
 
 
 @pytest.mark.parametrize("tool", TOOLS.values(), ids=TOOLS)

@@ -7,6 +7,9 @@ from dataclasses import replace
 import pytest
 import torch
 
+pytest.importorskip("triton")
+pytest.importorskip("torch_geometric")  # the benchmarks import it
+
 import edgefuse as ef
 from benchmarks import graphs
 from benchmarks.forces import models
@@ -17,7 +20,6 @@ from edgefuse.engine.backends.gpu import launcher
 from tests.conftest import FULL
 from tests.support.oracle import gradients
 
-pytest.importorskip("triton")
 pytestmark = pytest.mark.backends("compiler")
 
 SINE_BYTES = 32

@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from torch_geometric.utils import scatter, softmax
 
 import edgefuse as ef
 from tests.acceleration.test_random_indexing import EDGES, NODES, Program, outcome_or_error
 from tests.support.oracle import assert_agree, outcome
 
+pyg = pytest.importorskip("torch_geometric.utils")
 pytestmark = pytest.mark.backends("cpu", "gpu")
 
 
@@ -17,8 +17,8 @@ def gated(x, pairs):
 
 
 def attention(x, pairs):
-    weights = softmax((x[pairs[0]] * x[pairs[1]]).sum(1, keepdim=True), pairs[1], num_nodes=x.size(0))
-    return scatter(weights * x.index_select(0, pairs[0]), pairs[1], dim_size=x.size(0))
+    weights = pyg.softmax((x[pairs[0]] * x[pairs[1]]).sum(1, keepdim=True), pairs[1], num_nodes=x.size(0))
+    return pyg.scatter(weights * x.index_select(0, pairs[0]), pairs[1], dim_size=x.size(0))
 
 
 def to_both_ends(x, pairs):

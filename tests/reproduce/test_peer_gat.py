@@ -11,6 +11,11 @@ from reproduce.peer_gat import PeerGAT, TwoHops
 pytestmark = [pytest.mark.parametrize("peer", ["dgl", "pyg"]), pytest.mark.filterwarnings("ignore:Sparse CSR")]
 
 
+@pytest.fixture(autouse=True)
+def installed(peer):
+    pytest.importorskip({"dgl": "dgl", "pyg": "torch_geometric"}[peer])
+
+
 @pytest.fixture
 def data():
     torch.manual_seed(0)
