@@ -17,6 +17,7 @@ import edgefuse as ef
 from benchmarks.importing import projects
 from benchmarks.measure import OURS, TOLERANCE, interleaved_seconds, relative_error
 from benchmarks.project_models import CASES, MATGL_CASES, without_dropout
+from benchmarks.report import saved_table
 
 NOISE = 3e-6
 STAND_IN = "stand-in"  # without `accelerate`
@@ -71,16 +72,16 @@ def main() -> None:
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     importlib.import_module("benchmarks.peers").dgl()  # only here: it changes settings of torch.compile
-    print("| Model | DGL, ms | Stand-in | Accelerated | Error |\n| --- | ---: | ---: | ---: | --- |")
-    rows = []
+    rows, gains = [], []
     for name in options.models:
         error, cases = disagreement(name, options.batch)
         *ours, theirs = interleaved_seconds({who: training_step(*case) for who, case in cases.items()}).values()
-        rows.append([theirs / seconds for seconds in ours])
-        verdict = f"{error:.0e}" + ("" if error <= TOLERANCE else " DISAGREES")
-        print(f"| {name} | {1e3 * theirs:.1f} | {rows[-1][0]:.2f}× | {rows[-1][1]:.2f}× | {verdict} |", flush=True)
-    plain, accelerated = map(statistics.geometric_mean, zip(*rows, strict=True))
-    print(f"| Geometric mean | | {plain:.2f}× | {accelerated:.2f}× | |")
+        gains.append([theirs / seconds for seconds in ours])
+        rows.append([name, f"{1e3 * theirs:.1f}", *(f"{gain:.2f}" for gain in gains[-1])])
+        print(f"{name}: error {error:.0e}" + ("" if error <= TOLERANCE else " DISAGREES"), flush=True)
+    print(saved_table("projects", ["model", "dgl_ms", "stand_in_speed_up", "accelerated_speed_up"], rows))
+    plain, accelerated = map(statistics.geometric_mean, zip(*gains, strict=True))
+    print(f"\nGeometric means: {plain:.2f}× for the stand-in, and {accelerated:.2f}× accelerated.")
 
 
 if __name__ == "__main__":
