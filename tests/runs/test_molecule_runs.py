@@ -205,7 +205,10 @@ def test_a_damaged_or_later_run_is_named(chains):
 def test_three_rows_train_and_no_score_is_undefined(chains):
     write_csv("three.csv", ["smiles", "y"], [("C", "a"), ("CC", "b"), ("CCC", "b")])
     result = train(runs.Molecules("three.csv", "y")).result
-    assert (result["rows"], list(result["test"])) == ({"train": 1, "validation": 1, "test": 1}, ["accuracy", "f1"])
+    assert result["rows"] == {"train": 1, "validation": 1, "test": 1}
+    assert result["targets"]["y"]["positive"] == "b"  # the rarer in training, and the test row's
+    assert list(result["test"]) == ["accuracy", "f1", "precision", "recall"]  # one class has no AUC
+    assert all(0 <= score <= 1 for score in result["test"].values())
     assert result["notes"][0].startswith("No training row has the class")
 
 
