@@ -231,6 +231,13 @@ def test_each_user_is_recommended_the_items_of_its_taste(kind, few_targets, monk
     assert read_csv("one.csv") == [row for row in read_csv("out.csv") if row["source"] == "7"]
 
 
+@pytest.mark.parametrize("kind", [runs.Links, runs.TypedLinks])
+def test_the_baseline_for_users_and_items_knows_which_are_popular(kind):
+    pairs = [(f"u{user}", f"i{item}") for user in range(100) for item in (user % 3, 3 + user % 2, 5 + user)]
+    run = boost(kind(*saved(bought=pandas.DataFrame(pairs, columns=["user", "item"]))))
+    assert run.result["baseline"]["auc"] > 0.6
+
+
 def test_users_get_only_items_though_some_have_no_training_link():
     bought = pandas.DataFrame([(f"u{n}", f"i{n}") for n in range(200)], columns=["user", "item"])
     runs.recommend(boost(runs.Links(*saved(bought=bought))), "out.csv", top=1)

@@ -24,6 +24,9 @@ from edgefuse.training.tasks import Supervised
 BATCHES = 10  # in an epoch; so a batch's messages lack at most a tenth of the links
 MOST_LINKS = 1 << 16  # in a batch
 HITS = (10, 50)
+# The baselines. A user and an item share no neighbours, so their popularity takes that place.
+SHARED_NEIGHBOURS = "the number of neighbours that the two nodes share"
+POPULARITY = "the product of the two nodes' numbers of links"
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +106,6 @@ class LinkPrediction(Supervised):
     """
 
     feed: PairFeed
-    baseline_name = "the number of neighbours that the two nodes share"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -134,9 +136,15 @@ class LinkPrediction(Supervised):
     def scores(self, predicted: Tensor, split: str) -> Metrics:
         return link_scores(predicted, self.values[self.rows(split), 0] == 1, split)
 
+    @property
+    def baseline_name(self) -> str:
+        return POPULARITY if self.feed.known.sides else SHARED_NEIGHBOURS
+
     def baseline(self, split: str) -> Tensor:
-        known = self.feed.known
-        pairs, ones = self.feed.pairs[self.rows(split)], torch.ones(known.num_nodes, 1, dtype=torch.float64)
+        known, pairs = self.feed.known, self.feed.pairs[self.rows(split)]
+        if known.sides:
+            return as_chances(known.graph().in_degrees()[pairs].prod(1, keepdim=True).double())
+        ones = torch.ones(known.num_nodes, 1, dtype=torch.float64)
         return as_chances(common_neighbours(known.graph().topology, pairs, ones))
 
 

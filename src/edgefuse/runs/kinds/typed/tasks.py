@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from edgefuse.runs.kinds.typed.trees import TreeFeed
 from edgefuse.runs.thinning import sample_by_class
 from edgefuse.training import Metrics, Supervised
-from edgefuse.training.links import as_chances, link_scores
+from edgefuse.training.links import POPULARITY, SHARED_NEIGHBOURS, as_chances, link_scores
 
 MOST_BATCHES = 64  # in an epoch
 MOST_WATCHED = 4096  # validation rows that judge an epoch
@@ -46,11 +46,19 @@ class RowPrediction(Supervised):
 class PairPrediction(RowPrediction):
     """The rows are links and other pairs."""
 
-    baseline_name = "the number of neighbours that the two nodes share"
+    @property
+    def baseline_name(self) -> str:
+        return SHARED_NEIGHBOURS if len(set(self.feed.rows.kinds)) == 1 else POPULARITY
 
     def scores(self, predicted: Tensor, split: str) -> Metrics:
         return link_scores(predicted, self.values[self.rows(split), 0] == 1, split)
 
     def baseline(self, split: str) -> Tensor:
-        counts = np.expm1(self.feed.described[self.rows(split).numpy(), -1:].astype(float))  # see `paths_between`
+        chosen, graph = self.rows(split).numpy(), self.feed.graph
+        if self.baseline_name == POPULARITY:
+            rows = self.feed.rows[chosen]
+            degrees = [lane.span(rows.nodes[:, lane.side], rows.stops(graph)[0])[1] for lane in graph.lanes[:2]]
+            counts = np.prod(degrees, 0, dtype=float)[:, None]
+        else:
+            counts = np.expm1(self.feed.described[chosen, -1:].astype(float))  # see `paths_between`
         return as_chances(torch.from_numpy(counts))
