@@ -10,6 +10,7 @@ from torch import Tensor
 
 from edgefuse.data import LabelledMolecules, load_moleculenet
 from edgefuse.dataloading import GraphDataset
+from edgefuse.runs.kinds.recipes import MOLECULE_RECIPES
 from edgefuse.training import GRAPH_RECIPES, GraphRegression, Recipe, evaluate
 from reproduce import chemprop
 from reproduce.experiment import Experiment, Result, Row, Workspace, random_splits, train
@@ -69,12 +70,14 @@ def load_split(name: str, seed: int, workspace: Workspace) -> tuple[LabelledMole
 
 SMALL = GRAPH_RECIPES["dmpnn"]
 LARGE = replace(SMALL, model=partial(SMALL.model, depth=4), schedule=replace(SMALL.schedule, epochs=50))
+ATTENTIVE = MOLECULE_RECIPES["attentive"]  # the command's default
 
 ROWS = [
-    row
-    for name, recipe in (("esol", SMALL), ("freesolv", SMALL), ("lipophilicity", LARGE))
-    for row in (
-        Row(f"dmpnn/{name}", DirectedBonds(name, recipe), 3, digits=3),
-        Row(f"chemprop/{name}", Chemprop(name), 3, digits=3),
-    )
+    Row("dmpnn/esol", DirectedBonds("esol", SMALL), 3, digits=3),
+    Row("chemprop/esol", Chemprop("esol"), 3, digits=3),
+    Row("dmpnn/freesolv", DirectedBonds("freesolv", SMALL), 3, digits=3),
+    Row("chemprop/freesolv", Chemprop("freesolv"), 3, digits=3),
+    Row("dmpnn/lipophilicity", DirectedBonds("lipophilicity", LARGE), 3, digits=3),
+    Row("dmpnn-attentive/lipophilicity", DirectedBonds("lipophilicity", ATTENTIVE), 3, digits=3),
+    Row("chemprop/lipophilicity", Chemprop("lipophilicity"), 3, digits=3),
 ]

@@ -1,4 +1,4 @@
-"""TextING and MPAD with two kinds of word features, beside a linear SVM."""
+"""TextING and MPAD with word features from GloVe or an encoder, beside a linear SVM."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +15,7 @@ from reproduce.experiment import Experiment, Result, Row, Workspace, random_spli
 
 FOLDERS = {"mr": "textgcn", "r8": "textgcn", "subjectivity": "mpad", "mpqa": "mpad"}
 BERT, MINILM = "google-bert/bert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"
+E5, MPNET = "intfloat/e5-small-v2", "sentence-transformers/all-mpnet-base-v2"
 GLOVE = "glove/glove.6B.50d.mr-r8.txt.gz"
 
 
@@ -119,6 +120,7 @@ ROWS = [
         3,
         "98.0 ± 0.3",
     ),
+    Row("texting-e5/r8", WordGraphs("r8", TEXTING, UNDIRECTED, E5), 3, "98.0 ± 0.3"),
     Row("texting-glove/r8", WordGraphs("r8", TEXTING_GLOVE, UNDIRECTED, GLOVE), 3),
     Row("svm/r8", LinearSvm("r8"), 3),
     Row("mpad-bert/subjectivity", WordGraphs("subjectivity", MPAD_RECIPE, DIRECTED, BERT), 3, "93.5"),
@@ -128,6 +130,7 @@ ROWS = [
     Row("mpad-path-glove/subjectivity", _hierarchy("path"), 3, "93.3"),
     Row("svm/subjectivity", LinearSvm("subjectivity"), 3),
     Row("mpad-bert/mpqa", WordGraphs("mpqa", MPAD_PHRASES, DIRECTED, BERT), 10, "90.0"),
+    Row("mpad-mpnet/mpqa", WordGraphs("mpqa", MPAD_PHRASES, DIRECTED, MPNET), 10, "90.0"),
     Row("mpad-glove/mpqa", WordGraphs("mpqa", MPAD_GLOVE, DIRECTED, GLOVE), 10),
     Row("svm/mpqa", LinearSvm("mpqa"), 10),
 ]
