@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from edgefuse.engine.compiler.ir import power_of_two
 from edgefuse.engine.core import on_edges
 from edgefuse.engine.fusing import single_step
 from edgefuse.engine.modes import Unsupported
@@ -62,7 +63,7 @@ def occurring(elements: Tensor) -> Tensor | None:
     if type(elements) is not Tensor or not elements.is_cpu or elements.requires_grad:
         return None
     occurs = elements.any(0)
-    return occurs.argsort(descending=True, stable=True)[: 1 << (int(occurs.sum()) - 1).bit_length()]
+    return occurs.argsort(descending=True, stable=True)[: power_of_two(int(occurs.sum()))]
 
 
 def check_rows(*pairs: tuple[Tensor, tuple[int, ...]]) -> None:

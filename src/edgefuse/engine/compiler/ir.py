@@ -113,6 +113,11 @@ def input_(shape: Shape, dtype: torch.dtype, place: Place) -> Node:
     return Node("input", (), shape, dtype, place)
 
 
+def input_with_rows(tensor: torch.Tensor, place: Place) -> Node:
+    """For a tensor whose first axis holds the rows of that place."""
+    return input_(tuple(tensor.shape)[1:], tensor.dtype, place)
+
+
 def input_like(node: Node) -> Node:
     return input_(node.shape, node.dtype, node.place)
 
@@ -167,6 +172,11 @@ def detach(x: Node) -> Node:
     return apply("detach", x)
 
 
+def under_grad_mode(x: Node) -> Node:
+    """Detached, if gradients are off now."""
+    return x if torch.is_grad_enabled() else detach(x)
+
+
 def alias(x: Node) -> Node:
     """The same value as a node of its own, at which a gradient can be asked for."""
     return Node("alias", (x,), x.shape, x.dtype, x.place)
@@ -215,6 +225,11 @@ def broadcast(first: Shape, second: Shape) -> Shape:
 
 def padded(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
+
+
+def power_of_two(length: int) -> int:
+    """The least that is no smaller than `length`."""
+    return 1 << (length - 1).bit_length()
 
 
 # Moving between places

@@ -77,7 +77,7 @@ def _distinct_rows(rows: Tensor, limit: int) -> tuple[Tensor, Tensor] | None:
     examples[index] = np.arange(len(rows))
     if not np.array_equal(words, words[examples].take(index, 0)):  # two rows share a hash
         return None
-    count = max(FEWEST_ROWS, 1 << (len(examples) - 1).bit_length())
+    count = max(FEWEST_ROWS, ir.power_of_two(len(examples)))
     table = rows[torch.from_numpy(np.resize(examples, count))]
     # Every edge multiplies every entry, if only by 0.
     return (table, torch.from_numpy(index).int()) if table.isfinite().all() else None

@@ -185,7 +185,7 @@ class Recording:
             raise Unsupported("its result is not one that a kernel writes")
         if self.mailbox and node.place is EDGE and node.shape[:1] != (1,):
             raise Unsupported("it depends on the number of messages")
-        return node if torch.is_grad_enabled() else ir.detach(node)
+        return ir.under_grad_mode(node)
 
 
 def _check_fits(value: Any, dtype: torch.dtype) -> None:

@@ -74,7 +74,7 @@ class Scope:
     def rows(self, value: Tensor, place: Place) -> Node:
         """The node for a tensor that is known to have one row for each node or edge of a place."""
         check_readable(value, self.topology)
-        return self.enter(ir.input_(tuple(value.shape)[1:], value.dtype, place), value)
+        return self.enter(ir.input_with_rows(value, place), value)
 
     def secure_inputs(self) -> None:
         """Make what has been recorded immune to later changes of the user's tensors."""

@@ -24,7 +24,6 @@ from edgefuse.engine.topology import EDGE, TARGET, Topology
 from edgefuse.engine.torch_internals import is_composite, is_inside_custom_function, no_overrides, tensor_without_data
 
 ANY_DEGREE = 1_000_003  # a mailbox's length as PyTorch's view operators see it; prime, so no reshape hides it
-_SHAPE = Tensor.shape.__get__  # type: ignore[attr-defined]
 _PRODUCTS = (torch.bmm, Tensor.bmm, torch.matmul, Tensor.matmul, Tensor.__matmul__)
 
 
@@ -95,7 +94,7 @@ class Symbol(Recorded):
                 return _product_over_messages(function, args, kwargs)
             symbol = first_of(Symbol, args, kwargs)
             assert symbol is not None
-            if function == _SHAPE or function is Tensor.size:
+            if function == views.SHAPE or function is Tensor.size:
                 shape = _HiddenDegree(symbol.shape) if symbol._has_degree() else symbol.shape
                 return shape[dim[0]] if (dim := [*args[1:], *kwargs.values()]) else shape
             try:

@@ -74,8 +74,10 @@ def record_view(operator: Any, x: Node, args: Sequence[Any], results: Sequence[T
         axis = feature_axis(args[0] if args else 0)
         return [sliced(x, axis, range(x.shape[axis])[slice(*[*args[1:], None, None, None][:3])])]
     if operator in _SPLITS:
-        axis = feature_axis([*args, 0][operator is not aten.unbind.int])
-        lengths = [1 if operator is aten.unbind.int else shape[axis] for shape in shapes]
+        unbinds = operator is aten.unbind.int
+        dim = args if unbinds else args[1:]  # a split takes its sizes first
+        axis = feature_axis(dim[0] if dim else 0)
+        lengths = [1 if unbinds else shape[axis] for shape in shapes]
         return [ir.reshape(ir.narrow(x, axis, sum(lengths[:i]), lengths[i]), shape) for i, shape in enumerate(shapes)]
     raise Unsupported("this view is not in the table of operations")
 
@@ -137,6 +139,7 @@ def methods(names: str) -> set[Any]:
     return {getattr(Tensor, name) for name in names.split()}
 
 
+(SHAPE,) = getters("shape")
 METADATA = frozenset(
     getters("dtype device ndim layout is_cpu is_cuda is_sparse is_nested")
     | methods("dim is_floating_point is_complex element_size __hash__")

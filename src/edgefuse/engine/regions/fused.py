@@ -63,10 +63,8 @@ def replayed(function: Callable[P, T], otherwise: Callable[P, T], transparent: b
     `transparent` is for code whose author never asked for this. It gets no trace if it has side effects, and its caller
     may go on writing to the activations that it read.
     """
-    without_owner, name = (
-        _Traces(),
-        getattr(function, "__qualname__", type(function).__name__).rpartition("<locals>.")[2],
-    )
+    name = getattr(function, "__qualname__", type(function).__name__).rpartition("<locals>.")[2]
+    without_owner = _Traces()
     by_owner: weakref.WeakKeyDictionary[nn.Module, _Traces] = weakref.WeakKeyDictionary()
 
     @functools.wraps(function, updated=())

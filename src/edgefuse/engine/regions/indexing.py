@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -24,7 +23,7 @@ from edgefuse.engine.modes import Unsupported, why_no_kernel_reads
 from edgefuse.engine.recording.arguments import Arguments, Keywords
 from edgefuse.engine.regions.stand_ins import Size, Traced
 from edgefuse.engine.regions.tape import KernelCall, Tape, Value, leaves_of, with_leaves
-from edgefuse.engine.topology import EDGE, SOURCE, TARGET, Place
+from edgefuse.engine.topology import EDGE, SOURCE, TARGET
 from edgefuse.engine.torch_internals import no_torch_function
 
 
@@ -62,14 +61,10 @@ def _as_formula(call: Any, traced: dict[int, Traced], ids: Traced) -> Indexed | 
     if not all(id(x) in traced and x.is_floating_point() and not why_no_kernel_reads(x) for x in read):
         return None
     _checked(given, len(table), call.wraps)
-    leaves = {_rows_like(x, place): traced[id(x)] for x, place in zip(read, (TARGET, EDGE), strict=False)}
+    leaves = {ir.input_with_rows(x, place): traced[id(x)] for x, place in zip(read, (TARGET, EDGE), strict=False)}
     root = scattered(call, *leaves) if len(leaves) == 2 else ir.gather(*leaves)
-    formula = Formula([root if torch.is_grad_enabled() else ir.detach(root)])
+    formula = Formula([ir.under_grad_mode(root)])
     return Indexed(formula, [leaves[leaf] for leaf in formula.leaves], ids, traced[id(table)], call.wraps)
-
-
-def _rows_like(x: Tensor, place: Place) -> ir.Node:
-    return ir.input_(tuple(x.shape[1:]), x.dtype, place)
 
 
 class Indices:

@@ -68,7 +68,7 @@ def row_call(function: Any, args: Arguments, kwargs: Keywords, with_rows: Sequen
             example = x.value.example
             stand_ins[id(x)] = bound = example.detach()
             if any(x is other for other in with_rows):
-                leaf = scope.enter(ir.input_(tuple(example.shape[1:]), example.dtype, TARGET), bound)
+                leaf = scope.enter(ir.input_with_rows(example, TARGET), bound)
                 stand_ins[id(x)] = Symbol.of(leaf, scope)
                 unchanged[id(stand_ins[id(x)])] = leaf, x
             operands[id(bound)] = x

@@ -38,19 +38,9 @@ _CONSTANTS = (
     torch.memory_format,
 )
 # What these do depends on their arguments alone, or is a call that the tracer sees.
-_TRUSTED = {"torch", "edgefuse", "numpy", "builtins", "math", "operator", "_operator", "functools", "itertools"}
-_TRUSTED |= {
-    "collections",
-    "typing",
-    "types",
-    "abc",
-    "contextlib",
-    "copy",
-    "dataclasses",
-    "reprlib",
-    "enum",
-    "warnings",
-    "argparse",
+_TRUSTED = {
+    *("torch", "edgefuse", "numpy", "builtins", "math", "operator", "_operator", "functools", "itertools", "copy"),
+    *("collections", "typing", "types", "abc", "contextlib", "dataclasses", "reprlib", "enum", "warnings", "argparse"),
 }
 _TRUSTED_MODULES = {f"torch_geometric.utils.{name}" for name in ("_scatter", "_softmax", "_degree")}
 _WITH_STATE = ("numpy.random", "torch.distributed", "edgefuse.training")  # parts of those, which are not trusted

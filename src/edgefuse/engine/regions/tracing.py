@@ -28,7 +28,6 @@ from edgefuse.engine.topology import EDGE, SHARED, TARGET, Place, Topology
 from edgefuse.engine.torch_internals import is_any_autocast_enabled, is_inside_custom_function, no_torch_function
 
 ROWS = frozenset({0})
-_SHAPE = Tensor.shape.__get__  # type: ignore[attr-defined]
 _TAKE_THE_ROWS_FIRST = {Tensor.view, Tensor.reshape, torch.reshape, Tensor.expand}
 _DEPEND_ON_THE_ROWS = {Tensor.squeeze: 1, torch.squeeze: 1, Tensor.cross: 3, torch.cross: 3}  # if there are that many
 # The function that does the same, the position of the tensor, and whether it takes that one's shape.
@@ -146,8 +145,8 @@ class Tracer(TorchFunctionMode):
                 raise AbortTrace("it passes features that don't fit the graph")
             if build is None:
                 return rows
-            root = build(ir.input_(tuple(example.shape[1:]), example.dtype, place))
-            formula = Formula([root if torch.is_grad_enabled() else ir.detach(root)])
+            root = build(ir.input_with_rows(example, place))
+            formula = Formula([ir.under_grad_mode(root)])
             return self._kernel_call(formula, [x], topology.count(root.place).value, topology.value)[0]
 
     # PyTorch's functions
@@ -158,7 +157,7 @@ class Tracer(TorchFunctionMode):
         if function in views.METADATA:
             self._guard(operands[0], _basics)
             return id(args[0]) if function is Tensor.__hash__ else function(operands[0].value.example)
-        if function in (_SHAPE, Tensor.size, Tensor.__len__, Tensor.numel):
+        if function in (views.SHAPE, Tensor.size, Tensor.__len__, Tensor.numel):
             return self._shape_query(function, *args, **kwargs)
         if function in _READ_NO_DATA and len(args) > _READ_NO_DATA[function][1]:
             return self._without_data(function, args, kwargs)
@@ -222,7 +221,7 @@ class Tracer(TorchFunctionMode):
         function, position, takes_shape = _READ_NO_DATA[function]
         x, rest = args[position], [*args[:position], *args[position + 1 :]]
         self._guard(x, _basics)
-        shape = [tuple(self._shape_query(_SHAPE, x))] * takes_shape
+        shape = [tuple(self._shape_query(views.SHAPE, x))] * takes_shape
         if position:
             return self.__torch_function__(function, (), (*rest, *shape))
         like = {"dtype": x.value.example.dtype, "device": x.value.example.device}
@@ -287,7 +286,7 @@ class Tracer(TorchFunctionMode):
             if _DEPEND_ON_THE_ROWS.get(function) == count or any(size.value.example != count for size in sizes):
                 continue
             alike = [x for x in operands if x is not main and x.varying and x.value.example.shape[0] == count]
-            for others in (alike, [])[not alike :]:
+            for others in [alike, []] if alike else [[]]:  # failing that, they may be weights
                 if found := row_call(function, args, kwargs, [main, *others]):
                     for rows in (*map(self._rows_of, others), *(size.value for size in sizes)):
                         self.tape.compare(operator.eq, self._rows_of(main), rows)
@@ -359,7 +358,7 @@ class Tracer(TorchFunctionMode):
         if why_no_kernel_reads(x) or self.tape.compare(operator.lt, self._rows_of(input), 2):
             return None
         sources: dict[Node, Any] = {
-            ir.input_(tuple(x.shape[1:]), x.dtype, TARGET): input,
+            ir.input_with_rows(x, TARGET): input,
             ir.number(x.dtype): options["eps"],
         }
         weight, bias = (
@@ -368,7 +367,7 @@ class Tracer(TorchFunctionMode):
         rows, eps = sources
         y, *moments = formulas.batch_norm(rows, eps, weight, bias)
         sources |= {leaf: vector for leaf, vector in zip((weight, bias), affine, strict=True) if leaf}
-        formula = Formula([y if torch.is_grad_enabled() else ir.detach(y), *map(ir.detach, moments[: len(statistics)])])
+        formula = Formula([ir.under_grad_mode(y), *map(ir.detach, moments[: len(statistics)])])
         result, *of_batch = self._kernel_call(formula, [sources[leaf] for leaf in formula.leaves], self._rows_of(input))
         for running, now in zip(statistics, of_batch, strict=True):
             self._write_at_the_end(Tensor.lerp_, [running, now, options["momentum"]], {})

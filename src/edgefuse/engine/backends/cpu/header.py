@@ -7,6 +7,7 @@ import ctypes
 from typing import NamedTuple
 
 Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # a kernel, which is called with the block's address
+TILE_ROWS = 12  # a matrix product's tiles have this many rows, or half as many, so its chunks are multiples of it
 
 
 class Header(NamedTuple):

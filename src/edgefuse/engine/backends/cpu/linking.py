@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from edgefuse.engine.backends.cpu import driver, products
+from edgefuse.engine.backends.cpu.header import Header
 from edgefuse.engine.backends.cpu.launcher import loaded_kernel, loaded_utility
 from edgefuse.engine.backends.cpu.product_kernel import Product
 from edgefuse.engine.compiler import ir
@@ -17,6 +18,7 @@ from edgefuse.engine.topology import EDGE, SHARED, Place
 
 ROWS_IN_CHUNK = 48  # of a product
 CHUNKS_OF_A_WEIGHT = 3  # of its gradient, for each half of the rows
+_OF_THE_WORK = ("chunks", "bounds", "longest_row", "offsets", "neighbours", "edge_ids")  # the header's others are 0
 
 
 class NotLinkable(Exception):
@@ -31,7 +33,7 @@ class Rows(NamedTuple):
 
 
 class Work(NamedTuple):
-    """How a kernel's rows are cut into chunks. Its `launcher.Header` takes a register for each field."""
+    """How a kernel's rows are cut into chunks. Its `Header` takes a register for each field."""
 
     topology: int
     side: Place
@@ -139,12 +141,12 @@ class Lowering:
         work = Work(topology, kernel.side, kernel.has_edges, loaded.most_chunks)
         buffers.update((node, _buffer(node, topology)) for node in stage.writes)
         per_chunk = {node: Buffer(node, work) for node in stage.writes if node.place is SHARED}
-        header: list[Operand] = [0, *(Word((work, field)) for field in range(6)), 0, 0, 0]
+        header: list[Operand] = [Word((work, name)) if name in _OF_THE_WORK else 0 for name in Header._fields]
         written = [per_chunk.get(node, buffers[node]) for node in stage.writes]
         self.commands.append(Command(loaded.code, [*header, *map(buffers.__getitem__, stage.reads), *written]))
         self.cost[Rows(topology, EDGE if kernel.has_edges else kernel.side)] += loaded.cost
         for node, sums in per_chunk.items():
-            self._sum(buffers[node], sums, Within(sums, sums.row_bytes), Word((work, 0), plus=-1))
+            self._sum(buffers[node], sums, Within(sums, sums.row_bytes), Word((work, "chunks"), plus=-1))
 
     def _call(self, call: Call, buffers: dict[Node, Buffer], topology: int) -> None:
         for node in call.products:
@@ -166,7 +168,7 @@ class Lowering:
             self._on_one_row(kernel_on_one_row(reads, computed), [buffers[node] for node in (*reads, *computed)])
 
     def _on_one_row(self, kernel: Kernel, operands: list[Buffer]) -> None:
-        header = [0, 1, _ONE_ROW.buffer_info()[0], *[0] * 7]
+        header = Header(claims=0, chunks=1, bounds=_ONE_ROW.buffer_info()[0])
         self.commands.append(Command(loaded_kernel(kernel, self._id_dtype).code, [*header, *operands]))
 
     def _product(self, node: Node, buffers: dict[Node, Buffer], topology: int) -> None:
@@ -186,7 +188,7 @@ class Lowering:
             return
         # Each half of the rows is in the caches of the threads that claim from its end, so they sum it.
         halves = Buffer(ir.input_((2, *node.shape), node.dtype, SHARED), None)
-        run = 12 * -(-width // (12 * CHUNKS_OF_A_WEIGHT))
+        run = products.in_whole_tiles(width, CHUNKS_OF_A_WEIGHT)
         words = [0, width, run, count, 2, buffers[left], buffers[right], halves]
         self.commands.append(Command(loaded_utility(Product(node.dtype, columns, 1, width)), words))
         self._sum(out, halves, Within(halves, out.row_bytes), 1)

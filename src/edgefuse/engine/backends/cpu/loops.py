@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from edgefuse.engine.backends.cpu.vectors import width_for
 from edgefuse.engine.compiler import ir
-from edgefuse.engine.compiler.ir import Node
+from edgefuse.engine.compiler.ir import Node, power_of_two
 from edgefuse.engine.compiler.operations import EDGE_BY_EDGE, VIEWS
 from edgefuse.engine.compiler.plan import Kernel
 from edgefuse.engine.compiler.reductions import Levels, reduces_edges
@@ -75,7 +74,7 @@ class Loops:
             return 1
         work = [*filter(_is_work, nodes), *(total for total in totals if total.params[0] != "sum")]
         narrow = [node for node in work if 2 * node.size <= self._width]
-        vectors = width_for(max((node.size for node in (*nodes, *totals)), default=1)) / self._width
+        vectors = power_of_two(max((node.size for node in (*nodes, *totals)), default=1)) / self._width
         if len(narrow) > 1 or any(node.op in ("fold", "reduce") for node in narrow):
             return int(min(max(UNROLLED_VECTORS // vectors, 1), MOST_UNROLLED))
         return TIES_UNROLLED if self.tie_counts and len(work) * vectors <= 2 * UNROLLED_VECTORS else 1

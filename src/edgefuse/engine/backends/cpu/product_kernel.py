@@ -6,9 +6,9 @@ import torch
 
 from edgefuse.engine.backends.cpu.arguments import word
 from edgefuse.engine.backends.cpu.frame import claimed_chunks, has_unclaimed
+from edgefuse.engine.backends.cpu.header import TILE_ROWS
 from edgefuse.engine.backends.cpu.vectors import I64, IN_MEMORY, POINTER, VOID, Address, Lane, Value, Vectors
 
-TILE_ROWS = 12  # tiles have this many rows, or half as many
 TERMS_AT_ONCE = 256  # so that a panel of the right factor stays in the L1 cache
 
 Run = tuple[Value, Value]  # its beginning and its end

@@ -14,6 +14,7 @@ from torch import Tensor
 from edgefuse.common.atomic import replacing
 from edgefuse.common.cache import cache_folder
 from edgefuse.engine.backends import plain
+from edgefuse.engine.backends.cpu.header import TILE_ROWS
 from edgefuse.engine.backends.cpu.launcher import loaded_utility
 from edgefuse.engine.backends.cpu.memory import empty
 from edgefuse.engine.backends.cpu.threads import run_on_threads
@@ -78,7 +79,7 @@ def linear(x: Tensor, weight: Tensor) -> Tensor:
 def _linear(x: Tensor, weight: Tensor) -> Tensor:
     columns, terms = weight.shape
     out, rows = empty((*x.shape[:-1], columns), x.dtype), x.numel() // terms
-    run = min(ROWS_IN_CHUNK, 12 * _count(rows, 12 * CHUNKS))
+    run = min(ROWS_IN_CHUNK, in_whole_tiles(rows, CHUNKS))
     transposed = weight.stride() != (1, columns)
     right = weight.contiguous() if transposed else weight
     _launch((x.dtype, columns, terms, 1, transposed), (rows, run, terms, 1), x.contiguous(), right, out)
@@ -92,7 +93,8 @@ def outer(left: Tensor, right: Tensor) -> Tensor:
         return plain.outer(left, right)
     terms = left.numel() // rows
     parts = min(_count(terms, TERMS_IN_CHUNK), CHUNKS)
-    out, run = empty((parts, rows, columns)[parts == 1 :], left.dtype), 12 * _count(rows, 12 * _count(CHUNKS, parts))
+    out = empty((parts, rows, columns) if parts > 1 else (rows, columns), left.dtype)
+    run = in_whole_tiles(rows, _count(CHUNKS, parts))
     _launch((left.dtype, columns, 1, rows), (rows, run, terms, parts), left.contiguous(), right.contiguous(), out)
     return torch.from_numpy(out.numpy().sum(0)) if parts > 1 else out
 
@@ -120,6 +122,11 @@ def _launch(product: tuple[Any, ...], sizes: tuple[int, ...], left: Tensor, righ
         loaded_utility(Product(*product)),
     )
     run_on_threads(code.entry, ctypes.addressof(words), _count(rows, rows_in_run) * runs_of_terms)
+
+
+def in_whole_tiles(rows: int, runs: int) -> int:
+    """The length of a run, such that so many cover the rows."""
+    return TILE_ROWS * _count(rows, TILE_ROWS * runs)
 
 
 def _count(total: int, each: int) -> int:

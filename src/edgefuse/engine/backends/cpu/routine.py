@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from edgefuse.engine.backends.cpu import driver, memory
+from edgefuse.engine.backends.cpu.header import Header
 from edgefuse.engine.backends.cpu.launcher import loaded_utility, work_on
 from edgefuse.engine.backends.cpu.linking import OVERFLOW_FLAG, Buffer, Lowering, Operand, Rows, Within, Word, Work
 from edgefuse.engine.backends.cpu.pools import LINE, ROWS_IN_STRIDE, Block, Pool, rounded_up
@@ -72,13 +73,15 @@ class _Writer:
     def _count(self, pool: Pool) -> str:
         if isinstance(pool, Rows) and pool not in self._registers:
             self._registers[pool] = self._source.assign(f"topologies[{pool.topology}].{_COUNTS[pool.place]}")
-        return "1" if pool is None else self._field(pool, 0) if isinstance(pool, Work) else self._registers[pool]
+        if isinstance(pool, Work):
+            return self._field(pool, "chunks")
+        return "1" if pool is None else self._registers[pool]
 
-    def _field(self, work: Work, field: int) -> str:
+    def _field(self, work: Work, field: str) -> str:
         if work not in self._works:
             call = self._source.call(work_on, f"topologies[{work.topology}]", *map(self._source.name, work[1:]))
             self._works[work] = self._source.assign(f"{self._source.assign(call)}.header")
-        return self._registers.setdefault((work, field), f"{self._works[work]}[{1 + field}]")
+        return self._registers.setdefault((work, field), f"{self._works[work]}[{Header._fields.index(field)}]")
 
     def _pass_input(self, value: str, buffer: Buffer) -> None:
         source, node = self._source, buffer.node

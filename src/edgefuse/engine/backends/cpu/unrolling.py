@@ -6,9 +6,8 @@ list of groups: one group for a score, one per edge for a wide row.
 
 from collections.abc import Container
 
-from edgefuse.engine.backends.cpu.vectors import width_for
 from edgefuse.engine.compiler import ir
-from edgefuse.engine.compiler.ir import Node
+from edgefuse.engine.compiler.ir import Node, power_of_two
 from edgefuse.engine.compiler.operations import OPERATIONS
 from edgefuse.engine.compiler.recursion import deeply_recursive
 
@@ -22,7 +21,7 @@ class Unrolled:
 
     def packing(self, node: Node) -> int:
         """How many edges one group of this value holds."""
-        return min(self.edges, max(self._width // width_for(node.size), 1)) if self._width else self.edges
+        return min(self.edges, max(self._width // power_of_two(node.size), 1)) if self._width else self.edges
 
     def leaves(self, node: Node, packing: int) -> list[Node]:
         """New inputs to stand for a value that the caller will bind, `packing` edges in each."""

@@ -1,4 +1,7 @@
-"""LLVM instructions on short vectors: loops, loads and stores of any length, shuffles and conversions."""
+"""LLVM instructions on short vectors: loops, loads and stores of any length, shuffles and conversions.
+
+Vectors come in powers of two. The lanes past those that were asked for hold anything, and are never stored.
+"""
 
 import contextlib
 import functools
@@ -9,6 +12,7 @@ import torch
 from llvmlite import ir as ll
 
 from edgefuse.engine.backends.cpu.target import Target
+from edgefuse.engine.compiler.ir import power_of_two
 
 Value = Any  # llvmlite has no type annotations
 
@@ -37,11 +41,6 @@ class Address(NamedTuple):
 class Lane(NamedTuple):
     vector: Value
     position: int
-
-
-def width_for(count: int) -> int:
-    """Vectors come in powers of two. Lanes past `count` hold anything, and are never stored."""
-    return 1 << (count - 1).bit_length()
 
 
 def splat(like: Value, value: float) -> Value:
@@ -106,7 +105,7 @@ class Vectors(ll.IRBuilder):
         return self.external(f"llvm.{name}.{_suffix(args[0].type)}", args[0].type, *args)
 
     def constant(self, values: Sequence[float], dtype: torch.dtype) -> Value:
-        width = width_for(len(values))
+        width = power_of_two(len(values))
         if dtype.is_floating_point:
             values = torch.tensor(values, dtype=dtype, device="cpu").tolist()
         return _literal(IN_REGISTERS[dtype], (*values, *[values[-1]] * (width - len(values))))
@@ -128,7 +127,7 @@ class Vectors(ll.IRBuilder):
 
     def load_vector(self, address: Address, count: int) -> Value:
         pointer, dtype = address
-        kind = ll.VectorType(IN_MEMORY[dtype], width_for(count))
+        kind = ll.VectorType(IN_MEMORY[dtype], power_of_two(count))
         if count == kind.count:
             stored = self.load(pointer, typ=kind, align=dtype.itemsize)
         else:
@@ -157,7 +156,7 @@ class Vectors(ll.IRBuilder):
             wide = {id(vector): self.sext(vector, ll.VectorType(I32, vector.type.count)) for vector in vectors}
             shuffled = self.assemble([Lane(wide[id(lane.vector)], lane.position) for lane in lanes])
             return self.icmp_signed("<", shuffled, splat(shuffled, 0))
-        width = max(width_for(len(lanes)), *(vector.type.count for vector in vectors))
+        width = max(power_of_two(len(lanes)), *(vector.type.count for vector in vectors))
         result = self.resized(vectors[0], width)
         order = [lane.position if lane.vector is vectors[0] else 0 for lane in lanes]
         for vector in vectors[1:]:
@@ -166,7 +165,7 @@ class Vectors(ll.IRBuilder):
             ]
             result = self._shuffle(result, self.resized(vector, width), order, width)
             order = list(range(len(lanes)))
-        return self._shuffle(result, result, order, width_for(len(lanes)))
+        return self._shuffle(result, result, order, power_of_two(len(lanes)))
 
     def convert(self, vector: Value, source: torch.dtype, dtype: torch.dtype) -> Value:
         kind = ll.VectorType(IN_REGISTERS[dtype], vector.type.count)
@@ -216,7 +215,7 @@ class Vectors(ll.IRBuilder):
 
 
 def _first_lanes(count: int) -> Value:
-    width = width_for(count)
+    width = power_of_two(count)
     return _literal(I1, (1,) * count + (0,) * (width - count))
 
 

@@ -14,9 +14,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from edgefuse.engine.backends.gpu.terms import Axis, Term, Terms, power_of_two
+from edgefuse.engine.backends.gpu.terms import Axis, Term, Terms
 from edgefuse.engine.compiler import ir
-from edgefuse.engine.compiler.ir import Node
+from edgefuse.engine.compiler.ir import Node, power_of_two
 
 
 class Variable(NamedTuple):

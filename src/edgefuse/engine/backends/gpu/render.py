@@ -8,8 +8,9 @@ import torch
 from edgefuse.engine.backends.gpu.body import Body, Layout
 from edgefuse.engine.backends.gpu.frame import ALIGNMENT, Parameter, parameters
 from edgefuse.engine.backends.gpu.primitives import PRELUDE, cost
-from edgefuse.engine.backends.gpu.terms import Term, lanes_of, power_of_two
+from edgefuse.engine.backends.gpu.terms import Term, lanes_of
 from edgefuse.engine.backends.gpu.values import WIDEST
+from edgefuse.engine.compiler.ir import power_of_two
 from edgefuse.engine.compiler.plan import Kernel
 
 ENTRY = "edgefuse_kernel"

@@ -100,8 +100,3 @@ class Terms:
 
 def lanes_of(axes: Iterable[Axis]) -> int:
     return math.prod(axis.lanes for axis in axes)
-
-
-def power_of_two(length: int) -> int:
-    """The lanes that a block needs for so many elements."""
-    return 1 << (length - 1).bit_length()

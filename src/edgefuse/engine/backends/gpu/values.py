@@ -6,9 +6,9 @@ from typing import Protocol
 
 from edgefuse.engine.backends.gpu.indexing import Index, Indexing
 from edgefuse.engine.backends.gpu.primitives import Primitives
-from edgefuse.engine.backends.gpu.terms import Loop, Term, lanes_of, power_of_two
+from edgefuse.engine.backends.gpu.terms import Loop, Term, lanes_of
 from edgefuse.engine.compiler import ir, polynomials
-from edgefuse.engine.compiler.ir import Node
+from edgefuse.engine.compiler.ir import Node, power_of_two
 from edgefuse.engine.compiler.operations import VIEWS
 from edgefuse.engine.compiler.recursion import deeply_recursive
 
