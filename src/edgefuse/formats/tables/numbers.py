@@ -21,6 +21,7 @@ _GROUPED = {
 _NUMBER = re.compile("|".join(pattern.pattern for pattern in (_PLAIN, *_GROUPED.values())))
 _TO_ASCII = str.maketrans("−－．,", "--..", "'’\xa0\u202f")
 _CODES = "USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD"
+_CODE_OF_SIGN = {"€": "EUR", "£": "GBP", "₹": "INR"}  # $ and ¥ each stand for several
 _CURRENCY = re.compile(rf"[$€£¥₹]|\b(?:{_CODES})\b")
 _DECORATED = re.compile(
     rf"[+\-−(]?([$€£¥₹]|(?:{_CODES})(?=\s))?\s?[+\-−]?(\d{{1,3}}([.,'’\s]\d{{3}})+|\d+)([.,]\d+)?"
@@ -52,6 +53,10 @@ def currency_in(column: pa.ChunkedArray) -> str | None:
     """The first sign or code of a currency that stands beside a number near the top."""
     cells = filter(_DECORATED.fullmatch, map(str.strip, column[:1000].to_pylist()))
     return next((match[0] for cell in cells if (match := _CURRENCY.search(cell))), None)
+
+
+def is_same_currency(first: str, second: str) -> bool:
+    return _CODE_OF_SIGN.get(first, first) == _CODE_OF_SIGN.get(second, second)
 
 
 def without_currency(column: pa.ChunkedArray, currency: str) -> pa.ChunkedArray:

@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 
 from edgefuse.data import DataError, NamedGraph, read_graph
+from edgefuse.data.edges.named import named_graph
 from edgefuse.formats.edges.detection import graph_format
 from edgefuse.formats.edges.lists import EdgeList
 from edgefuse.formats.edges.names import kind_named
-from edgefuse.formats.files import PathLike, as_file
+from edgefuse.formats.files import File, PathLike, as_file
 from edgefuse.formats.tables import Table, category_column
 from edgefuse.runs.kind import Data, Fitted, Kind, as_list
 from edgefuse.runs.kinds.edge_features import EdgeFeaturiser, check_columns_exist, edge_columns
@@ -67,8 +68,7 @@ class OnEdges(Kind[Data]):
 
     def read_edges(self, fitted: Fitted | None = None) -> EdgeRows:
         """For links, the file's rows; for nodes, also the reverses that it declares."""
-        graph = read_graph(self.edges, directed=self.predicts_links or None, **self._reading(fitted))
-        columns = further_columns(self.edges, graph)
+        graph, columns = graph_and_columns(self.edges, as_listed=self.predicts_links, **self._reading(fitted))
         marks = self._link_marks(columns, fitted)
         rows = marks.read(columns)
         marks.finish()
@@ -168,8 +168,26 @@ def _has_columns(listing: EdgeList, ends: dict[str, Any]) -> bool:
     return not (listing.sheet.style.has_header and any(str(name).lstrip("-").isdigit() for name in ends.values()))
 
 
-def further_columns(path: PathLike, graph: NamedGraph) -> Table:
+def graph_and_columns(path: PathLike, as_listed: bool, **reading: Any) -> tuple[NamedGraph, Table]:
+    """As `read_graph`, with the edges' further columns as a table that still knows their currencies.
+
+    Unless `as_listed`, the edges include the reverses that the file declares.
+    """
+    file = as_file(path)
+    if graph_format(file):
+        graph = read_graph(file, directed=as_listed or None, **reading)
+        return graph, _further_columns(file, graph)
+    edges = EdgeList(file, **reading)
+    graph = named_graph(edges.read().directed(as_listed or not edges.is_undirected))
+    columns = _further_columns(file, graph)
+    for name, currency in edges.top.style.currencies.items():
+        if name not in (edges.source, edges.target, ""):
+            columns.style.currencies[column_named(columns, name)] = currency
+    return graph, columns
+
+
+def _further_columns(file: File, graph: NamedGraph) -> Table:
     text = graph.edge_categories
     columns = {name: values.numpy() for name, values in graph.edata.items() if values.ndim == 1}
     cells = {name: category_column(values, text[name]) if name in text else values for name, values in columns.items()}
-    return Table(as_file(path), np.arange(graph.num_edges()) + 1, cells)
+    return Table(file, np.arange(graph.num_edges()) + 1, cells)

@@ -99,6 +99,8 @@ class LinkMarks:
 
 def column_named(columns: Table, name: str) -> str:
     """One of an edge list's further columns. Without a header they go by position, but the third may have a name."""
+    if name in columns.names:
+        return name
     keys = [column_key(name), *(["weight", "label"] if name == "3" else [])]
     for own in columns.names:
         if column_key(own) in keys:

@@ -11,7 +11,6 @@ from itertools import zip_longest
 
 import numpy as np
 
-from edgefuse.data import read_graph
 from edgefuse.formats.edges.detection import graph_format
 from edgefuse.formats.edges.lists import EdgeList
 from edgefuse.formats.edges.names import letters_of
@@ -21,7 +20,7 @@ from edgefuse.formats.tables.contents import Contents, contents_of, read_quantit
 from edgefuse.formats.tables.dates import has_year_last, read_days
 from edgefuse.formats.tables.reading import joined, rows_of
 from edgefuse.runs.kinds.edge_features import NO_COLUMNS
-from edgefuse.runs.kinds.edge_file import further_columns, in_order_of
+from edgefuse.runs.kinds.edge_file import graph_and_columns, in_order_of
 from edgefuse.runs.split_by import read_times
 
 _TIME_NAME = re.compile(r"(unix|event|transaction|txn?)?(time|timestamp|date|datetime|ts)|step|year|createdat")
@@ -43,9 +42,8 @@ class EdgeTable:
         if file.exists() and not file.is_file():
             raise DataError(file, None, "this graph is read several times, so it must be a file and not a pipe")
         if graph_format(file):
-            graph = read_graph(file, directed=True)
+            graph, further = graph_and_columns(path, as_listed=True)
             sources, targets = (category_column(nodes.numpy(), graph.ids.tolist()) for nodes in graph.edges())
-            further = further_columns(path, graph)
             cells = {name: further.column(name) for name in further.names} | {"source": sources, "target": targets}
             whole = Table(file, further.lines, cells)
             return cls(name, ("source", "target"), whole, lambda: [whole])
