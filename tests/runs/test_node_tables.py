@@ -191,3 +191,12 @@ def test_the_row_numbers_of_joined_frames_are_no_feature(train):
 def test_a_total_is_no_node(train):
     rows = [*ROWS, ("Total", sum(x for _, x, _ in ROWS), "")]
     assert len(predicted(train(rows=rows), ["id", "x", "label"], rows)) == len(ROWS)
+
+
+@pytest.mark.parametrize("option", ["categorical", "edge_features"])
+@pytest.mark.parametrize("kind", [runs.Nodes, runs.SampledNodes, runs.Links, runs.TypedNodes])
+def test_a_mistyped_column_is_refused_by_every_kind_on_a_graph(kind, option):
+    edges = write_csv("edges.csv", ["source", "target"], [(n, (n + 1) % 30) for n in range(30)])
+    nodes = write_csv("nodes.csv", ["id", "branch", "label"], [(n, n % 5, n % 2) for n in range(30)])
+    with pytest.raises(ValueError, match="there is no column 'brnach'"):
+        runs.train(kind(edges, nodes, **{option: ["brnach"]}), epochs=1)

@@ -130,9 +130,9 @@ def without_labels(names: Sequence[str], labels: Sequence[str], option: str) -> 
     return [name for name in names if name not in suspects]
 
 
-def check_columns_exist(names: Sequence[str] | None, tables: Sequence[Table]) -> None:
+def check_columns_exist(names: Sequence[str], tables: Sequence[Table]) -> None:
     """Each of `names` must be in one of the `tables`."""
-    for name in names or ():
+    for name in names:
         if name != NO_COLUMNS and not any(name in table for table in tables):
             known = ", ".join(dict.fromkeys(repr(own) for table in tables for own in table.names[:20])) or "none"
             raise DataError(tables[0].file, None, f"there is no column {name!r}; there are {known}")

@@ -44,6 +44,7 @@ class EdgeRows:
 @dataclass(frozen=True)
 class LinkStream:
     kinds: Kinds
+    top: Table  # the further columns of the first rows
     chunks: Callable[[], Iterable[np.ndarray]]  # of the ids at the links' ends, [links, 2]
 
 
@@ -81,7 +82,8 @@ class OnEdges(Kind[Data]):
         """An edge list is read in bounded memory, and any other format whole."""
         if graph_format(as_file(self.edges)):
             whole = self.read_edges(fitted)
-            return LinkStream(whole.kinds, lambda: [np.array(whole.ids, object)[whole.ends.numpy()[whole.marks == 1]]])
+            ids, links = np.array(whole.ids, object), whole.ends.numpy()[whole.marks == 1]
+            return LinkStream(whole.kinds, whole.columns, lambda: [ids[links]])
         open_list = partial(EdgeList, as_file(self.edges), **self._reading(fitted))
         listing = open_list()
         first = next(rest := iter(listing))
@@ -95,7 +97,7 @@ class OnEdges(Kind[Data]):
                     yield ends[:, ::-1]
             marks.finish()
 
-        return LinkStream(first.kinds, chunks)
+        return LinkStream(first.kinds, first.data, chunks)
 
     def ends_in(self, path: PathLike, fitted: Fitted, may_lack_given: bool = False) -> dict[str, Any]:
         """The `source` and `target` of a file to predict: as given or else, if it has them, the training file's."""
@@ -117,6 +119,11 @@ class OnEdges(Kind[Data]):
             fitted["ends"] = {"source": listing.source, "target": listing.target}
         return fitted
 
+    def check_named_columns(self, nodes: Table | None, edges: Table) -> None:
+        """Each file takes those of an option's columns that it has, so a mistyped one would go unnoticed."""
+        check_columns_exist(as_list(self.categorical or ()), [edges] if nodes is None else [nodes, edges])
+        check_columns_exist(as_list(self.edge_features or ()), [edges])
+
     def fit_featuriser(self, table: Table, columns: Sequence[str], rows: np.ndarray) -> NodeFeaturiser:
         categorical = [name for name in as_list(self.categorical or ()) if name in table]  # or else the edges have it
         return NodeFeaturiser.fit(table, columns, rows, self.missing, categorical)
@@ -126,7 +133,6 @@ class OnEdges(Kind[Data]):
     ) -> EdgeFeaturiser:
         """On these `rows`, for the columns that aren't `taken` for the split."""
         chosen = None if self.edge_features is None else as_list(self.edge_features)
-        check_columns_exist(chosen, [edges.columns])
         names = edge_columns(edges.columns, chosen, [edges.link_column, *taken], labels)
         return EdgeFeaturiser.of(edges.columns.take(rows), names, self.missing, as_list(self.categorical or ()))
 

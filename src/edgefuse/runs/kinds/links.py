@@ -107,9 +107,11 @@ class Links(OnEdges[Pairs]):
 
     def fit(self, examples: Examples[Pairs], train: np.ndarray, model: Maker) -> Fitted:
         pairs = examples.data
-        ids, features, columns = self._node_features(pairs)
-        links = pairs.ends[train[np.isin(train, pairs.links)]]
         assert pairs.edges is not None
+        nodes = read_table(self.nodes, [*as_list(self.id or ()), *as_list(self.features or ())]) if self.nodes else None
+        self.check_named_columns(nodes, pairs.edges.columns)
+        ids, features, columns = self._node_features(pairs, nodes)
+        links = pairs.ends[train[np.isin(train, pairs.links)]]
         rows = np.flatnonzero(torch.isin(pair_keys(pairs.edges.ends), pair_keys(links)))
         featuriser = self.fit_edge_featuriser(pairs.edges, rows, taken=examples.table.names)
         listed = ListedEdges(*pairs.edges.links(featuriser), featuriser, has_direction=False, has_repeats=True)
@@ -165,13 +167,12 @@ class Links(OnEdges[Pairs]):
         pairs = examples.data
         return [f"{pairs.ids[u]} – {pairs.ids[v]}" for u, v in pairs.ends[list(chosen)].tolist()]
 
-    def _node_features(self, pairs: Pairs) -> tuple[list[str], csr_array, list[str]]:
+    def _node_features(self, pairs: Pairs, table: Table | None) -> tuple[list[str], csr_array, list[str]]:
         """With any further nodes that the table has. No node is held out, so all its rows set the scale."""
         from scipy import sparse  # slow to import
 
         ids = list(pairs.ids)
-        if self.nodes:
-            table = read_table(self.nodes, [*as_list(self.id or ()), *as_list(self.features or ())])
+        if table is not None:
             column = IdColumn.to_train(table, id=self.id, id_of=self.id_of, kinds=pairs.kinds, taken=(), ids=ids)
             features = feature_columns(table, table, self.features, [column.name])
             names = column.ids(table, NodeNumbers(ids))

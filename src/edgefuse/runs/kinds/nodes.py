@@ -18,7 +18,6 @@ from edgefuse.formats.tables import read_table
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.sparse import Features
 from edgefuse.runs.kind import Examples, Fitted, Maker, as_list
-from edgefuse.runs.kinds.edge_features import check_columns_exist
 from edgefuse.runs.kinds.edge_file import EdgeRows, OnEdges
 from edgefuse.runs.kinds.edge_summaries import Scaler
 from edgefuse.runs.kinds.kept_graph import KeptGraph, are_sparse, as_features, kept_features
@@ -110,7 +109,7 @@ class Nodes(OnEdges[NodeRows]):
         graph = KeptGraph.of(edges, self.directed)
         self._check_overlap(graph, column, ids)
         reading = column.to_keep() | self.how_edges_were_read(edges.kinds)
-        check_columns_exist(as_list(self.categorical or ()), [table, edges.columns])
+        self.check_named_columns(table, edges.columns)
         return Examples(table, NodeRows(ids, graph.including(ids), features, reading, edges), reasons)
 
     def stream(self, path: PathLike, fitted: Fitted) -> Iterator[Examples[NodeRows]]:

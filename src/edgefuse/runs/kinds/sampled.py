@@ -107,6 +107,7 @@ class SampledNodes(OnEdges[StoredRows]):
     def read(self, columns: Sequence[str]) -> Examples[StoredRows]:
         top = next(stream_table(self.nodes, [*as_list(self.id or ()), *as_list(self.features or ()), *columns]))
         links = self.stream_links()
+        self.check_named_columns(top, links.top)
         column = IdColumn.to_train(top, id=self.id, id_of=self.id_of, kinds=links.kinds, taken=columns, ids=())
         named = list(dict.fromkeys(map(top.name_of, [column.name, *columns, *possible_split_columns(top)])))
         in_memory = read_table(self.nodes, named, only=True)

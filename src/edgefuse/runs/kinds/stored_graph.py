@@ -105,10 +105,9 @@ class GraphSources:
         check_overlap(self.file, self.table.named[0], ids, count, count + len(self.numbers) - len(ids))
 
     def _features(self) -> Iterator[np.ndarray]:
-        for rows in self.table.features(self.featuriser):
-            yield rows
+        yield from self.table.features(self.featuriser)
         for start in range(len(self.table.ids), len(self.numbers), BLANK_ROWS):
-            yield np.zeros((min(BLANK_ROWS, len(self.numbers) - start), rows.shape[1]), rows.dtype)
+            yield np.zeros((min(BLANK_ROWS, len(self.numbers) - start), self.featuriser.width), np.float32)
 
 
 def with_features(
