@@ -17,7 +17,10 @@ _DAY = r"\d\d?(?:st|nd|rd|th)?"
 _YEAR_LAST = re.compile(r"(\d\d?)(?:[-/]|\.(?=\d\d?\.\d{4}))(\d\d?)[-/.](\d{4}|\d\d)\b")
 _MONTH_AND_YEAR = re.compile(rf"({_MONTH})-(\d\d)", re.IGNORECASE)  # as Excel shows a month: Dec-11
 _QUARTER = re.compile(r"([12]\d{3})[- ]?[Qq]([1-4])")
-_TIME = r"\d\d?:\d\d[-+:.\d ]*[a-z]{0,4}"
+# UTC, +02:00, GMT+2, or GMT+0200 (Central European Summer Time) as JavaScript writes it.
+_ZONE = r"(?:GMT|UTC|Z|(?:(?:GMT|UTC)[ ]?)?[-+−]\d\d?(?::?\d\d)?(?:[ ]\([^()]+\))?)"
+_AROUND_OFFSET = re.compile(r"(?:GMT|UTC) ?(?=[-+])| \(.*\)", re.IGNORECASE)
+_TIME = rf"\d\d?:\d\d(?:[-+:.\d ]*[a-z]{{0,4}}|[:.\d]*[ ]?(?:[ap]m[ ]?)?{_ZONE})"
 _DATE = re.compile(
     rf"""(?:[12]\d{{3}}[-/.年]\d\d?[-/.月]\d\d?日? | [12]\d{{3}}[-/](?:0[1-9]|1[0-2]) | {_YEAR_LAST.pattern}
     | (?:0?[1-9]|1[0-2])/[12]\d{{3}} | {_QUARTER.pattern} | [12]\d{{7}}T\d{{6}}Z?
@@ -58,7 +61,7 @@ def read_days(
     if day_first is None and (unclear := next((x.string for x in matches if int(x[1]) != int(x[2])), None)):
         cause = f"{unclear!r} in column {name!r} may have the day or the month first; write dates as in 2024-12-31"
         raise table.error(table[name].index(unclear), cause)
-    spelled = [_year_first(cell, bool(day_first)) if is_date(cell) else "" for cell in cells]
+    spelled = [_year_first(_with_bare_offset(cell), bool(day_first)) if is_date(cell) else "" for cell in cells]
     moments = pandas.to_datetime(spelled, format="mixed", utc=True, errors="coerce")
     days = ((moments - pandas.Timestamp(0, unit="s", tz="UTC")) / pandas.Timedelta(days=1)).to_numpy()
     if (is_bad := (np.isnan(days) & np.array(list(map(bool, cells))))[positions]).any():
@@ -76,6 +79,11 @@ def _iso_days(table: Table, name: str) -> np.ndarray | None:
             moments = pc.if_else(pc.equal(text, ""), None, text).cast(pa.timestamp("ns", zone)).cast(pa.int64())
             return moments.cast(pa.float64(), safe=False).to_numpy() / 86_400e9
     return None
+
+
+def _with_bare_offset(cell: str) -> str:
+    """+2 for GMT+2, which pandas would read by POSIX's rule, as two hours behind Greenwich."""
+    return _AROUND_OFFSET.sub("", cell.replace("−", "-"))
 
 
 def _year_first(cell: str, day_first: bool) -> str:
