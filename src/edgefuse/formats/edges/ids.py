@@ -12,13 +12,14 @@ import pyarrow.compute as pc
 
 from edgefuse.formats.files import DataError, File, excerpt
 from edgefuse.formats.tables import MISSING, Table
+from edgefuse.formats.tables.labels import ERROR_CELL
 from edgefuse.formats.tables.table import as_text as as_text_column
 from edgefuse.formats.tables.table import has_numeric_type, tidied
 
 Ids: TypeAlias = np.ndarray | pa.Array  # int64, or text
 
 LONGEST_ID = 10_000  # characters
-SPREADSHEET_ERROR = r"#(?:N/A\b|DIV/0!|REF!|VALUE!|NAME\?|NUM!|NULL!)"
+SPREADSHEET_ERROR = rf"(?:#N/A\b|{ERROR_CELL.pattern})"  # elsewhere #N/A is a gap, but an id can't be one
 
 # Also 7.0 as pandas writes it, 1e+05 as R does, and NumPy's long form. Not Excel's 1.23E+11, which has lost digits.
 _WHOLE = re.compile(
@@ -89,7 +90,8 @@ def ids_in(table: Table, name: str) -> Ids:
         raise table.error(lengths.argmin(), f"the node id in column {name!r} is missing")
     if lengths.max() > LONGEST_ID and (is_long := pc.utf8_length(text).to_numpy() > LONGEST_ID).any():
         raise table.error(is_long.argmax(), f"the node id in column {name!r} has over {LONGEST_ID:,} characters")
-    if (b"+" in joined or b"#" in joined) and (is_spoiled := pc.match_substring_regex(text, _SPOILED)).true_count:
+    may_be_spoiled = any(mark in joined for mark in (b"+", b"#", b"Err:"))
+    if may_be_spoiled and (is_spoiled := pc.match_substring_regex(text, _SPOILED)).true_count:
         row = pc.index(is_spoiled, True).as_py()
         raise table.error(row, f"a spreadsheet has left {text[row].as_py()!r} in place of a node id")
     if any(map(str.isdigit, text[:100].to_pylist())):
