@@ -52,6 +52,7 @@ def test_graphml_with_defaults_nesting_and_drawings(tmp_path):
     assert (moved.ndata["kind"].tolist(), moved.num_edges()) == ([0, -1, -1, -1, -1], 2)
 
 
+@pytest.mark.filterwarnings("error::DeprecationWarning:edgefuse")
 @pytest.mark.parametrize("symmetry", ["general", "symmetric", "skew-symmetric"])
 @pytest.mark.parametrize("store", [scipy.sparse.coo_array, np.asarray])
 def test_matrix_market_from_scipy(tmp_path, symmetry, store):

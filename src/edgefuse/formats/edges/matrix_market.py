@@ -97,7 +97,7 @@ def _read_entries(file: File, header: _Header, blocks: Iterator[Block]) -> Any:
         raise DataError(file, header.line, f"the line promises {header.entries:,} entries, but the file has {found:,}")
     stream.seek(0)
     try:
-        return mmread(stream) if found or not header.is_dense else np.empty(0)
+        return mmread(stream, spmatrix=False) if found or not header.is_dense else np.empty(0)
     except (ValueError, OverflowError) as error:
         line = re.match(r"Line (\d+): ", str(error))
         cause = str(error)[line.end() if line else 0 :]
