@@ -12,7 +12,8 @@ import pytest
 from edgefuse.data import DataError, read_table, stream_table, write_table
 from edgefuse.formats import files
 from edgefuse.formats.tables import row_index_columns
-from edgefuse.formats.tables.contents import Contents, contents_of
+from edgefuse.formats.tables.contents import Contents, contents_of, read_quantities
+from edgefuse.formats.tables.dates import read_days
 
 CLEAN = "id,text,y\n007,好电影,1.125\nNA,a film,\n3,dull,-0.5\n"
 
@@ -345,3 +346,32 @@ def test_a_short_table_keeps_its_header_beside_a_fence_or_a_row_of_units(top, un
     (tmp_path / "short.csv").write_text(f"{top}id,mass,note\n{units}a,1.5,x\nb,2.5,y\nc,3.5,z\nd,4.5,w\n{end}")
     table = read_table(tmp_path / "short.csv")
     assert table.names == ["id", "mass", "note"] and table["mass"][-4:] == ["1.5", "2.5", "3.5", "4.5"]
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+@pytest.mark.parametrize("wanted", [["id", "a"], ["id", "f"], ["f"]])
+def test_a_header_of_several_rows_is_named_as_the_cause(tmp_path, name, wanted):
+    frame = pd.DataFrame({("f", "a"): np.arange(20) / 7, ("g", "b"): np.arange(20)}).rename_axis("id")
+    (frame.to_csv if name == "t.csv" else frame.to_excel)(tmp_path / name)
+    with pytest.raises(DataError, match="if the header has several rows, join them into one"):
+        read_quantities(read_table(tmp_path / name, wanted), wanted[-1])
+
+
+@pytest.mark.parametrize("layout", ["2024-01-13 {}", "13/01/2024 {}", "Sat Jan 13 2024 {}", "Sat Jan 13 {} 2024"])
+def test_a_time_may_end_in_an_offset(saved, layout):
+    times = ["14:00 GMT+2", "14:00:00 UTC+02:00", "07:00 utc -5", "17:30UTC+5:30", "09:00 UTC−03:00", "12:00 PM UTC"]
+    times += ["2:00 PM +02:00", "1:00:00 pm GMT+1", "13:00:00 GMT+0100 (Central European Standard Time)"]
+    table = read_table(saved("id,time\n" + "".join(f"x,{layout.format(time)}\n" for time in times)), ["time"])
+    assert contents_of(table, "time") is Contents.DATES
+    assert read_days(table, "time")[0].tolist() == [np.datetime64("2024-01-13").astype(int) + 0.5] * len(times)
+
+
+@pytest.mark.parametrize("zone", ["GMT+99", "GMT+5.5", "Etc/GMT+2", "EST+2", "+01:00 GMT+2"])
+def test_a_doubtful_offset_is_refused(saved, zone):
+    with pytest.raises(DataError, match="line 2: expected a date"):
+        read_days(read_table(saved(f"id,time\nx,2024-01-13 14:00 {zone}\n"), ["time"]), "time")
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.xlsm", "t.parquet", "T.PQ"])
+def test_a_file_without_lines_is_blamed_by_its_rows(name):
+    assert str(DataError(name, 3, "why")) == f"{name}, row 3: why"

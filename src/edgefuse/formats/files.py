@@ -20,6 +20,7 @@ Block = tuple[int, str]  # the number of a line, and whole lines from there on
 
 BLOCK = 2**22  # characters that are read at a time; with a quarter of that, wide tables take 1.5 times as long
 LONGEST_LINE = 2**24
+PARQUET, EXCEL = (".parquet", ".pq"), (".xlsx", ".xlsm")
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
@@ -35,7 +36,7 @@ class DataError(ValueError):
         self.file, self.line, self.cause = str(file), None if line is None else int(line), cause
 
     def __str__(self) -> str:
-        unit = "row" if self.file.lower().endswith((".xlsx", ".parquet")) else "line"
+        unit = "row" if suffix_of(Path(self.file)) in (*PARQUET, *EXCEL) else "line"
         return f"{self.file}: {self.cause}" if self.line is None else f"{self.file}, {unit} {self.line}: {self.cause}"
 
 

@@ -15,7 +15,6 @@ from edgefuse.formats.tables.headers import (
     row_naming,
     usual_width,
 )
-from edgefuse.formats.tables.names import column_key, is_position
 from edgefuse.formats.tables.numbers import is_number
 
 # Words that make a first row a header even above names. Others could as well be the ids of the first edge.
@@ -26,10 +25,10 @@ _HEADING = re.compile(
 
 
 def edges_start(names: Sequence[str], header: bool | None) -> FindStart:
-    keys = {column_key(name) for name in names if not is_position(name)}
+    """As `table_start`, where names such as source and target mark a header too."""
 
     def find(sample: list[Row]) -> Start:
-        if header is not False and keys and (named := row_naming(sample, lambda cells: len(keys & cells))):
+        if header is not False and (named := row_naming(sample, names)):
             return named
         first = below_title(sample)
         for row in range(0 if header is False else min(len(sample), first + 5)):

@@ -66,8 +66,9 @@ def read_quantities(table: Table, name: str, missing: Collection[str] = ()) -> n
         row = int(np.argmax(table.lines == error.line))
         if resembles_number(cell := table[name][row]):
             raise
-        may_be_unit = row == 0 and not _QUALIFIED.fullmatch(cell) and not ERROR_CELL.fullmatch(cell)
-        fix = "delete the row if it gives units" if may_be_unit else "write a plain number"
+        fix = "write a plain number"
+        if row == 0 and not _QUALIFIED.fullmatch(cell) and not ERROR_CELL.fullmatch(cell):
+            fix = "if the header has several rows, join them into one, or delete the row if it gives units"
         raise table.error(row, f"{error.cause}; {fix}, or make it a gap with --missing {excerpt(cell)}") from None
 
 
@@ -90,15 +91,14 @@ def _are_numbers(counts: Counter[str], first: str) -> bool:
     fractions = list(filter(_FRACTION.search, numbers))
     if any(map(_CODE.fullmatch, fractions or numbers)):
         return False
-    if (
-        not fractions and sum(map(bool, map(_LETTERED_CODE.match, words))) > 10
-    ):  # a catalogue's numbers, some with letters
-        return False
+    if not fractions and len(list(filter(_LETTERED_CODE.match, words))) > 10:
+        return False  # a catalogue's numbers, some with letters
     if len(numbers) + len(qualified) > max(10, len(words)):
         return True
     if not numbers:
         return False
-    if sum(counts[word] for word in words) <= max(0.05 * counts.total(), first in words):  # or a row of units
+    strays = sum(counts[word] for word in words)
+    if strays <= 0.05 * counts.total() or (strays == 1 and first in words):  # the latter is a row of units
         return True
     whole = [int(cell) for cell in map(as_whole, numbers) if re.fullmatch(r"-?\d{1,18}", cell)]
     are_far_apart = len(whole) > 2 and max(whole) - min(whole) >= 2 * len(whole)

@@ -11,7 +11,16 @@ import pyarrow.compute as pc
 
 from edgefuse.formats.files import LONGEST_LINE, Block, DataError, File, suffix_of
 from edgefuse.formats.tables.formulas import unescaped
-from edgefuse.formats.tables.headers import SAMPLE, FindStart, Row, Start, column_names, holds_numbers, lower_half
+from edgefuse.formats.tables.headers import (
+    SAMPLE,
+    FindStart,
+    Row,
+    Start,
+    column_names,
+    holds_numbers,
+    lower_half,
+    rows_near_header,
+)
 from edgefuse.formats.tables.names import distinct
 from edgefuse.formats.tables.numbers import is_number
 from edgefuse.formats.tables.sheet import Sheet
@@ -66,7 +75,8 @@ class TextSheet(Sheet):
         line = sample[start.row].line
         *preamble, rest = top.split("\n", line - number)
         header = unescaped(column_names(sample, start))
-        super().__init__(file, header, Style(start.is_header, self.delimiter, line, preamble))
+        style = Style(start.is_header, self.delimiter, line, preamble)
+        super().__init__(file, header, style, rows_near_header(sample, start))
         self._splitter = RowSplitter(self.delimiter)
         if start.is_header:
             _, end, _ = self._splitter.split(rest, 0)

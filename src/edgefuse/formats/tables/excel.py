@@ -15,7 +15,7 @@ import numpy as np
 
 from edgefuse.common.extras import require
 from edgefuse.formats.files import DataError, File, blaming, open_bytes
-from edgefuse.formats.tables.headers import SAMPLE, FindStart, Row, column_names
+from edgefuse.formats.tables.headers import SAMPLE, FindStart, Row, column_names, rows_near_header
 from edgefuse.formats.tables.sheet import Sheet
 from edgefuse.formats.tables.table import Column, Style, Table, as_strings
 
@@ -40,10 +40,11 @@ class ExcelSheet(Sheet):
             raise DataError(file, None, "the workbook is empty")
         start, sample, rest = max(found, key=lambda one: (one[0].matches, len(one[1]) > 1 and one[1][-1].extent > 1))
         self._rows = chain(sample[start.row + start.is_header :], rest)
-        self._margin = start.is_header * min(row.indent for row in sample[start.row :])
+        self._margin = min(row.indent for row in sample[start.row :]) if start.is_header else 0
         header = [name.strip() for name in column_names(sample, start)][self._margin :]
         preamble = [" ".join(row.cells).strip() for row in sample[: start.row]]
-        super().__init__(file, header, Style(start.is_header, None, sample[start.row].line, preamble))
+        style = Style(start.is_header, None, sample[start.row].line, preamble)
+        super().__init__(file, header, style, rows_near_header(sample, start))
 
     def chunks(self) -> Iterator[Table]:
         return self.from_rows(map(self._checked, self._rows))

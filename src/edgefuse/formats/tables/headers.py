@@ -40,23 +40,25 @@ FindStart = Callable[[list[Row]], Start]
 
 def table_start(names: Sequence[str], header: bool | None) -> FindStart:
     """Start at the row with the most of `names` or, if none has any, below the title."""
-    keys = {column_key(name) for name in names if not is_position(name)}
+    are_positions = bool(names) and all(map(is_position, names))
 
     def find(sample: list[Row]) -> Start:
-        if header is not False and keys and (named := row_naming(sample, lambda cells: len(keys & cells))):
+        if header is not False and (named := row_naming(sample, names)):
             return named
         first = below_title(sample)
         is_header = looks_like_header(sample[first:]) if header is None else header
         # Where the rows don't tell, someone who counts columns has no names for them.
-        return Start(first, bool(keys or not names) if is_header is None else is_header)
+        return Start(first, not are_positions if is_header is None else is_header)
 
     return find
 
 
-def row_naming(sample: list[Row], count_names: Callable[[set[str]], int]) -> Start | None:
-    """The first row with the most names, if any has one. A title may have one too, but is narrower than the table."""
+def row_naming(sample: list[Row], names: Sequence[str]) -> Start | None:
+    """The first row with the most of `names`, if any has one. A title may too, but is narrower than the table."""
+    if not (keys := {column_key(name) for name in names if not is_position(name)}):
+        return None
     width = usual_width(sample)
-    scores = [(count_names(set(map(column_key, row.cells))), row.extent >= width) for row in sample[:HEADER_WITHIN]]
+    scores = [(len(keys & set(map(column_key, row.cells))), row.extent >= width) for row in sample[:HEADER_WITHIN]]
     best = max(scores)
     return Start(scores.index(best), True, best[0]) if best[0] else None
 
@@ -107,8 +109,14 @@ def looks_like_header(rows: list[Row]) -> bool | None:
 
 
 def holds_numbers(rows: list[Row], position: int) -> bool:
+    """Whether the column has over four numbers for each word."""
     counts = Counter([row.cells[position] for row in rows if position < len(row.cells)])
     return sum(count if is_number(cell) else -4 * count * is_word(cell) for cell, count in counts.items()) > 0
+
+
+def rows_near_header(sample: list[Row], start: Start) -> list[Row]:
+    """Those that may be part of it. Pandas writes columns of two levels in up to three rows."""
+    return sample[max(start.row - 2, 0) : start.row + 3] if start.is_header else []
 
 
 def column_names(sample: list[Row], start: Start) -> list[str]:

@@ -7,16 +7,16 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from edgefuse.formats.files import DataError, File, PathLike, as_file, read_blocks, suffix_of
+from edgefuse.formats.files import EXCEL, PARQUET, DataError, File, PathLike, as_file, read_blocks, suffix_of
 from edgefuse.formats.tables.delimited import TextSheet
 from edgefuse.formats.tables.excel import ExcelSheet
-from edgefuse.formats.tables.headers import FindStart, table_start
+from edgefuse.formats.tables.headers import FindStart, row_naming, table_start
 from edgefuse.formats.tables.names import is_position, not_one_column, positions_named
 from edgefuse.formats.tables.parquet import ParquetSheet
 from edgefuse.formats.tables.sheet import Sheet
 from edgefuse.formats.tables.table import Table
 
-PARQUET, EXCEL, UNSUPPORTED = (".parquet", ".pq"), (".xlsx", ".xlsm"), (".xls", ".xlsb", ".ods", ".numbers")
+UNSUPPORTED = (".xls", ".xlsb", ".ods", ".numbers")
 
 _FOOTER = re.compile(r"((grand )?totals?|sum|summe|gesamt|合计|总计):?|```", re.IGNORECASE)
 
@@ -86,9 +86,11 @@ def _without_footer(sheet: Sheet, open_again: Callable[[], Sheet]) -> Iterator[T
     """The chunks, less a last row that is a total, or that ends a block of code which the table was copied from."""
     held = None  # a chunk that ends like that, until it is clear whether it is the last
     for chunk in filter(len, sheet.chunks()):
-        yield from [held] if held else []
+        if held:
+            yield held
         held = chunk if _FOOTER.fullmatch(chunk.take(slice(-1, None))[chunk.names[0]][0]) else None
-        yield from [] if held else [chunk]
+        if not held:
+            yield chunk
     if held:
         last = held.take(slice(-1, None))
         filled = {name: cell for name in last.names if (cell := last[name][0])}
@@ -124,6 +126,9 @@ def is_text(file: File) -> bool:
 
 
 def position_in(sheet: Sheet, name: str) -> int:
-    if len(found := positions_named(sheet.header, name)) != 1:
-        raise DataError(sheet.file, sheet.style.first_line, not_one_column(sheet.header, name, sheet.style.has_header))
-    return found[0]
+    if len(found := positions_named(sheet.header, name)) == 1:
+        return found[0]
+    cause = not_one_column(sheet.header, name, sheet.style.has_header)
+    if not found and sheet.near_header and row_naming(sheet.near_header, [name]):
+        cause += "; it is in a row next to those, so if the header has several rows, join them into one"
+    raise DataError(sheet.file, sheet.style.first_line, cause)

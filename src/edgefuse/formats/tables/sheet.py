@@ -1,7 +1,7 @@
 """What the formats have in common: named columns, then rows in chunks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -20,10 +20,10 @@ MOST_COLUMNS = 100_000
 class Sheet(ABC):
     """An open table, whose rows can be read once."""
 
-    def __init__(self, file: File, header: list[str], style: Style) -> None:
+    def __init__(self, file: File, header: list[str], style: Style, near_header: Sequence[Row] = ()) -> None:
         if len(header) > MOST_COLUMNS:
             raise DataError(file, style.first_line, f"there are {len(header):,} columns; the limit is {MOST_COLUMNS:,}")
-        self.file, self.style = file, style
+        self.file, self.style, self.near_header = file, style, list(near_header)
         self.rename(header)
 
     def rename(self, header: list[str]) -> None:
@@ -39,7 +39,8 @@ class Sheet(ABC):
     def from_columns(self, lines: np.ndarray, cells: pa.Table) -> Table:
         """A chunk of text, without blank rows and those that repeat the header, as where files were joined."""
         first = pc.utf8_trim_whitespace(cells.column(0))
-        unwanted = [[""] * len(self.names), *[self.header] * (self.style.has_header and len(self.names) > 1)]
+        blank = [""] * len(self.names)
+        unwanted = [blank, self.header] if self.style.has_header and len(self.names) > 1 else [blank]
         dropped = np.concatenate([_rows_equal_to(row, first, cells) for row in unwanted])
         table = Table(self.file, lines, cells, self.style)
         return table.take(np.delete(np.arange(len(table)), dropped)) if len(dropped) else table

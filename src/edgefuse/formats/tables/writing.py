@@ -10,16 +10,16 @@ from typing import Any, TextIO
 import numpy as np
 
 from edgefuse.common.atomic import replacing
-from edgefuse.formats.files import DataError, PathLike, suffix_of
+from edgefuse.formats.files import PARQUET, DataError, PathLike, suffix_of
 from edgefuse.formats.tables.excel import excel_writer
 from edgefuse.formats.tables.formulas import escaped
 from edgefuse.formats.tables.names import distinct
 from edgefuse.formats.tables.parquet import parquet_writer
-from edgefuse.formats.tables.reading import PARQUET
 from edgefuse.formats.tables.table import Column, Table, as_strings
 
 Write = Callable[[Mapping[str, Column]], None]
 
+_BINARY_WRITERS = dict.fromkeys(PARQUET, parquet_writer) | {".xlsx": excel_writer}
 _DELIMITERS = {".csv": ",", ".txt": ",", "": ",", ".tsv": "\t", ".tab": "\t"}  # /dev/stdout has no suffix
 
 
@@ -55,7 +55,7 @@ def write_table(path: PathLike) -> Iterator[TableWriter]:
     {'id': ['@ann', '007'], 'score': ['0.5', '']}
     """
     file = Path(path).expanduser()
-    opener = (dict.fromkeys(PARQUET, parquet_writer) | {".xlsx": excel_writer}).get(file.suffix.lower())
+    opener = _BINARY_WRITERS.get(file.suffix.lower())
     if opener is None and suffix_of(file) not in _DELIMITERS:
         raise DataError(file, None, "unknown suffix; name a .csv, .tsv, .csv.gz, .parquet or .xlsx file")
     check_place(file)
