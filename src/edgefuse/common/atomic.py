@@ -20,7 +20,7 @@ from filelock import FileLock
 
 DRAFT = ".draft-"
 _LOCK, _HOST = ".edgefuse-lock", ".edgefuse-host"
-_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DAY = 24 * 3600
 _ACCESS_LIST = 4  # DACL_SECURITY_INFORMATION
 
@@ -48,7 +48,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
                     _copy_permissions(file, draft)  # a private file stays private
             draft.replace(file)
     except OSError as error:
-        if DRAFT in str(error.filename) or (error.filename is None and error.errno in _NO_SPACE):
+        if DRAFT in str(error.filename) or (error.filename is None and error.errno in NO_SPACE):
             raise OSError(error.errno, os.strerror(error.errno or errno.EIO), os.fspath(path)) from error
         raise
 

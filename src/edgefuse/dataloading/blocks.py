@@ -59,16 +59,16 @@ def to_block(
             ntype: np.unique(np.concatenate([np.zeros(0, int), *(v for e, (_, v) in ends.items() if e[2] == ntype)]))
             for ntype in g.node_frames()
         }
-    given_targets = node_ids(g, dst_nodes)
-    ends = {etype: (u, v) if len(given_targets[etype[2]]) else (u[:0], v[:0]) for etype, (u, v) in ends.items()}
+    targets = node_ids(g, dst_nodes)
+    ends = {etype: (u, v) if len(targets[etype[2]]) else (u[:0], v[:0]) for etype, (u, v) in ends.items()}
     given_sources = node_ids(g, src_nodes if src_nodes is not None else dst_nodes if include_dst_in_src else {})
     senders = numberings_after(g, given_sources, [(etype[0], len(u)) for etype, (u, _) in ends.items()])
-    receivers = numberings_after(g, given_targets, [(etype[2], len(v)) for etype, (_, v) in ends.items()])
+    receivers = numberings_after(g, targets, [(etype[2], len(v)) for etype, (_, v) in ends.items()])
     ends = {etype: (senders[etype[0]].renumber(u), receivers[etype[2]].renumber(v)) for etype, (u, v) in ends.items()}
-    targets = _without_more(receivers, given_targets, "dst_nodes", "to")
+    _check_none_lacking(receivers, targets, "dst_nodes", "to")
     sources = {ntype: numbering.nodes for ntype, numbering in senders.items()}
     if src_nodes is not None:
-        _without_more(senders, given_sources, "src_nodes", "from")
+        _check_none_lacking(senders, given_sources, "src_nodes", "from")
     relations = [relation_among(g, etype, uv, sources, targets, np.arange(len(uv[0]))) for etype, uv in ends.items()]
     return _block(g, relations, sources, targets)
 
@@ -139,10 +139,9 @@ def _endpoints(topology: Topology) -> tuple[ndarray, ndarray]:
     return host.sources.numpy().copy(), host.targets.numpy().copy()
 
 
-def _without_more(numberings: Mapping[str, Numbering], given: Nodes, argument: str, direction: str) -> Nodes:
+def _check_none_lacking(numberings: Mapping[str, Numbering], given: Nodes, argument: str, direction: str) -> None:
     for ntype, ids in given.items():
         if len(more := numberings[ntype].nodes[len(ids) :]):
             raise InvalidValueError(
                 f"{argument} must hold every node that has an edge {direction} it, but lacks {more[0]}"
             )
-    return given

@@ -123,7 +123,8 @@ def sample_neighbors(
         edges.pick(seeds[inward.etype[2]], count, replace, key, names=np.arange(len(seeds[inward.etype[2]])))
         for (inward, edges), count, key in zip(candidates, fanouts, keys, strict=True)
     ]
-    return moved(_picked_edges(g, seeds, candidates, picks, edge_dir, (copy_ndata, copy_edata)), output_device)
+    picked = _picked_edges(g, seeds, candidates, picks, edge_dir, copy_ndata=copy_ndata, copy_edata=copy_edata)
+    return moved(picked, output_device)
 
 
 @outside_compiler
@@ -155,7 +156,8 @@ def select_topk(
         edges.by_rank(seeds[inward.etype[2]], count, ascending)
         for (inward, edges), count in zip(candidates, _per_relation(g, _checked(k)), strict=True)
     ]
-    return moved(_picked_edges(g, seeds, candidates, picks, edge_dir, (copy_ndata, copy_edata)), output_device)
+    picked = _picked_edges(g, seeds, candidates, picks, edge_dir, copy_ndata=copy_ndata, copy_edata=copy_edata)
+    return moved(picked, output_device)
 
 
 def _picked_edges(
@@ -164,9 +166,11 @@ def _picked_edges(
     candidates: list[tuple[Relation, Candidates]],
     picks: list[Picks],
     edge_dir: str,
-    copies: tuple[bool, bool],
+    *,
+    copy_ndata: bool,
+    copy_edata: bool,
 ) -> Graph:
-    """All nodes, and the edges picked in each relation. `copies` says whether those keep their fields."""
+    """All nodes, and the edges picked in each relation."""
     relations = []
     for (etype, whole, edata), (inward, edges), (offsets, positions) in zip(
         g.relations, candidates, picks, strict=True
@@ -175,9 +179,9 @@ def _picked_edges(
         ends = [torch.from_numpy(ids) for ids in (take(edges.neighbours, positions), own)]
         sources, targets = ends[::-1] if _IS_OUTWARD[edge_dir] else ends
         topology = Topology.trusted(sources, targets, whole.num_sources, whole.num_targets).to(g.device)
-        frame = taken_rows(edata.copy(copies[1]), "edge", take(edges.edge_ids, positions), g.idtype)
+        frame = taken_rows(edata.copy(copy_edata), "edge", take(edges.edge_ids, positions), g.idtype)
         relations.append(Relation(etype, topology, frame))
-    return g.with_parts(relations, {ntype: frame.copy(copies[0]) for ntype, frame in g.node_frames().items()})
+    return g.with_parts(relations, {ntype: frame.copy(copy_ndata) for ntype, frame in g.node_frames().items()})
 
 
 def _candidates(

@@ -14,6 +14,7 @@ from edgefuse.data.chem.stereo import atom_labels, bond_labels, canonical_smiles
 # Given a molecule and its atoms or bonds, a number for each of them.
 Reader = Callable[[Molecule, list[Any]], Iterable[float]]
 
+CHEMPROP_ELEMENTS = [*range(1, 37), 53]  # hydrogen to krypton, and iodine
 CHIRALITIES: dict[str, Reader] = {"cip": atom_labels, "smiles": canonical_smiles_tags}
 
 
@@ -71,7 +72,7 @@ def chemprop_features(chirality: str) -> FeatureSet:
         chem().HybridizationType.names[name] for name in ("S", "SP", "SP2", "SP2D", "SP3", "SP3D", "SP3D2")
     ]
     atoms = [
-        Feature(each(atom.GetAtomicNum), [*range(1, 37), 53], other=True),
+        Feature(each(atom.GetAtomicNum), CHEMPROP_ELEMENTS, other=True),
         Feature(each(atom.GetTotalDegree), range(6), other=True),
         Feature(each(atom.GetFormalCharge), [-1, -2, 1, 2, 0], other=True),
         Feature(CHIRALITIES[chirality], range(4), other=True),

@@ -15,6 +15,7 @@ import numpy as np
 
 from edgefuse.common.extras import require
 from edgefuse.common.jit import compiled
+from edgefuse.data.chem.features import CHEMPROP_ELEMENTS
 from edgefuse.data.chem.parsing import Molecule
 from edgefuse.data.hashed_counts import count_hashes, scrambled
 from edgefuse.graphs.packed import PackedGraphs
@@ -31,7 +32,7 @@ ELEMENT, DEGREE, CHARGE, CHIRALITY = slice(0, 38), slice(38, 45), slice(45, 51),
 HYDROGENS, HYBRIDISATION, AROMATIC, MASS = slice(56, 62), slice(62, 70), 70, 71
 BOND_TYPE, CONJUGATED, IN_RING, BOND_STEREO = slice(1, 5), 5, 6, slice(7, 14)
 SINGLE, UNCHARGED, SP2, SP3 = BOND_TYPE.start, CHARGE.start + 4, HYBRIDISATION.start + 2, HYBRIDISATION.start + 4
-ATOMIC_NUMBERS = np.array([*range(1, 37), 53, 0])  # of the element's columns. The last is for any other
+ATOMIC_NUMBERS = np.array([*CHEMPROP_ELEMENTS, 0])  # of the element's columns. The last is for any other
 HALOGENS = (9, 17, 35, 53)
 
 RDKIT_DESCRIPTORS = ("CalcTPSA", "CalcNumHBD", "CalcNumRings", "CalcNumAromaticRings", "CalcLabuteASA")

@@ -23,6 +23,11 @@ def spread(values: np.ndarray) -> Description:
     return {"min": values.min().item(), **middle, "max": values.max().item()}
 
 
+def gaps_and_distinct(values: np.ndarray) -> Description:
+    gaps = np.isnan(values)
+    return {"missing": int(gaps.sum()), "distinct": len(np.unique(values[~gaps]))}
+
+
 def commonest(counts: Iterable[tuple[str, int]]) -> dict[str, int]:
     return dict(Counter(dict(counts)).most_common(MOST_VALUES))
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from edgefuse.data.converters import to_scipy
 from edgefuse.data.edges import NamedGraph
-from edgefuse.data.inspection.findings import Description, commonest, counted, problem, spread
+from edgefuse.data.inspection.findings import Description, commonest, counted, gaps_and_distinct, problem, spread
 from edgefuse.data.labelled import LabelledGraphs
 from edgefuse.formats.files import excerpt
 from edgefuse.graphs.structure import Graph
@@ -91,5 +91,4 @@ def _describe_field(values: np.ndarray, categories: list[str] | None) -> Descrip
         often = commonest(zip(categories, counts, strict=True))
         return {"type": "text", "missing": missing, "distinct": len(categories), "commonest": often}
     kind = "number" if values.ndim == 1 else counted(values.shape[1], "number")
-    gaps = np.isnan(values)
-    return {"type": kind, "missing": int(gaps.sum()), "distinct": len(np.unique(values[~gaps])), **spread(values + 0)}
+    return {"type": kind, **gaps_and_distinct(values), **spread(values + 0)}  # adding 0 makes numbers of booleans

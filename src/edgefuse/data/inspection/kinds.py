@@ -15,7 +15,7 @@ from edgefuse.data.inspection.findings import Description
 from edgefuse.data.inspection.graphs import describe_graph, describe_set
 from edgefuse.data.inspection.tables import describe_layout, describe_table
 from edgefuse.formats.edges.detection import graph_format
-from edgefuse.formats.edges.ends import SAMPLE_COLUMNS, SAMPLE_ROWS, AmbiguousEnds
+from edgefuse.formats.edges.ends import MUCH_OVERLAP, SAMPLE_COLUMNS, SAMPLE_ROWS, AmbiguousEnds
 from edgefuse.formats.edges.lists import EdgeList
 from edgefuse.formats.files import DataError, PathLike, filled_lines, suffix_of
 from edgefuse.formats.molecules import MOLECULE_SUFFIXES, read_molecule_table
@@ -100,14 +100,13 @@ def _kind_of(file: Path) -> str:
         return "table"
     if edges.names_ends:
         return "edges"
-    may_be_names = edges.sheet.style.delimiter == " " and set(edges.top[edges.source]).isdisjoint(
-        edges.top[edges.target]
-    )
+    top = edges.top
+    may_be_names = top.style.delimiter == " " and set(top[edges.source]).isdisjoint(top[edges.target])
     if may_be_names and len(open_sheet(file, table_start((), None), may_be_one_column=True).names) == 1:
         return "table"  # of first and last names
-    if edges.sheet.style.has_header or len(edges.sheet.names) <= 4:
-        return "edges" if _holds_ids(edges.top.take(slice(50_000)), edges.source, edges.target) else "table"
-    return "table"
+    if not top.has_header and len(top.names) > 4:
+        return "table"
+    return "edges" if _holds_ids(top.take(slice(50_000)), edges.source, edges.target) else "table"
 
 
 def _starts_as_gin(file: Path) -> bool:
@@ -121,6 +120,6 @@ def _holds_ids(table: Table, source: str, target: str) -> bool:
     sources, targets = set(table[source]), set(table[target])
     if any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", cell) for cell in islice(sources | targets, 1000)):
         return False
-    if len(sources & targets) > 0.3 * max(len(sources), len(targets)) and len(sources | targets) > 2:
+    if len(sources & targets) > MUCH_OVERLAP * max(len(sources), len(targets)) and len(sources | targets) > 2:
         return True
     return not table.has_header and not any(" " in cell for cell in sources | targets)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from edgefuse.data.inspection.findings import Description, commonest, counted, problem, spread
+from edgefuse.data.inspection.findings import Description, commonest, counted, gaps_and_distinct, problem, spread
 from edgefuse.formats.files import DataError, excerpt
 from edgefuse.formats.tables import Table, column_key, row_index_columns
 from edgefuse.formats.tables.contents import Contents, contents_of, read_quantities
@@ -48,11 +48,11 @@ def _describe_column(table: Table, name: str, missing: Collection[str], problems
         if contents is Contents.NUMBERS:
             values = read_quantities(table, name, missing)
             problems += _gap_codes(table, name, values)
-            return {"name": name, "type": contents.value, **_counts(values), **spread(values)}
+            return {"name": name, "type": contents.value, **gaps_and_distinct(values), **spread(values)}
         if contents is Contents.DATES:
             days = read_days(table, name, missing)[0]
             ends = {"earliest": _as_date(np.nanmin(days)), "latest": _as_date(np.nanmax(days))}
-            return {"name": name, "type": contents.value, **_counts(days), **ends}
+            return {"name": name, "type": contents.value, **gaps_and_distinct(days), **ends}
         read_labels(table, name, missing)  # for its check
     except DataError as error:
         problems.append(problem(error.cause, error.line))
@@ -65,10 +65,6 @@ def _gap_codes(table: Table, name: str, values: np.ndarray) -> list[Description]
     except DataError as error:
         return [problem(error.cause, error.line)]
     return []
-
-
-def _counts(values: np.ndarray) -> Description:
-    return {"missing": int(np.isnan(values).sum()), "distinct": len(np.unique(values[~np.isnan(values)]))}
 
 
 def _as_date(days: float) -> str:

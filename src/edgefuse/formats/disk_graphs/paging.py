@@ -4,7 +4,6 @@ Left alone, the system would fetch missing pages one at a time, each with a hund
 """
 
 import ctypes
-import errno
 import math
 import mmap
 import os
@@ -17,6 +16,8 @@ from typing import Any, BinaryIO
 import numpy as np
 import torch
 from numpy import ndarray
+
+from edgefuse.common.atomic import NO_SPACE
 
 PROBES = 64  # pages that are looked up in the cache, to tell whether asking for all of them is worth it
 COPIES_ARE_RESERVED = sys.platform == "win32"
@@ -94,7 +95,7 @@ def zeros_on_disk(shape: tuple[int, ...], dtype: torch.dtype, folder: str | os.P
         try:  # so that a full disk is an error now, and not a signal later
             os.posix_fallocate(file.fileno(), 0, size)
         except _UNAVAILABLE as error:
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if isinstance(error, OSError) and error.errno in NO_SPACE:
                 raise OSError(error.errno, error.strerror, os.fspath(folder)) from None
         return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=size)).view(dtype).view(shape)
 

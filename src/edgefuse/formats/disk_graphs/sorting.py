@@ -19,13 +19,13 @@ class Spool:
     """Takes chunks (sources, targets), and gives them back as they came or sorted. Closing it deletes its files."""
 
     def __init__(self, folder: Path, chunks: Iterable[tuple[ndarray, ndarray]]) -> None:
-        self.folder, self.num_edges, self.fewest_nodes = folder, 0, 0
+        self.folder, self.num_edges, self.largest_id = folder, 0, -1
         with ExitStack() as self._files:  # closes them if the chunks fail
             self._ends = self._new_file(), self._new_file()
             for chunk in chunks:
                 for file, ids in zip(self._ends, chunk, strict=True):
                     file.write(np.ascontiguousarray(ids, np.int64).data)
-                    self.fewest_nodes = max(self.fewest_nodes, int(ids.max(initial=-1)) + 1)
+                    self.largest_id = max(self.largest_id, int(ids.max(initial=-1)))
                 self.num_edges += len(chunk[0])
             self._files = self._files.pop_all()
 

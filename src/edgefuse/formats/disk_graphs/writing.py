@@ -163,7 +163,7 @@ def _checked_chunks(edges: Iterable[Endpoints], num_nodes: int | None) -> Iterat
 
 
 def _node_count(spool: Spool, given: int | None) -> int:
-    largest = spool.fewest_nodes - 1
+    largest = spool.largest_id
     if given is not None and largest >= given:
         raise ValueError(f"the largest node id is {largest}, but the node fields have only {given} rows")
     if given is None and largest >= max(FEW_NODES, MOST_NODES_PER_EDGE * spool.num_edges):
@@ -171,4 +171,4 @@ def _node_count(spool: Spool, given: int | None) -> int:
             f"the largest node id is {largest}, but there are only {spool.num_edges} edges; "
             "number the nodes from 0, or give num_nodes if there really are that many"
         )
-    return spool.fewest_nodes if given is None else int(given)
+    return largest + 1 if given is None else int(given)

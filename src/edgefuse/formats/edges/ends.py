@@ -13,8 +13,8 @@ from edgefuse.formats.edges.names import (
     is_target_then_source,
     kind_named,
     letters_of,
-    name_ends,
     named_ends,
+    sound_like_ends,
     suggests_kind,
     words_of,
 )
@@ -24,7 +24,7 @@ from edgefuse.formats.tables.dates import is_date
 from edgefuse.formats.tables.numbers import is_gap, is_number
 
 SAMPLE_ROWS, SAMPLE_COLUMNS = 10_000, 12
-MUCH = 0.3  # of the distinct values: two columns that have so many in common draw on the same nodes
+MUCH_OVERLAP = 0.3  # of the distinct values: two columns that have so many in common draw on the same nodes
 FEWEST_ROWS = 8  # in which values that never repeat are no coincidence
 
 CHOOSE_KINDS = "say --no-bipartite for one kind of node, or --bipartite for two (in Python, bipartite=)"
@@ -54,10 +54,12 @@ def choose_ends(table: Table, source: int | None, target: int | None) -> Pair:
         if source == target:
             raise ValueError(f"source and target name the same column, {table.names[source]!r}")
         return source, target
-    usual = _only_reading(table.take(slice(SAMPLE_ROWS)))
+    first, second = _only_reading(table.take(slice(SAMPLE_ROWS)))
     if source is not None:
-        return source, usual[usual[1] != source]
-    return usual if target is None else (usual[usual[0] == target], target)
+        return source, first if source == second else second
+    if target is not None:
+        return second if target == first else first, target
+    return first, second
 
 
 def choose_kinds(
@@ -131,7 +133,7 @@ def _only_reading(table: Table) -> Pair:
         return named or ((1, 0) if is_target_then_source(*names) else (0, 1))
     candidates, row_id = _candidates(table)
     first, second = candidates[:2]
-    leading, is_pair = (first.position, second.position), name_ends(first.name, second.name)
+    leading, is_pair = (first.position, second.position), sound_like_ends(first.name, second.name)
     if named:
         may_be_period = letters_of(names[named[0]]) == "start" and not names[named[0]].endswith("_start")
         describes_ends = is_pair and describe_ends([names[end] for end in named], [first.name, second.name])
@@ -165,7 +167,7 @@ def _candidates(table: Table) -> tuple[list[_Column], _Column | None]:
 def _rivals_by_name(candidates: list[_Column], starts_with_pair: bool) -> list[Pair]:
     """A pair at the start has a rival only in one that overlaps it, as in order,customer,product."""
     pairs = combinations(candidates[1:3] if starts_with_pair else candidates, 2)
-    return [(a.position, b.position) for a, b in pairs if name_ends(a.name, b.name) and not b.holds_dates]
+    return [(a.position, b.position) for a, b in pairs if sound_like_ends(a.name, b.name) and not b.holds_dates]
 
 
 def _are_triples(table: Table, candidates: list[_Column]) -> bool:
@@ -175,7 +177,7 @@ def _are_triples(table: Table, candidates: list[_Column]) -> bool:
     head, relation, tail = candidates
     if relation.is_numeric or head.is_numeric != tail.is_numeric or 2 * len(relation.values) > len(table):
         return False
-    return not relation.values & (head.values | tail.values) and head.overlap(tail) >= MUCH
+    return not relation.values & (head.values | tail.values) and head.overlap(tail) >= MUCH_OVERLAP
 
 
 def _rivals_by_contents(candidates: list[_Column], row_id: _Column | None) -> list[Pair]:
@@ -187,15 +189,16 @@ def _rivals_by_contents(candidates: list[_Column], row_id: _Column | None) -> li
     pairs = [
         (one, other)
         for one, other in combinations(usable, 2)
-        if len(one.values | other.values) > 2 and one.overlap(other) >= max(MUCH, 2 * shared)
+        if len(one.values | other.values) > 2 and one.overlap(other) >= max(MUCH_OVERLAP, 2 * shared)
     ]
-    if not (first.may_hold_ids and second.may_hold_ids) and shared < MUCH:
+    if not (first.may_hold_ids and second.may_hold_ids) and shared < MUCH_OVERLAP:
         pairs.append((usable[0], usable[1]))
     elif others and (third := others[0]).may_hold_ids:
         is_long, also_shared = len(first.table) >= FEWEST_ROWS, max(third.overlap(first), third.overlap(second))
-        # The first column may number the rows, or be the node whose neighbours follow.
-        is_suspect = (is_long and shared < MUCH) or (also_shared >= MUCH and (is_long or not third.is_numeric))
-        if first.never_repeats and third.is_numeric == second.is_numeric and is_suspect:
+        # A first column that never repeats may number the rows, or be the node whose neighbours follow.
+        may_number_rows = is_long and shared < MUCH_OVERLAP
+        may_have_neighbours = also_shared >= MUCH_OVERLAP and (is_long or not third.is_numeric)
+        if first.never_repeats and third.is_numeric == second.is_numeric and (may_number_rows or may_have_neighbours):
             pairs.append((second, third))
         # The second may name a relation between two kinds of node.
         is_few = len(second.values) <= min(max(3, len(first.values) / 3), len(third.values) / 2)

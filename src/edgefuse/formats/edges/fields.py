@@ -70,7 +70,7 @@ def series_field(column: Any) -> Field:
     return Field(text.codes.astype(np.int64), list(map(str, text.categories)))
 
 
-class Column:
+class FieldReader:
     """One column of a file, chunk after chunk. Unless told, its first values decide whether it holds numbers."""
 
     def __init__(self, name: str, is_numeric: bool | None = None) -> None:

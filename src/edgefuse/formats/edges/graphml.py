@@ -8,7 +8,7 @@ from xml.parsers import expat
 
 import numpy as np
 
-from edgefuse.formats.edges.fields import Column, Field, Fields, numeric_field
+from edgefuse.formats.edges.fields import Field, FieldReader, Fields, numeric_field
 from edgefuse.formats.edges.ids import LONGEST_ID, as_ids
 from edgefuse.formats.edges.listing import Listing
 from edgefuse.formats.files import DataError, File, blaming, excerpt, open_bytes
@@ -143,7 +143,7 @@ def _fields(parsed: _Parser, domain: str) -> Fields:
             by_name[key.name].append(key_id)
     if len(by_name) * len(elements.lines) > MOST_GAPS + 100 * sum(map(len, elements.data.values())):
         raise DataError(parsed.file, None, f"nearly all of the {len(by_name):,} keys are unset on each {domain}")
-    taken = ["id"] * (domain == "node")
+    taken = ["id"] if domain == "node" else []
     for name, key_ids in zip(distinct([*taken, *by_name])[len(taken) :], by_name.values(), strict=True):
         cells = [parsed.keys[key_ids[0]].default] * len(elements.lines)
         for key_id in key_ids:
@@ -161,9 +161,9 @@ def _field(table: Table, name: str, kinds: set[str]) -> Field:
     is_numeric = kinds <= {"int", "integer", "long", "float", "double"}
     if is_numeric and (name == "weight" or kinds & {"float", "double"}):
         return numeric_field(np.array(_checked(list(map(_float, table[name])), table, name, "a number"), float))
-    column = Column(name, is_numeric)
-    column.add(table)
-    return column.field()
+    reader = FieldReader(name, is_numeric)
+    reader.add(table)
+    return reader.field()
 
 
 def _checked(values: list[Any], table: Table, name: str, expected: str) -> list[Any]:

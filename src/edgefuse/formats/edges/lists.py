@@ -12,11 +12,11 @@ from edgefuse.formats.edges import ends
 from edgefuse.formats.edges.comments import without_comments
 from edgefuse.formats.edges.detection import check_is_readable
 from edgefuse.formats.edges.dicts import with_dicts_as_columns
-from edgefuse.formats.edges.fields import Column, Fields, field_names
+from edgefuse.formats.edges.fields import FieldReader, Fields, field_names
 from edgefuse.formats.edges.headers import edges_start
 from edgefuse.formats.edges.ids import Ids, as_text, blaming_ids, ids_in, interleaved, number_nodes, whole_number
 from edgefuse.formats.edges.listing import ROWS_AND_COLUMNS, Kinds, Listing, with_kind
-from edgefuse.formats.edges.names import name_ends, named_ends
+from edgefuse.formats.edges.names import named_ends, sound_like_ends
 from edgefuse.formats.files import DataError, File, excerpt, read_blocks
 from edgefuse.formats.tables import Table
 from edgefuse.formats.tables.delimited import DELIMITERS, TextSheet
@@ -83,7 +83,7 @@ class EdgeList:
     @property
     def names_ends(self) -> bool:
         """Whether the header itself says that these columns are an edge's ends."""
-        is_pair = len(self.source) > 1 and name_ends(self.source, self.target)  # x and y may be anything
+        is_pair = len(self.source) > 1 and sound_like_ends(self.source, self.target)  # x and y may be anything
         return is_pair or bool(named_ends([self.source, self.target]))
 
     @property
@@ -140,7 +140,7 @@ class EdgeList:
 
     def _kinds(self, shared_ids: Callable[[], Sequence[str]]) -> Kinds | None:
         if self._konect_format and self._bipartite is None:
-            return ROWS_AND_COLUMNS if self._konect_format == "bip" else None
+            return ROWS_AND_COLUMNS if self.is_bipartite else None
         names, were_named = (self.source, self.target), len(self._named) == 2
         return ends.choose_kinds(self.top, names, shared_ids, bipartite=self._bipartite, were_named=were_named)
 
@@ -150,7 +150,7 @@ class EdgeList:
             kept = [name for name in self.sheet.names if name not in (self.source, self.target, "")]
         else:
             kept = [self.sheet.names[position_in(self.sheet, name)] for name in columns]
-        fields = [Column(name, True if name.lower() == "weight" else None) for name in kept]
+        fields = [FieldReader(name, True if name.lower() == "weight" else None) for name in kept]
 
         def ids() -> Iterator[Ids]:
             for table in self.tables():
@@ -188,7 +188,7 @@ class EdgeList:
             names = [name.strip() for name in comment.lstrip("#% \t").split(sheet.delimiter.strip(" ") or None)]
             if len(names) != len(sheet.names):  # the comment may be spaced, above rows with tabs
                 names = comment.lstrip("#% \t").split()
-            has_ends = named_ends(names) or any(name_ends(*pair) for pair in pairwise(names[:4]))
+            has_ends = named_ends(names) or any(sound_like_ends(*pair) for pair in pairwise(names[:4]))
             if len(names) == len(sheet.names) and (has_ends or (self._named and set(self._named) <= set(names))):
                 sheet.rename(names)
                 return
@@ -222,7 +222,7 @@ def _is_ragged(text: str, delimiter: str) -> bool:
     return is_varied and len({row[0] for row in rows}) == len(rows)
 
 
-def _edge_data(columns: list[Column]) -> Fields:
+def _edge_data(columns: list[FieldReader]) -> Fields:
     """Without a header, a third column is the weight or, if it is text, the label. So is the middle of a triple."""
     fields: Fields = {}
     for name, column in zip(field_names(column.name for column in columns), columns, strict=True):

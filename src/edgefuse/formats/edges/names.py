@@ -82,7 +82,7 @@ def _only_difference(first: str, second: str) -> tuple[str, ...]:
     return differences[0] if len(differences) == 1 else ()
 
 
-def name_ends(first: str, second: str) -> bool:
+def sound_like_ends(first: str, second: str) -> bool:
     """Whether columns with these names would be the ends of an edge."""
     are_nodes = all(_KIND.fullmatch(kind) or _ROLE.fullmatch(kind) for kind in map(kind_named, (first, second)))
     is_target = _KIND.fullmatch(kind_named(first)) and kind_named(second) == "target"  # as of a drug

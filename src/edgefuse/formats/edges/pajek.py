@@ -36,7 +36,7 @@ def read_pajek(file: File) -> Listing:
             if line.startswith(("*", "%")):
                 count = int(cells[1]) if cells[0].lower() == "*vertices" else count
             elif section == "*vertices":
-                labels[vertex(cells[0])] = cells[len(cells) > 1].strip()
+                labels[vertex(cells[0])] = (cells[1] if len(cells) > 1 else cells[0]).strip()
             elif section.endswith("list"):
                 edges += [(vertex(cells[0]), vertex(cell), 1, section == "*edgeslist") for cell in cells[1:]]
             else:
