@@ -137,6 +137,31 @@ def test_returned_attention_has_the_dropout_mask_that_was_used(g, endpoints):
     assert layer.eval()(g, x, get_attention=True)[1].all()
 
 
+NEED_ONE_SET_OF_NODES = {
+    "GraphConv": (lambda: GraphConv(2, 2, "in"), "in-degrees of the sources, and edges from 'user' to 'item'"),
+    "SGConv": (lambda: ef.nn.SGConv(2, 2), "sources and targets are the same nodes"),
+    "GatedGraphConv": (lambda: GatedGraphConv(2, 2, 1, 1), "sources and targets are the same nodes"),
+}
+
+
+@pytest.mark.parametrize("name", NEED_ONE_SET_OF_NODES)
+@pytest.mark.parametrize("items", [[0, 1, 1], [0, 1, 2]], ids=["fewer items", "as many items"])
+@pytest.mark.parametrize("is_sampled", [False, True])
+def test_layers_for_one_set_of_nodes_refuse_edges_between_two_types(name, items, is_sampled):
+    g, (build, cause) = ef.heterograph({("user", "buys", "item"): ([0, 1, 2], items)}), NEED_ONE_SET_OF_NODES[name]
+    if is_sampled:
+        g = ef.dataloading.NeighborSampler([-1]).sample(g, {"item": g.nodes("item")})[2][0]["buys"]
+    with pytest.raises(ValueError, match=cause):
+        build()(g, torch.ones(3, 2))
+
+
+def test_the_in_norm_takes_an_unsampled_block_only_if_every_source_is_a_target():
+    layer, edges, h = GraphConv(2, 2, "in"), ([0, 1, 2], [1, 0, 1]), torch.randn(3, 2)
+    assert_close(layer(ef.create_block(edges, 3, 3), h), layer(ef.graph(edges), h))
+    with pytest.raises(ValueError, match="a block has them only if a neighbour sampler drew it"):
+        layer(ef.create_block(edges, 3, 2), h)
+
+
 def test_bad_arguments_are_refused(g):
     with pytest.raises(ValueError, match=r"norm must be one of.*'sym'"):
         GraphConv(2, 2, norm="sym")

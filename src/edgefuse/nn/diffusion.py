@@ -57,10 +57,12 @@ class Adjacency:
         self, graph: Graph, like: Tensor, hops: int | None, edge_weight: Tensor | None = None, senders: Place = TARGET
     ) -> None:
         g = self.topology = graph.topology
-        if not graph.is_homogeneous and (hops != 1 or edge_weight is not None or not isinstance(g, SampledTopology)):
+        source_type, _, target_type = graph.relations[0].etype
+        takes_a_block = hops == 1 and edge_weight is None and source_type == target_type
+        if not (graph.is_homogeneous or (takes_a_block and isinstance(g, SampledTopology))):
             raise InvalidValueError(
                 "this layer needs a graph whose sources and targets are the same nodes; "
-                "it takes a block only from a sampler, for one hop and without edge weights"
+                "it takes a block only from a sampler, within one type of node, for one hop and without edge weights"
             )
         self.edge_weight = edge_weight
         if edge_weight is None:

@@ -47,8 +47,11 @@ class GatedGraphConv(AllowsZeroInDegree):
         """`feat` is h. `etypes` is t, [E], as whole numbers of any dtype; it may be left out if there is one type."""
         if graph.is_block and self.n_steps > 1:
             raise ValueError(f"this layer passes messages {self.n_steps} times, so it needs a whole graph, not a block")
+        etype, g, _ = graph.relation()
+        if etype[0] != etype[2]:
+            raise ValueError(f"this layer needs a graph whose sources and targets are the same nodes, got {etype}")
         h = zero_padded(feat, self.out_feats)
-        receive = self._receiver(graph.topology, etypes)
+        receive = self._receiver(g, etypes)
         for _ in range(self.n_steps):
             h = self.gru(receive(h), both_sides(graph, h)[1])
         return h

@@ -12,7 +12,8 @@ from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import SOURCE, TARGET, HasTopology, Place, Topology
 from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.graphs.parts.fields import column
-from edgefuse.graphs.parts.sampled import stands_for, whole_degrees
+from edgefuse.graphs.parts.sampled import SampledTopology, stands_for, whole_degrees
+from edgefuse.graphs.structure import Graph
 from edgefuse.nn.activations import Activation, activated, inside_and_after
 from edgefuse.nn.dense import linear
 from edgefuse.nn.isolated import AllowsZeroInDegree
@@ -108,6 +109,8 @@ class GraphConv(AllowsZeroInDegree):
         """`feat` is h, or a pair (sources, targets); `weight` is W for a layer without one; `edge_weight` is e, [E]."""
         if weight is not None and self.weight is not None:
             raise InvalidValueError("this layer has its own weight; create it with weight=False to pass one")
+        if self.norm == "in" and isinstance(graph, Graph):
+            _check_sources_have_in_degrees(graph)
         weight = self.weight if weight is None else weight
         g, h, norms = graph.topology, feat[0] if isinstance(feat, tuple) else feat, NORMS[self.norm]
         narrows = self.in_feats > self.out_feats
@@ -127,6 +130,17 @@ class GraphConv(AllowsZeroInDegree):
 
     def extra_repr(self) -> str:
         return f"in_feats={self.in_feats}, out_feats={self.out_feats}, norm={self.norm!r}"
+
+
+def _check_sources_have_in_degrees(graph: Graph) -> None:
+    (source_type, _, target_type), g, _ = graph.relation()
+    if source_type != target_type:
+        cause = f"edges from {source_type!r} to {target_type!r} give their sources none"
+    elif graph.is_block and not isinstance(g, SampledTopology) and g.num_sources != g.num_targets:
+        cause = "a block has them only if a neighbour sampler drew it"
+    else:
+        return
+    raise InvalidValueError(f"norm='in' needs the in-degrees of the sources, and {cause}; use 'both' or 'right'")
 
 
 @outside_compiler
