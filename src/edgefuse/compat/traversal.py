@@ -12,6 +12,7 @@ from torch import Tensor
 
 from edgefuse.common.errors import InvalidValueError
 from edgefuse.engine.topology import SOURCE, TARGET
+from edgefuse.graphs.access.schema import plain_relation
 from edgefuse.graphs.parts.ids import Ids, checked_ids
 from edgefuse.graphs.structure import Graph
 
@@ -157,9 +158,8 @@ def _depth_first(steps: Steps, root: int) -> Iterator[tuple[int, int]]:
 
 
 def _steps(graph: Graph, reverse: bool) -> Steps:
-    if not graph.is_homogeneous:
-        raise InvalidValueError(f"a search needs one type of node and of edge, but got {graph.canonical_etypes}")
-    offsets, neighbours, edges = (ids.tolist() for ids in graph.topology.rows(TARGET if reverse else SOURCE))
+    topology = plain_relation(graph, "a search").topology
+    offsets, neighbours, edges = (ids.tolist() for ids in topology.rows(TARGET if reverse else SOURCE))
     pairs = list(zip(neighbours, edges, strict=True))
     return [pairs[start:end] for start, end in pairwise(offsets)]
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from edgefuse.engine.topology import TARGET, Topology
+from edgefuse.graphs.parts.adjacency import runs
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.dense import is_stock_mlp
 from edgefuse.nn.sparse import Features
@@ -63,8 +64,7 @@ def common_neighbours(g: Topology, pairs: Tensor, weights: Tensor) -> Tensor:
         near, far = part.unbind(1)
         counts = degrees[near]
         pair = torch.repeat_interleave(counts)
-        first = starts[near] - (counts.cumsum(0) - counts)
-        candidates = neighbours[first[pair] + torch.arange(len(pair), device=pair.device)]
+        candidates = neighbours[runs(starts[near], counts)]
         found = is_among(far[pair] * size + candidates, edges)
         return weights.new_zeros(len(part), weights.shape[1]).index_add_(0, pair[found], weights[candidates[found]])
 

@@ -15,6 +15,7 @@ from edgefuse.engine.indices import plain_ids
 from edgefuse.engine.recording.scope import Recorded
 from edgefuse.engine.topology import TARGET, Topology
 from edgefuse.engine.torch_internals import is_tracing
+from edgefuse.graphs.parts.fields import column
 from edgefuse.pyg.ids import UncheckedTopology, check_index, count_nodes, ids_from_offsets
 from edgefuse.pyg.other_axis import EdgesOnAxis, rows_along
 
@@ -133,7 +134,7 @@ def _softmax(groups: Groups, rows: Tensor) -> Tensor:
 
 def _product(groups: Groups, rows: Tensor) -> Tensor:
     empty = groups.topology.degrees(TARGET) == 0
-    return _aggregate(groups, rows, "prod").masked_fill(empty.view(-1, *[1] * (rows.dim() - 1)), 1)
+    return _aggregate(groups, rows, "prod").masked_fill(column(empty, rows), 1)
 
 
 def _variance(groups: Groups, rows: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """A graph's types, and the fields that each type has."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -52,6 +54,15 @@ def within_one_type(g: BareGraph, etype: Etype, who_needs: str) -> Relation:
         got = "a block" if g.is_block else relation.etype
         raise InvalidValueError(f"{who_needs} edges whose sources and targets are the same nodes, got {got}")
     return relation
+
+
+def relations_along(g: BareGraph, metapath: Sequence[Etype]) -> list[Relation]:
+    """The relations that a metapath names, which must follow on from each other."""
+    relations = [g.relation(etype) for etype in metapath]
+    if any(before.etype[2] != after.etype[0] for before, after in pairwise(relations)):
+        etypes = [relation.etype for relation in relations]
+        raise InvalidValueError(f"each relation of a metapath must start where the last one ends, got {etypes}")
+    return relations
 
 
 def to_canonical_etype(g: BareGraph, etype: Etype) -> EdgeType:

@@ -8,15 +8,17 @@ from torch import Tensor
 
 from edgefuse.common.errors import InvalidValueError
 from edgefuse.engine import core
+from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.graphs.bare import BareGraph
 from edgefuse.graphs.parts.fields import check_rows
-from edgefuse.graphs.parts.ids import Ids, is_all
+from edgefuse.graphs.parts.ids import Ids, checked_ids, is_all, select_edges
 from edgefuse.graphs.passing import operators
 from edgefuse.graphs.relations import Etype
 from edgefuse.graphs.transforms.homogeneous import to_homogeneous
 from edgefuse.graphs.transforms.type_subgraphs import edge_type_subgraph
 
 
+@outside_compiler
 def edge_softmax(graph: Any, logits: Any, eids: Ids | None = None, norm_by: str = "dst") -> Any:
     """Softmax of `logits` [E, ...] over the edges that share a target ("dst") or a source ("src").
 
@@ -24,14 +26,17 @@ def edge_softmax(graph: Any, logits: Any, eids: Ids | None = None, norm_by: str 
     the edges of those relations compete together, and the result is such a dict.
     """
     if not isinstance(logits, Mapping):
-        return operators.edge_softmax(graph, logits, None if is_all(eids) else eids, norm_by)
+        topology = graph.topology
+        if eids is not None and not is_all(eids):
+            topology = select_edges(topology, checked_ids(eids, topology.num_edges, "edge", topology.device))
+        return core.edge_softmax(topology, logits, norm_by)
     if not is_all(eids):
         raise InvalidValueError("eids can't be given with a dict of logits; take an edge_subgraph first")
     part = edge_type_subgraph(graph, logits)
     for relation, rows in zip(part.relations, logits.values(), strict=True):
         check_rows("logits", rows, relation.edata.num_rows, "edge")
     plain, _, sizes = to_homogeneous(part, store_type=False, return_count=True)
-    weights = operators.edge_softmax(plain, torch.cat(list(logits.values())), None, norm_by)
+    weights = core.edge_softmax(plain.topology, torch.cat(list(logits.values())), norm_by)
     return dict(zip(part.canonical_etypes, [rows.clone() for rows in weights.split(sizes)], strict=True))
 
 

@@ -10,8 +10,6 @@ from edgefuse.common.options import choose
 from edgefuse.engine import core
 from edgefuse.engine.fusing import single_step
 from edgefuse.engine.topology import HasTopology
-from edgefuse.engine.torch_compile import outside_compiler
-from edgefuse.graphs.parts.ids import Ids, checked_ids, select_edges
 
 
 def _dot(left: Tensor, right: Tensor) -> Tensor:
@@ -106,15 +104,3 @@ def gspmm(
 ) -> Tensor:
     """The sum, mean, max or min of `gsddmm` over each node's incoming edges: [targets, ...]."""
     return _reduced_messages(g.topology, op, lhs_data, rhs_data, lhs_target, rhs_target, reduce_op)
-
-
-@outside_compiler
-def edge_softmax(graph: HasTopology, logits: Tensor, eids: Ids | None = None, norm_by: str = "dst") -> Tensor:
-    """Softmax of `logits` [E, ...] over the edges that share a target ("dst") or a source ("src").
-
-    With `eids`, only those edges take part, and `logits` has a row for each of them.
-    """
-    topology = graph.topology
-    if eids is not None:
-        topology = select_edges(topology, checked_ids(eids, topology.num_edges, "edge", topology.device))
-    return core.edge_softmax(topology, logits, norm_by)

@@ -1,7 +1,6 @@
 """Graphs whose edges are the paths of another. A batch stays a batch."""
 
 import functools
-import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +13,7 @@ from edgefuse.engine.topology import SOURCE, Topology
 from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.engine.torch_internals import is_tracing
 from edgefuse.graphs.access.matrices import adj_external
-from edgefuse.graphs.access.schema import plain_relation
+from edgefuse.graphs.access.schema import plain_relation, relations_along
 from edgefuse.graphs.bare import BareGraph, G
 from edgefuse.graphs.batches.boundaries import check_boundaries
 from edgefuse.graphs.frames import Frame
@@ -52,9 +51,9 @@ def khop_adj(g: BareGraph, k: int) -> Tensor:
 @outside_compiler
 def metapath_reachable_graph(g: BareGraph[G], metapath: Sequence[Etype]) -> G:
     """One edge from u to v wherever edges of those types, in that order, lead from u to v. Nodes keep their fields."""
-    etypes = [g.relation(etype).etype for etype in metapath]
-    if not etypes or any(before[2] != after[0] for before, after in itertools.pairwise(etypes)):
-        raise InvalidValueError(f"each relation of a metapath must start where the last one ends, got {etypes}")
+    etypes = [relation.etype for relation in relations_along(g, metapath)]
+    if not etypes:
+        raise InvalidValueError("a metapath needs at least one relation")
     check_boundaries(g)
     steps = [adj_external(g, scipy_fmt="csr", etype=etype).astype(bool) for etype in etypes]
     reachable = functools.reduce(operator.matmul, steps)

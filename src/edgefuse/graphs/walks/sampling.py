@@ -13,7 +13,7 @@ from torch import Tensor
 from edgefuse.common.errors import InvalidValueError
 from edgefuse.engine.topology import SOURCE, send, with_slack
 from edgefuse.engine.torch_compile import outside_compiler
-from edgefuse.graphs.access.schema import get_ntype_id, plain_relation
+from edgefuse.graphs.access.schema import get_ntype_id, plain_relation, relations_along
 from edgefuse.graphs.bare import BareGraph
 from edgefuse.graphs.parts.adjacency import by_pair, take
 from edgefuse.graphs.parts.host import as_weights, bad_weight, draw_key, on_host, on_threads
@@ -48,7 +48,7 @@ def random_walk(
     """
     from edgefuse.graphs.walks import compiled
 
-    relations = _relations_along(g, metapath, length)
+    relations = _relation_of_each_step(g, metapath, length)
     first_type = relations[0].etype[0] if relations else None
     _check_field(g, prob)
     stops = _chances_to_stop(restart_prob, len(relations))
@@ -97,17 +97,13 @@ def pack_traces(traces: Tensor, types: Tensor) -> tuple[Tensor, Tensor, Tensor, 
     return tuple(torch.from_numpy(part).to(traces.device) for part in parts)  # type: ignore[return-value]
 
 
-def _relations_along(g: BareGraph, metapath: Sequence[Etype] | None, length: int | None) -> list[Relation]:
+def _relation_of_each_step(g: BareGraph, metapath: Sequence[Etype] | None, length: int | None) -> list[Relation]:
     if metapath is None:
         if length is None:
             raise InvalidValueError("a random walk needs a length or a metapath")
         return [plain_relation(g, "a random walk without a metapath")] * _checked_length(length)
-    g.node_frames()  # a block's targets are not its sources
-    relations = [g.relation(etype) for etype in metapath]
-    if any(before.etype[2] != after.etype[0] for before, after in itertools.pairwise(relations)):
-        etypes = [relation.etype for relation in relations]
-        raise InvalidValueError(f"each relation of a metapath must start where the last one ends, got {etypes}")
-    return relations
+    g.node_frames()  # refuses a block, whose targets are not its sources
+    return relations_along(g, metapath)
 
 
 def _checked_length(length: int) -> int:
