@@ -14,7 +14,7 @@ from edgefuse.graphs.parts.fields import Field, Fields, LazyFields, check_rows, 
 from edgefuse.graphs.parts.partition import Partition
 
 Initializer = Callable[[tuple[int, ...], torch.dtype, torch.device, slice], Tensor]
-_MANY_ROWS = 4096
+_MANY_ROWS = 4096  # beyond this, picking them from a one-column field as from a vector pays
 
 
 def zero_initializer(shape: tuple[int, ...], dtype: torch.dtype, ctx: torch.device, id_range: slice) -> Tensor:

@@ -83,12 +83,12 @@ class _Layer(nn.Module):
         if self.scores is not None:
             of_sources, of_targets = self.scores(z).chunk(2, 1)
             scores = of_sources.contiguous(), of_targets[:count].contiguous()
-        heard = _gather(g, z, scores, e, *weights)
+        heard = _aggregate_neighbours(g, z, scores, e, *weights)
         return residual + self.dropout(self.output(self.hidden(torch.cat([own, heard], 1)).relu()))
 
 
 @fused
-def _gather(
+def _aggregate_neighbours(
     g: Topology,
     z: Tensor,
     scores: tuple[Tensor, Tensor] | None,

@@ -71,10 +71,8 @@ class GraphSAGE(nn.Module):
 class _HiddenLayer(nn.Module):
     def __init__(self, in_feats: int, out_feats: int, aggregator_type: str, dropout: float) -> None:
         super().__init__()
-        self.conv, self.dropout = (
-            SAGEConv(in_feats, out_feats, aggregator_type, activation=torch.relu),
-            Dropout(dropout),
-        )
+        self.conv = SAGEConv(in_feats, out_feats, aggregator_type, activation=torch.relu)
+        self.dropout = Dropout(dropout)
 
     def forward(self, graph: Graph, h: Features) -> Tensor:
         return self.dropout(self.conv(graph, h))

@@ -56,8 +56,8 @@ class AtomicConv(nn.Module):
             z = (z == self.features_to_use).to(distances.dtype)
         if not is_stock(radial, RadialPooling):
             return _pool(graph.topology, z, radial(distances).squeeze(2).T).flatten(1)
-        shapes = radial.interaction_cutoffs, radial.rbf_kernel_means, radial.rbf_kernel_scaling
-        return _filter_and_pool(graph.topology, z, distances, [values.flatten() for values in shapes]).flatten(1)
+        parameters = radial.interaction_cutoffs, radial.rbf_kernel_means, radial.rbf_kernel_scaling
+        return _filter_and_pool(graph.topology, z, distances, [own.flatten() for own in parameters]).flatten(1)
 
 
 def _filters(r: Tensor, cutoffs: Tensor, means: Tensor, scaling: Tensor) -> Tensor:
@@ -70,5 +70,5 @@ def _pool(g: Topology, z: Tensor, filters: Tensor) -> Tensor:
 
 
 @fused
-def _filter_and_pool(g: Topology, z: Tensor, distances: Tensor, shapes: list[Tensor]) -> Tensor:
-    return _pool(g, z, _filters(on_edges(g, distances), *shapes))
+def _filter_and_pool(g: Topology, z: Tensor, distances: Tensor, parameters: list[Tensor]) -> Tensor:
+    return _pool(g, z, _filters(on_edges(g, distances), *parameters))

@@ -14,7 +14,7 @@ from edgefuse.engine.torch_internals import is_tracing
 from edgefuse.nn.shortcuts import is_stock
 from edgefuse.nn.sparse import Features, SparseFeatures
 
-LEAST_NETWORK = 1 << 16  # elements in its widest layer
+LEAST_NETWORK = 1 << 16  # a `FusedSequential` fuses once its widest layer gives this many elements
 _ACTIVATIONS = {nn.ReLU: torch.relu, nn.Tanh: torch.tanh, nn.Sigmoid: torch.sigmoid, nn.SiLU: F.silu}
 
 # A module in the form that a `fused` function can take: a function, and its further arguments.

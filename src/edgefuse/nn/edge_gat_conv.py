@@ -9,7 +9,7 @@ from edgefuse.engine.topology import Topology
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.activations import Activation, activated
 from edgefuse.nn.dense import Dropout, Linear, Step, apply_step, as_step
-from edgefuse.nn.gat_conv import leaky_relu_of, reset_attention
+from edgefuse.nn.gat_conv import leaky_relu_of, reset_by_glorot
 from edgefuse.nn.inputs import Sides, both_sides, expand_as_pair, on_each_side
 from edgefuse.nn.isolated import AllowsZeroInDegree
 
@@ -53,7 +53,7 @@ class EdgeGATConv(AllowsZeroInDegree):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        reset_attention(self, self.attn_l, self.attn_r, self.attn_edge)
+        reset_by_glorot(self, self.attn_l, self.attn_r, self.attn_edge)
 
     def forward(
         self, graph: Graph, feat: Sides, edge_feat: Tensor, get_attention: bool = False

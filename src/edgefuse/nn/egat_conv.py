@@ -9,7 +9,7 @@ from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import Topology
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.dense import Linear, apply_module, is_stock_linear, linear
-from edgefuse.nn.gat_conv import reset_attention
+from edgefuse.nn.gat_conv import reset_by_glorot
 from edgefuse.nn.inputs import Sides, both_sides, expand_as_pair
 from edgefuse.nn.messages import weighted
 
@@ -46,7 +46,7 @@ class EGATConv(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        reset_attention(self, self.attn)
+        reset_by_glorot(self, self.attn)
 
     def forward(
         self,

@@ -73,7 +73,7 @@ class GATConv(AllowsZeroInDegree):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        reset_attention(self, self.attn_l, self.attn_r)
+        reset_by_glorot(self, self.attn_l, self.attn_r)
 
     @fused
     def forward(
@@ -123,8 +123,8 @@ class GATConv(AllowsZeroInDegree):
         return rows.unflatten(-1, (self.num_heads, self.out_feats))
 
 
-def reset_attention(layer: nn.Module, *directions: Tensor) -> None:
-    """Glorot's normal weights and zero biases, for a layer, its attention vectors and its Linears."""
+def reset_by_glorot(layer: nn.Module, *directions: Tensor) -> None:
+    """Glorot's normal weights and zero biases, for a layer, its Linears and any attention vectors."""
     linears = [module for module in layer.children() if isinstance(module, nn.Linear)]
     for weight in (*directions, *(linear.weight for linear in linears)):
         nn.init.xavier_normal_(weight, gain=nn.init.calculate_gain("relu"))

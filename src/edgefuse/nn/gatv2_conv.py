@@ -11,7 +11,7 @@ from edgefuse.engine.topology import Topology
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.activations import Activation, activated
 from edgefuse.nn.dense import Dropout, Linear, Step, apply_module, apply_step, as_step
-from edgefuse.nn.gat_conv import leaky_relu_of, reset_attention
+from edgefuse.nn.gat_conv import leaky_relu_of, reset_by_glorot
 from edgefuse.nn.inputs import Sides, both_sides, expand_as_pair, on_each_side
 from edgefuse.nn.isolated import AllowsZeroInDegree
 from edgefuse.nn.sparse import dense
@@ -62,7 +62,7 @@ class GATv2Conv(AllowsZeroInDegree):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        reset_attention(self, self.attn)
+        reset_by_glorot(self, self.attn)
 
     def forward(self, graph: Graph, feat: Sides, get_attention: bool = False) -> Tensor | tuple[Tensor, Tensor]:
         """`feat` is h, or a pair (sources, targets). `get_attention` adds α after dropout, [E, num_heads, 1]."""

@@ -72,10 +72,10 @@ class GINEConv(_Isomorphism):
 
 
 @fused
-def _with_own(g: Topology, h_src: Tensor, h_dst: Tensor, e: Tensor | None, share: Tensor, reduce: str) -> Tensor:
-    return reduce_sources(g, h_src, e, reduce) + h_dst * share
+def _with_own(g: Topology, h_src: Tensor, h_dst: Tensor, e: Tensor | None, own_weight: Tensor, reduce: str) -> Tensor:
+    return reduce_sources(g, h_src, e, reduce) + h_dst * own_weight
 
 
 @fused
-def _relus_with_own(g: Topology, h_src: Tensor, h_dst: Tensor, e: Tensor, share: Tensor) -> Tensor:
-    return aggregate(g, (source(g, h_src) + on_edges(g, e)).relu()) + h_dst * share
+def _relus_with_own(g: Topology, h_src: Tensor, h_dst: Tensor, e: Tensor, own_weight: Tensor) -> Tensor:
+    return aggregate(g, (source(g, h_src) + on_edges(g, e)).relu()) + h_dst * own_weight

@@ -8,7 +8,7 @@ from edgefuse.engine.regions.fused import fused
 from edgefuse.engine.topology import Topology
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.dense import Linear
-from edgefuse.nn.gat_conv import reset_attention
+from edgefuse.nn.gat_conv import reset_by_glorot
 from edgefuse.nn.gin_conv import AGGREGATORS
 from edgefuse.nn.inputs import Sides, both_sides, check_option, expand_as_pair
 from edgefuse.nn.isolated import AllowsZeroInDegree
@@ -49,7 +49,7 @@ class GMMConv(AllowsZeroInDegree):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        reset_attention(self)
+        reset_by_glorot(self)
         nn.init.normal_(self.mu, std=0.1)
         nn.init.ones_(self.inv_sigma)
 

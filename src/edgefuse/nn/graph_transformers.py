@@ -125,10 +125,10 @@ class EGTLayer(nn.Module):
     def forward(self, nfeat: Tensor, efeat: Tensor, mask: Tensor | None = None) -> Any:
         """`mask` [graphs, n, n] is −∞ where a row must not look, else 0. With `edge_update`, returns (nodes, pairs)."""
         q, k, v = self.qkv_proj(self.mha_ln_h(nfeat)).unflatten(2, (3, self.dot_dim, self.num_heads)).unbind(2)
-        pairs, hidden = self.mha_ln_e(efeat), 0 if mask is None else mask.unsqueeze(3)
+        pairs, masking = self.mha_ln_e(efeat), 0 if mask is None else mask.unsqueeze(3)
         scores = torch.einsum("bidh,bjdh->bijh", q, k).clamp(-5, 5) + self.edge_input(pairs)
-        gates = torch.sigmoid(self.gate(pairs) + hidden)
-        attention = self.attn_dropout((scores + hidden).softmax(2) * gates)
+        gates = torch.sigmoid(self.gate(pairs) + masking)
+        attention = self.attn_dropout((scores + masking).softmax(2) * gates)
         is_virtual = torch.arange(nfeat.shape[1], device=nfeat.device).view(-1, 1, 1) < self.num_virtual_nodes
         scales = gates.sum(2, keepdim=True).log1p().masked_fill(is_virtual, 1)
         messages = torch.einsum("bijh,bjdh->bidh", attention, v) * scales

@@ -214,15 +214,13 @@ def _reduce(
     reduce: str = "sum",
 ) -> Tensor:
     """One step in place of PyG's several scatters, each of which would be recorded by itself."""
-    is_plain = (
+    may_fuse = (
         type(x) is not Tensor and not is_tracing() and reduce in ("sum", "mean", "max", "min") and x.is_floating_point()
     )
-    groups = fusing_groups(x, index, dim_size, dim) if is_plain else None
-    return (
-        type(module).reduce(module, x, index, ptr, dim_size, dim, reduce)
-        if groups is None
-        else groups.reduce(x, reduce)
-    )
+    groups = fusing_groups(x, index, dim_size, dim) if may_fuse else None
+    if groups is None:
+        return type(module).reduce(module, x, index, ptr, dim_size, dim, reduce)
+    return groups.reduce(x, reduce)
 
 
 def _methods_calling(softmax: Callable[..., Tensor], module: nn.Module) -> Iterator[str]:

@@ -120,10 +120,8 @@ class SparseMatrix:
         """The same matrix with the entries at each place added up, in order of row and column."""
         keys, order = by_pair(self.topology.reversed())
         is_first = keys.diff(prepend=keys.new_full((1,), -1)) != 0
-        firsts, places = (
-            take(order, where(is_first)),
-            torch.empty_like(order).scatter_(0, order, is_first.cumsum(0) - 1),
-        )
+        firsts = take(order, where(is_first))
+        places = torch.empty_like(order).scatter_(0, order, is_first.cumsum(0) - 1)
         sums = self.val.new_zeros(len(firsts), *self.val.shape[1:]).index_add(0, places, self.val)
         return SparseMatrix(select_edges(self.topology, firsts), sums)
 

@@ -16,9 +16,9 @@ from edgefuse.graphs.bare import BareGraph, G
 from edgefuse.graphs.frames import Frame, joined_field
 from edgefuse.graphs.parts.adjacency import sort_stably, take
 from edgefuse.graphs.parts.ids import checked_ids
-from edgefuse.graphs.relations import NID, NTYPE, UNTYPED, EdgeType, Relation
+from edgefuse.graphs.relations import ETYPE, NID, NTYPE, UNTYPED, EdgeType, Relation
 
-Frames = Mapping[int, Frame]  # by the position of their type
+NumberedFrames = Mapping[int, Frame]  # by the position of their type
 
 
 @outside_compiler
@@ -44,7 +44,7 @@ def to_homogeneous(
 def flattened(g: BareGraph[G], relations: Sequence[Relation]) -> G:
     """One relation with the edges of several, and the fields that they share. Types' names are joined by "+"."""
 
-    def merged(frames: Frames) -> Frame:
+    def merged(frames: NumberedFrames) -> Frame:
         first, *others = (schemes(frame).items() for frame in frames.values())
         return _merged_frame(g, frames, [field[0] for field in first if all(field in own for own in others)], True)
 
@@ -63,11 +63,13 @@ def flattened(g: BareGraph[G], relations: Sequence[Relation]) -> G:
     return g.with_parts([relation], {n: merged(own) for n, own in {etype[0]: sources, etype[2]: targets}.items()})
 
 
-def _sizes(frames: Frames) -> list[int]:
+def _sizes(frames: NumberedFrames) -> list[int]:
     return [frame.num_rows for frame in frames.values()]
 
 
-def _merged_topology(g: BareGraph, relations: Sequence[Relation], sources: Frames, targets: Frames) -> Topology:
+def _merged_topology(
+    g: BareGraph, relations: Sequence[Relation], sources: NumberedFrames, targets: NumberedFrames
+) -> Topology:
     sizes = [topology.num_edges for _, topology, _ in relations]
     counts = sum(_sizes(sources)), sum(_sizes(targets))
     ids = torch.empty(2, sum(sizes), dtype=id_dtype(*counts, sum(sizes)), device=g.device)
@@ -83,7 +85,7 @@ def _merged_topology(g: BareGraph, relations: Sequence[Relation], sources: Frame
     return Topology.trusted(ids[0], ids[1], *counts)
 
 
-def _merged_frame(g: BareGraph, frames: Frames, names: Collection[str], store_type: bool) -> Frame:
+def _merged_frame(g: BareGraph, frames: NumberedFrames, names: Collection[str], store_type: bool) -> Frame:
     sizes, kind = _sizes(frames), next(iter(frames.values())).kind
     filled = {position: frame for position, frame in frames.items() if frame.num_rows} or frames
     merged = Frame(kind, sum(sizes), g.device)
@@ -104,7 +106,7 @@ def to_heterogeneous(
     ntypes: Sequence[str],
     etypes: Sequence[str],
     ntype_field: str = NTYPE,
-    etype_field: str = NTYPE,
+    etype_field: str = ETYPE,
     metagraph: Any = None,
 ) -> G:
     """The typed graph of a plain one whose `ntype_field` and `etype_field` hold positions in `ntypes` and `etypes`.

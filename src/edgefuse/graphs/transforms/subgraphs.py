@@ -46,7 +46,7 @@ def node_subgraph(
     graph = _fit_for(graph, [(graph.node_frame(ntype), ids) for ntype, ids in kept.items()])
     numbers = numbering(graph, kept)
     for ntype, ids in kept.items():
-        if not torch.equal(take(numbers[ntype], ids), _first(len(ids), like=numbers[ntype])):
+        if not torch.equal(take(numbers[ntype], ids), _arange(len(ids), like=numbers[ntype])):
             raise InvalidValueError("the nodes of a subgraph must be distinct, but an id is repeated")
     edges = {}
     for etype, topology, _ in graph.relations:
@@ -156,7 +156,7 @@ def numbering(g: BareGraph, nodes: Mapping[str, Tensor]) -> dict[str, Tensor]:
     for ntype, ids in nodes.items():
         count = g.node_frame(ntype).num_rows
         blank = torch.full((count,), -1, dtype=id_dtype(count), device=g.device)
-        numbers[ntype] = blank.scatter_(0, ids, _first(len(ids), like=blank))
+        numbers[ntype] = blank.scatter_(0, ids, _arange(len(ids), like=blank))
     return numbers
 
 
@@ -224,12 +224,12 @@ def _all_but(choice: Ids, frame: Frame) -> Tensor:
     return where(kept.index_fill_(0, _picked(choice, frame), False))
 
 
-def _first(count: int, like: Tensor) -> Tensor:
+def _arange(count: int, like: Tensor) -> Tensor:
     return torch.arange(count, dtype=like.dtype, device=like.device)
 
 
 def distinct(ids: Tensor, count: int) -> Tensor:
     """Each of some ids below `count` once, in order of first appearance."""
-    positions = _first(len(ids), like=ids)
+    positions = _arange(len(ids), like=ids)
     first = ids.new_empty(count).scatter_reduce_(0, ids, positions, "amin", include_self=False)
     return take(ids, where(take(first, ids) == positions))
