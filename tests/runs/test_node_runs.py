@@ -51,6 +51,7 @@ def test_features_are_fitted_on_training_rows(teams):
         "lists": [],
         "missing": (),
         "version": 2,
+        "currencies": {},
     }
     assert "Column 'name' is not used as a feature, since its values hardly recur." in run.result["notes"]
 

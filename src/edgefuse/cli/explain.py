@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import edgefuse as ef
-from edgefuse.cli.options import Device, Json
-from edgefuse.cli.predict import Column, Columns, KeepSalts, OtherEdges, RunFolder, as_option, exit_on_sigterm
+from edgefuse.cli.options import Device, Json, unwrapped
+from edgefuse.cli.predict import Column, Columns, KeepSalts, OtherEdges, RunFolder, exit_on_sigterm, given
 from edgefuse.cli.terminal import print_json, printable
 
 if TYPE_CHECKING:
@@ -36,8 +36,7 @@ def explain(
     json: Json = False,
 ) -> None:
     """Show which atoms, words, features or edges raise or lower a run's predictions."""
-    given = {"smiles": smiles, "text": text, "id": id, "edges": as_option(edges), "keep_salts": keep_salts}
-    options = {name: value for name, value in given.items() if value is not None}
+    options = given(smiles=smiles, text=text, id=id, edges=unwrapped(edges), keep_salts=keep_salts)
     with exit_on_sigterm():
         explained = ef.runs.explain(
             run,

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from edgefuse.cli.predict import as_option
+from edgefuse.cli.options import unwrapped
 
 EdgeFiles = Annotated[list[Path], typer.Option(metavar="FILE...", help="Edge lists, or files such as GraphML.")]
 NodeFiles = Annotated[list[Path] | None, typer.Option(metavar="FILE...", help="A table for each kind of node.")]
@@ -53,7 +53,7 @@ class GraphOptions:
         return len(edges) > 1 or len(nodes) > 1 or bool(self.kinds)
 
     def typed(self) -> dict[str, Any]:
-        return asdict(self) | {"fanout": None if self.fanout is None else self.counts()}
+        return asdict(self) | {"fanout": None if self.fanout is None else self.fanouts()}
 
     def plain(self) -> dict[str, Any]:
         """For one file of edges and one of nodes."""
@@ -63,10 +63,10 @@ class GraphOptions:
                 raise typer.BadParameter(
                     f"it takes one value for each file, and got {len(values)}", param_hint=f"--{name}"
                 )
-            options[name] = as_option(values)
+            options[name] = unwrapped(values)
         return options
 
-    def counts(self) -> list[int]:
+    def fanouts(self) -> list[int]:
         try:
             return [int(count) for count in str(self.fanout).split(",")]
         except ValueError:

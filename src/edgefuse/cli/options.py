@@ -1,15 +1,17 @@
 """The options that every `edgefuse train` command takes, declared once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, is_dataclass
 from functools import partial, wraps
 from inspect import Parameter, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from edgefuse.cli.terminal import print_json
+
+Value = TypeVar("Value")
 
 Device = Annotated[
     str | None, typer.Option(metavar="NAME", help="Such as cpu or cuda:1.", show_default="a GPU if there is one")
@@ -63,6 +65,11 @@ class Shared:
         Path | None, typer.Option(metavar="FOLDER", help="The run's folder.", show_default="one in edgefuse-runs")
     ] = None
     json: Json = False
+
+
+def unwrapped(values: Sequence[Value] | None) -> Value | Sequence[Value] | None:
+    """A list of one as that value, as the kinds on a plain graph take it, and an empty list as None."""
+    return values[0] if values and len(values) == 1 else values or None
 
 
 def trains(make_kind: Callable[..., Any]) -> Callable[..., None]:

@@ -3,20 +3,18 @@
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any
 
 import typer
 
 import edgefuse as ef
-from edgefuse.cli.options import Device, Json
+from edgefuse.cli.options import Device, Json, unwrapped
 from edgefuse.cli.terminal import print_json
-
-Value = TypeVar("Value")
 
 _column = partial(typer.Option, metavar="COLUMN")
 Column = Annotated[str | None, _column(help="If it has another name than in training.")]
@@ -57,9 +55,8 @@ def predict(
     json: Json = False,
 ) -> None:
     """Add a run's predictions to the rows of a file."""
-    given = {"smiles": smiles, "text": text, "id": id, "edges": as_option(edges), "keep_salts": keep_salts}
-    given |= {"source": source, "target": target, "link_column": link_column, "id_of": id_of}
-    options = {name: value for name, value in given.items() if value is not None}
+    options = given(smiles=smiles, text=text, id=id, edges=unwrapped(edges), keep_salts=keep_salts)
+    options |= given(source=source, target=target, link_column=link_column, id_of=id_of)
     with exit_on_sigterm():
         done = ef.runs.predict(
             run, file, out, embeddings=embeddings, top=top, device=device, progress=not json, **options
@@ -72,9 +69,9 @@ def predict(
         print(f"Wrote {done.rows:,} row{'s' * (done.rows != 1)} to {done.out}{failed}.")
 
 
-def as_option(values: Sequence[Value] | None) -> Value | Sequence[Value] | None:
-    """One value by itself, as the kinds on a plain graph take it."""
-    return values[0] if values and len(values) == 1 else values or None
+def given(**options: Any) -> dict[str, Any]:
+    """Those that the user gave. The others stay as in training."""
+    return {name: value for name, value in options.items() if value is not None}
 
 
 @contextmanager

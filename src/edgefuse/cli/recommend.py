@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 import edgefuse as ef
-from edgefuse.cli.options import Device, Json
-from edgefuse.cli.predict import OtherEdges, RunFolder, as_option, exit_on_sigterm
+from edgefuse.cli.options import Device, Json, unwrapped
+from edgefuse.cli.predict import OtherEdges, RunFolder, exit_on_sigterm, given
 from edgefuse.cli.terminal import print_json
 
 
@@ -22,7 +22,7 @@ def recommend(
     json: Json = False,
 ) -> None:
     """List each node's likeliest new links, by a run on links."""
-    options = {"edges": as_option(edges)} if edges else {}
+    options = given(edges=unwrapped(edges))
     with exit_on_sigterm():
         done = ef.runs.recommend(run, out, top=top, rows=rows or (), device=device, progress=not json, **options)
     if json:

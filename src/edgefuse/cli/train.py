@@ -71,7 +71,7 @@ def nodes(
         return ef.runs.TypedNodes(edges, nodes, label, **graph.typed())
     if graph.fanout is None:
         return ef.runs.Nodes(edges[0], nodes[0], label, directed=directed, **graph.plain())
-    return ef.runs.SampledNodes(edges[0], nodes[0], label, directed=directed, fanout=graph.counts(), **graph.plain())
+    return ef.runs.SampledNodes(edges[0], nodes[0], label, directed=directed, fanout=graph.fanouts(), **graph.plain())
 
 
 @app.command(cls=SeveralValues, epilog=examples(EXAMPLES["edges"]))

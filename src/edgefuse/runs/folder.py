@@ -59,9 +59,8 @@ def claimed(folder: Path, plan: Plan, resume: bool) -> Iterator[None]:
         raise FileExistsError(f"another process is training in {folder}") from None
     try:
         with lock:
-            for draft in folder.glob(
-                f"{DRAFT}????????/"
-            ):  # of a killed process, also of a release that didn't lock them
+            # A killed process leaves these, and an earlier release's have no lock that would tell.
+            for draft in folder.glob(f"{DRAFT}????????/"):
                 shutil.rmtree(draft)
             write_json(work / "plan.json", {"plan": plan.fields})
             yield
@@ -112,7 +111,7 @@ def _check_free(folder: Path, plan: Plan, resume: bool) -> None:
 
 def _is_foreign(path: Path) -> bool:
     """Unless it is what a run leaves if it is killed before its plan is written."""
-    return not re.fullmatch(rf"{UNFINISHED}(/lock|/\.draft-.*)?", path.as_posix())
+    return not re.fullmatch(rf"{UNFINISHED}(/lock|/{re.escape(DRAFT)}.*)?", path.as_posix())
 
 
 def _plan_in(folder: Path) -> dict[str, Any] | None:

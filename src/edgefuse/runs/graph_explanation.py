@@ -12,6 +12,7 @@ from torch import nn
 from edgefuse.formats.files import DataError, PathLike, excerpt
 from edgefuse.formats.tables import TableWriter
 from edgefuse.runs.kind import Examples
+from edgefuse.runs.members.member import output_columns
 from edgefuse.runs.notes import log
 from edgefuse.runs.occlusion import Explanation
 from edgefuse.runs.progress import progress_bar
@@ -117,9 +118,8 @@ class _Explainer:
     def _predicted(self, edges: np.ndarray, features: np.ndarray, index: int) -> np.ndarray:
         examples, fitted = self.around.variant(edges, features)
         fold = replace(self.run.folds[0], fitted=fitted)
-        return list(fold.objective.by_target(fold.forecast(self.run.kind, examples, self.device).mean))[index][1][
-            0
-        ].numpy()
+        (row,) = fold.forecast(self.run.kind, examples, self.device).mean.numpy()
+        return row[output_columns(fold.objective)[index]]
 
     @cached_property
     def _paths(self) -> tuple[np.ndarray, np.ndarray]:
@@ -157,7 +157,8 @@ class _Explainer:
         for node in nodes:  # which grows
             if hops[node] and not any(node in (u, v) and min(hops[u], hops[v]) < hops[node] for u, v, _ in drawn):
                 drawn.append((int(before[node]), node, None))
-                nodes += [int(before[node])] * (before[node] not in nodes)
+                if before[node] not in nodes:
+                    nodes.append(int(before[node]))
         edges = [DrawnEdge(nodes.index(source), nodes.index(target), effect) for source, target, effect in drawn]
         return [DrawnNode(self.around.node_name(node), int(hops[node])) for node in nodes], edges
 

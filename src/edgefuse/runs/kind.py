@@ -40,7 +40,7 @@ class Examples(Generic[Data]):
     @cached_property
     def rows(self) -> np.ndarray:
         """Each example's row in the table."""
-        return np.delete(np.arange(len(self.table)), list(self.reasons))
+        return usable_rows(len(self.table), self.reasons)
 
 
 @dataclass(frozen=True)
@@ -186,6 +186,16 @@ class Kind(ABC, Generic[Data]):
 
     def options(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name not in (*self.paths, "missing")}
+
+
+def usable_rows(count: int, reasons: Mapping[int, str]) -> np.ndarray:
+    """Of `count` rows, those that have no reason against them."""
+    return np.delete(np.arange(count), list(reasons))
+
+
+def fold_key(train: np.ndarray) -> str:
+    """A name for the fold with these training rows, the same in every process."""
+    return hashlib.sha256(train.tobytes()).hexdigest()[:12]
 
 
 def as_list(names: str | Sequence[str]) -> list[str]:

@@ -16,8 +16,8 @@ def collected_notes() -> Iterator[list[str]]:
     notes: list[str] = []
 
     def keep_if_new(record: logging.LogRecord) -> bool:
-        is_new = record.getMessage() not in notes
-        notes.extend([record.getMessage()] * is_new)
+        if is_new := record.getMessage() not in notes:
+            notes.append(record.getMessage())
         return is_new
 
     log.addFilter(keep_if_new)

@@ -193,7 +193,7 @@ def _note_absent_classes(objective: Objective, classes: np.ndarray, splits: list
 
 def _absent(objective: Objective, classes: np.ndarray) -> list[str]:
     return [
-        f"the class {excerpt(target.classes[index])} of {target.name!r}" if target.classes else f"{target.name!r}"
+        f"the class {excerpt(target.classes[index])} of {target.name!r}" if target.classes else repr(target.name)
         for target, column in zip(objective.targets, classes.T, strict=True)
         for index in np.flatnonzero(np.bincount(column + 1, minlength=target.width + 1)[1:] == 0).tolist()
     ]

@@ -26,7 +26,7 @@ def report_on(
     inputs, shown = kind.shown(examples, tested), partial(comparable, targets=len(result["targets"]))
     return report.Report(
         title=f"{result['model'].upper()} on {result['data']}",
-        facts=_facts(result),
+        facts=_facts(result, len(folds)),
         scores={part: shown(result[part]) for part in ("validation", "test")},
         intervals=result["interval"],
         baseline=result["baseline"],
@@ -46,9 +46,9 @@ def report_on(
     )
 
 
-def _facts(result: dict[str, Any]) -> dict[str, object]:
+def _facts(result: dict[str, Any], folds: int) -> dict[str, object]:
     rows = ", ".join(f"{count:,} {name}" for name, count in result["rows"].items())
-    facts = {"Task": result["task"], "Split": result["split"], "Rows": rows, "Folds": len(result.get("folds", "1"))}
+    facts = {"Task": result["task"], "Split": result["split"], "Rows": rows, "Folds": folds}
     return facts | {name.capitalize(): result[name] for name in ("ensemble", "seed", "device", "seconds")}
 
 

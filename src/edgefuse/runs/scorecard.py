@@ -48,13 +48,13 @@ class Scorecard:
             return {name: scores[name] for name in (*first, *scores) if name in scores}
 
         found: dict[str, Any] = {
-            part: ordered(self._with_the_tasks(self.scores.get(part, {}).get(None, {}), part, self.results))
+            part: ordered(self._with_hits(self.scores.get(part, {}).get(None, {}), part, self.results))
             for part in (*HELD_OUT, "baseline")
         }
         found["interval"] = comparable(self.intervals.get(None, {}), len(self.problem.objective.targets))
         if self.folds:
             pairs = zip(self.folds, self.results, strict=True)
-            tests = [ordered(self._with_the_tasks(scores, "test", [result])) for scores, result in pairs]
+            tests = [ordered(self._with_hits(scores, "test", [result])) for scores, result in pairs]
             found |= {"test_std": ordered(summarise(tests, _deviation)), "folds": tests}
         return found | {"members": self._members(None, slice(None))}
 
@@ -95,8 +95,8 @@ class Scorecard:
             for name, scores in self.members.items()
         }
 
-    def _with_the_tasks(self, scores: Metrics, part: str, results: Sequence[FoldResult]) -> Metrics:
-        """With any scores that only the task knows, as Hits@k for links."""
+    def _with_hits(self, scores: Metrics, part: str, results: Sequence[FoldResult]) -> Metrics:
+        """With any scores that only the task knows, such as Hits@k for links."""
         of_task = summarise([result.scores[part] for result in results])
         return scores | {name: value for name, value in of_task.items() if name.startswith("hits")}
 

@@ -47,7 +47,7 @@ class Settings:
     start_from: PathLike | None = field(default=None, kw_only=True)  # a run whose network goes on training
     threshold: float | None = field(default=None, kw_only=True)  # of two classes, the positive is predicted above it
     time_budget: float | None = field(default=None, kw_only=True)  # seconds for trying networks on one graph
-    positive: str | None = field(default=None, kw_only=True)  # that class
+    positive: str | None = field(default=None, kw_only=True)  # of two classes, the one that is looked for
 
     def __post_init__(self) -> None:
         for name, least in (("epochs", 1), ("seed", 0), ("folds", 2), ("ensemble", 1), ("width", 1), ("layers", 1)):
@@ -119,7 +119,7 @@ class Settings:
 
     def networks(self, kind: Kind) -> int:
         """How many to train in each fold: none if `model` names a cheap one."""
-        return 0 if isinstance(self.model, str) and self.model.lower() in kind.members else self.ensemble
+        return 0 if self.model_name in kind.members else self.ensemble
 
     def _sized(self, model: Maker, name: str) -> Maker:
         for option, arguments in SIZE_ARGUMENTS.items():

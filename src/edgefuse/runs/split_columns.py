@@ -14,7 +14,7 @@ from edgefuse.runs.notes import log
 MOST_FOLDS = 20  # a column with more distinct values is something else, unless the user names it
 SAMPLE = 200  # rows that tell whether a column is worth reading whole
 
-PARTS = {
+PART_OF_WORD = {
     **dict.fromkeys(["train", "training", "trn", "tr", "训练", "训练集"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "validate", "va", "dev", "development", "eval"], "validation"),
     **dict.fromkeys(["验证", "验证集"], "validation"),
@@ -27,7 +27,7 @@ TRUTH = {
 }
 
 # These match a name in lower case, without its spaces and punctuation.
-_LONG_PARTS = "|".join(word for word in PARTS if len(word) > 2)
+_LONG_PARTS = "|".join(word for word in PART_OF_WORD if len(word) > 2)
 _MASK_NAME = re.compile(rf"(?:is|in|mask)?(?P<part>{_LONG_PARTS})(?:(?:mask|set|flag|split)(?P<number>\d*))?")
 _FOLD_NAME = re.compile(r"(k|cv|test|val|strat|stratified)?folds?(id|no|num|number|idx|index)?|cv(split)?")
 _SPLIT_NAME = re.compile(r".*split(s|id|name|type|set)?(label)?\d*|partition|train(val)?test")
@@ -129,7 +129,7 @@ def _letters(text: str) -> str:
 
 
 def _part(cell: str) -> str | None:
-    return PARTS.get(_letters(cell).removesuffix("set").removesuffix("data"))
+    return PART_OF_WORD.get(_letters(cell).removesuffix("set").removesuffix("data"))
 
 
 def _is_like_part(cell: str) -> bool:
@@ -140,7 +140,10 @@ def _parts_in_one_frame(cells: Sequence[str]) -> dict[str, str]:
     """The parts of cells that differ only in a part's name, as train.csv and test.csv do."""
     words = {cell: re.split(r"[\W_]+", cell.lower()) for cell in cells}
     shared = {word for cell in cells[:1] for word in words[cell] if all(word in some for some in words.values())}
-    parts = {cell: PARTS.get(" ".join(word for word in some if word not in shared), "") for cell, some in words.items()}
+    parts = {
+        cell: PART_OF_WORD.get(" ".join(word for word in some if word not in shared), "")
+        for cell, some in words.items()
+    }
     return parts if all(parts.values()) else {}
 
 
@@ -187,14 +190,14 @@ def _mask_splits(table: Table, names: Sequence[str]) -> Iterator[MarkedSplit]:
             cells = [cell.lower() for cell in table[name]]
             if set(cells) <= {*TRUTH, *MISSING}:
                 mask = np.array([TRUTH.get(cell, False) for cell in cells])
-                families[match["number"] or ""][name] = PARTS[match["part"]], mask
+                families[match["number"] or ""][name] = PART_OF_WORD[match["part"]], mask
     return filter(None, (_mask_split(table, masks) for masks in families.values()))
 
 
 def _mask_split(table: Table, masks: dict[str, tuple[str, np.ndarray]]) -> MarkedSplit | None:
     """From the part and the mask of each column."""
     names, parts = list(masks), {part for part, _ in masks.values()}
-    is_bare = all(_letters(name) in PARTS for name in names)  # so they may be features, as in a bag of words
+    is_bare = all(_letters(name) in PART_OF_WORD for name in names)  # so they may be features, as in a bag of words
     says_valid = parts == {"validation"} and not any("mask" in _letters(name) for name in names)
     rest = "train" if "train" not in parts else "test" if parts == {"train"} else ""
     marks, is_marked, error = np.full(len(table), rest, object), np.zeros(len(table), bool), None

@@ -92,9 +92,8 @@ def _dealt(sizes: np.ndarray, shares: Sequence[float]) -> np.ndarray:
     """The part of each group in turn."""
     if len(sizes) > MANY_ROWS and sizes.max() == 1:  # then each part's turns are known beforehand
         turns = [(np.arange(int(share * len(sizes)) + len(shares)) + 0.5) / share for share in shares]
-        return np.arange(len(shares)).repeat([*map(len, turns)])[
-            np.concatenate(turns).argsort(kind="stable")[: len(sizes)]
-        ]
+        part_of_turn = np.arange(len(shares)).repeat([*map(len, turns)])
+        return part_of_turn[np.concatenate(turns).argsort(kind="stable")[: len(sizes)]]
     parts, filled = [], [0] * len(shares)
     for left, size in zip(range(len(sizes), 0, -1), sizes.tolist(), strict=True):
         fullness = [(count + size / 2) / share for count, share in zip(filled, shares, strict=True)]

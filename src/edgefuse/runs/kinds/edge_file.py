@@ -187,8 +187,7 @@ def graph_and_columns(path: PathLike, as_listed: bool, **reading: Any) -> tuple[
     graph = named_graph(edges.read().directed(as_listed or not edges.is_undirected))
     columns = _further_columns(file, graph)
     for name, currency in edges.top.style.currencies.items():
-        if name not in (edges.source, edges.target, ""):
-            columns.style.currencies[column_named(columns, name)] = currency
+        columns.style.currencies[column_named(columns, name)] = currency
     return graph, columns
 
 

@@ -86,9 +86,8 @@ class LinkMarks:
             cells, positions = table.distinct(name)
         gaps = dict.fromkeys([*MISSING, *map(str.lower, self._missing)], np.nan)
         words = map(str.lower, cells)
-        return np.array([0 if _NO.fullmatch(x) else 1 if _YES.fullmatch(x) else gaps.get(x, 2) for x in words])[
-            positions
-        ]
+        values = [0 if _NO.fullmatch(word) else 1 if _YES.fullmatch(word) else gaps.get(word, 2) for word in words]
+        return np.array(values)[positions]
 
     def _distinct_values(self, table: Table, name: str) -> set[float]:
         """Which of -1, 0 and 1 occur, and 2 if anything else does."""

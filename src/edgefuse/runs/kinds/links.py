@@ -16,7 +16,7 @@ from edgefuse.formats.edges.lists import EdgeList
 from edgefuse.formats.files import PathLike, as_file
 from edgefuse.formats.tables import Table, read_table
 from edgefuse.models import GAT, GCN, GraphSAGE, LinkPredictor
-from edgefuse.runs.kind import Examples, Fitted, Maker, as_list
+from edgefuse.runs.kind import Examples, Fitted, Maker, as_list, usable_rows
 from edgefuse.runs.kinds.edge_features import EdgeFeaturiser
 from edgefuse.runs.kinds.edge_file import OnEdges, in_order_of
 from edgefuse.runs.kinds.kept_graph import KeptGraph, as_features, kept_features
@@ -176,7 +176,7 @@ class Links(OnEdges[Pairs]):
             column = IdColumn.to_train(table, id=self.id, id_of=self.id_of, kinds=pairs.kinds, taken=(), ids=ids)
             features = feature_columns(table, table, self.features, [column.name])
             names = column.ids(table, NodeNumbers(ids))
-            rows = np.delete(np.arange(len(table)), list(reasons_against_ids(names, table.take, compared=features)))
+            rows = usable_rows(len(table), reasons_against_ids(names, table.take, compared=features))
             listed = [names[row] for row in rows]
             check_spelling(self.edges, listed, sorted(set(ids).difference(listed)))
             check_overlap(self.edges, column.name, listed, len(set(listed).intersection(ids)), len(ids))

@@ -151,7 +151,7 @@ class Nodes(OnEdges[NodeRows]):
             log.warning("The nodes have no features, so the model learns a vector for each.")
             features = sparse.eye_array(len(rows.graph.ids), dtype=np.float32, format="csr")
         listed = self._listed_edges(rows)
-        if not (listed.values.shape[1] or _takes_edge_features(model)):
+        if not (listed.values.shape[1] or _has_edge_feats_keyword(model)):
             return {**rows.reading, "featuriser": asdict(featuriser), **rows.graph.to_keep(features)}
         fitted = {
             **rows.reading,
@@ -171,7 +171,7 @@ class Nodes(OnEdges[NodeRows]):
         if "listed" not in fitted:
             return super().build(model, fitted, out_feats)
         summaries = len(fitted["summaries"]["columns"])
-        if not _takes_edge_features(model):
+        if not _has_edge_feats_keyword(model):
             return model(fitted["widths"][0] + summaries, out_feats)
         make = partial(model, edge_feats=ListedEdges.kept_in(fitted).message_width)
         if _has_no_features(fitted):
@@ -274,7 +274,7 @@ def _has_no_features(fitted: Fitted) -> bool:
     return not NodeFeaturiser(**fitted["featuriser"]).columns
 
 
-def _takes_edge_features(model: Maker) -> bool:
+def _has_edge_feats_keyword(model: Maker) -> bool:
     return "edge_feats" in signature(model).parameters
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -19,7 +18,7 @@ from edgefuse.formats.tables import read_table, stream_table
 from edgefuse.graphs.structure import Graph
 from edgefuse.models import GraphSAGE
 from edgefuse.runs.folder import GRAPH, UNFINISHED
-from edgefuse.runs.kind import Examples, Fitted, Maker, as_list
+from edgefuse.runs.kind import Examples, Fitted, Maker, as_list, fold_key
 from edgefuse.runs.kinds.edge_file import LinkStream, OnEdges
 from edgefuse.runs.kinds.leaks import flag_leaks
 from edgefuse.runs.kinds.node_features import NodeFeaturiser
@@ -146,7 +145,7 @@ class SampledNodes(OnEdges[StoredRows]):
         if not featuriser.columns:
             raise DataError(sample.file, None, "sampling needs a column of features; without any, leave out the fanout")
         flag_leaks(sample, self.target_columns(), featuriser, featuriser(sample), np.arange(count))
-        file = f"{hashlib.sha256(train.tobytes()).hexdigest()[:12]}.graph"  # each fold has its own scale
+        file = f"{fold_key(train)}.graph"  # each fold has its own scale
         sources = GraphSources(self.edges, rows.links, table, featuriser, directed=self.directed)
         if ranks.shares_folder(self.folder / UNFINISHED):
             graph = sources.kept_at(self.folder / GRAPH / file, self.folder / UNFINISHED / "graph-lock")

@@ -25,6 +25,7 @@ from edgefuse.formats.files import PathLike
 from edgefuse.formats.tables import Table, stream_table
 from edgefuse.formats.tables.reading import joined, rows_of
 from edgefuse.graphs.structure import Graph
+from edgefuse.runs.kind import usable_rows
 from edgefuse.runs.kinds.edge_file import LinkStream
 from edgefuse.runs.kinds.node_features import NodeFeaturiser
 from edgefuse.runs.kinds.node_numbers import NodeNumbers
@@ -48,7 +49,7 @@ class StreamedTable:
     def of(cls, path: PathLike, named: Sequence[str], ids: list[str], compared: Sequence[str]) -> StreamedTable:
         """From the id in each row. Rows with the same id must agree in the `compared` columns."""
         reasons = reasons_against_ids(ids, lambda rows: joined(_chunks(path, named, rows)), compared)
-        rows = np.delete(np.arange(len(ids)), list(reasons))
+        rows = usable_rows(len(ids), reasons)
         return cls(path, named, [ids[row] for row in rows.tolist()], rows, reasons)
 
     def take(self, nodes: np.ndarray) -> Table:

@@ -103,7 +103,7 @@ class Texts(WithFeatureColumns[_Texts]):
         return Examples(table, _Texts(texts, cache_folder() / "encoded"), reasons)
 
     def stream(self, path: PathLike, fitted: Fitted) -> Iterator[Examples[_Texts]]:
-        cutter = WordCutter(_featuriser(fitted).marks_and_emoji)
+        cutter = _cutter(fitted)
         pretrained = reopen_words(fitted["words"]) if fitted["words"] else None
         for chunk in stream_table(path, [self.text, *columns_needed(fitted)], rows=ROWS_AT_ONCE):
             note_unknown_features(chunk, fitted)
@@ -119,7 +119,7 @@ class Texts(WithFeatureColumns[_Texts]):
             log.warning(f"This run has no checksum of {place}, so a change to it can't be noticed. New runs have one.")
             return None
         table = next(stream_table(tested, [self.text], header=True, rows=ROWS_TO_REPEAT))
-        texts, reasons = _screened(table[self.text], WordCutter(_featuriser(fitted).marks_and_emoji))
+        texts, reasons = _screened(table[self.text], _cutter(fitted))
         return place, Examples(table, _Texts(texts, None), reasons)
 
     def fit(self, examples: Examples[_Texts], train: np.ndarray, model: Maker) -> Fitted:
@@ -154,7 +154,7 @@ class Texts(WithFeatureColumns[_Texts]):
     def variants(
         self, examples: Examples[_Texts], example: int, inputs: Sequence[str], fitted: Fitted, position: int = 0
     ) -> Examples[_Texts]:
-        texts, reasons = _screened(list(inputs), WordCutter(_featuriser(fitted).marks_and_emoji))
+        texts, reasons = _screened(list(inputs), _cutter(fitted))
         table = examples.table.take(examples.rows[[example] * len(inputs)])
         return Examples(table, _Texts(texts, None, examples.data.pretrained), reasons)
 
@@ -191,6 +191,10 @@ class Texts(WithFeatureColumns[_Texts]):
 def _featuriser(fitted: Fitted) -> TextFeaturiser:
     """A run of version 0.1.0 names no rule for marks and emoji, and its vocabulary has neither."""
     return TextFeaturiser(**{"marks_and_emoji": False} | fitted["featuriser"])
+
+
+def _cutter(fitted: Fitted) -> WordCutter:
+    return WordCutter(_featuriser(fitted).marks_and_emoji)
 
 
 def _means(rows: Tensor, counts: Tensor) -> np.ndarray:

@@ -11,6 +11,7 @@ import torch
 
 from edgefuse.runs.members.description import Description, chunks
 from edgefuse.runs.members.member import Labels, Member
+from edgefuse.runs.members.trees import lightgbm_task
 from edgefuse.training import Target
 
 FEWEST_ROUNDS, MOST_ROUNDS, PATIENCE = 30, 600, 40
@@ -86,12 +87,9 @@ def _dataset(numbers: np.ndarray, values: np.ndarray, target: Target) -> Any:
 
 
 def _settings(target: Target, rows: int, rounds: int, seed: int) -> dict[str, Any]:
-    goal: dict[str, Any] = {"objective": "binary" if target.classes else "l2"}
-    if target.width > 2:
-        goal = {"objective": "multiclass", "num_class": target.width}
     size = {"num_leaves": int(np.clip(np.sqrt(rows) / 4, 4, 63)), "min_data_in_leaf": int(np.clip(rows / 50, 1, 20))}
     pace = {"learning_rate": float(np.clip(20 / rounds, 0.04, 0.3)), "num_threads": torch.get_num_threads()}
-    return SETTINGS | goal | size | pace | {"seed": seed % 2**31} | ({"bagging_freq": 0} if rows < 50 else {})
+    return SETTINGS | lightgbm_task(target, seed) | size | pace | ({"bagging_freq": 0} if rows < 50 else {})
 
 
 def _boost(sets: list[Any], settings: dict[str, Any], rounds: int) -> str:

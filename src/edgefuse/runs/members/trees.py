@@ -67,15 +67,19 @@ class Trees(Member):
         return [Booster(model_str=model) for model in self.models]
 
 
+def lightgbm_task(target: Target, seed: int) -> dict[str, Any]:
+    """LightGBM's settings for the loss that suits `target`, and for a seed in its range."""
+    loss = "multiclass" if target.width > 2 else "binary" if target.classes else "l2"
+    return {"objective": loss, "seed": seed % 2**31} | ({"num_class": target.width} if target.width > 2 else {})
+
+
 def _boost(matrix: csr_matrix, values: np.ndarray, target: Target, seed: int, rows: np.ndarray) -> Any:
     import lightgbm
 
-    goal: dict[str, Any] = {"objective": "binary" if target.classes else "l2"}
-    if target.width > 2:
-        goal = {"objective": "multiclass", "num_class": target.width}
-    size = {"num_leaves": int(np.clip(1.6 * np.sqrt(rows.sum()), 4, 127)), "seed": seed % 2**31}
+    size = {"num_leaves": int(np.clip(1.6 * np.sqrt(rows.sum()), 4, 127))}
     share = {"feature_fraction": float(np.clip(LEAST_COLUMNS / matrix.shape[1], COLUMN_SHARE, 1))}
-    return lightgbm.train(SETTINGS | goal | size | share, lightgbm.Dataset(matrix[rows], values[rows]), ROUNDS)
+    settings = SETTINGS | lightgbm_task(target, seed) | size | share
+    return lightgbm.train(settings, lightgbm.Dataset(matrix[rows], values[rows]), ROUNDS)
 
 
 def _outputs(booster: Any, matrix: csr_matrix, width: int) -> np.ndarray:

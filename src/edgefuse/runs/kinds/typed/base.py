@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -12,8 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from edgefuse.formats.tables import Table
-from edgefuse.runs.kind import Examples, Fitted, Maker
+from edgefuse.runs.kind import Examples, Fitted, Maker, fold_key
 from edgefuse.runs.kinds.edge_summaries import Scaler
+from edgefuse.runs.kinds.leaks import flag_leaks
 from edgefuse.runs.kinds.node_features import NodeFeaturiser
 from edgefuse.runs.kinds.node_numbers import NodeNumbers
 from edgefuse.runs.kinds.overviews import listed_names, spread_of
@@ -31,7 +31,7 @@ from edgefuse.runs.surroundings import Surroundings
 from edgefuse.training import Feed, Objective, Recipe, Supervised
 
 ROWS_AT_ONCE = 1 << 18  # in predicting. Each such chunk takes a pass over the edges
-SCALING_ROWS = 20_000
+SAMPLED_ROWS = 20_000  # of the training rows, to set scales and to look for leaks
 
 Inputs = tuple[TypedGraph, Rows, np.ndarray]  # with the rows' descriptions
 
@@ -70,12 +70,20 @@ class OnTypedGraph(InFiles[TypedRows]):
 
     def fit_rows(self, examples: Examples[TypedRows], train: np.ndarray, graph: TypedGraph, rows: Rows) -> Fitted:
         """The rest of `fit`, once the graph is built."""
-        fold, described = hashlib.sha256(train.tobytes()).hexdigest()[:12], describe_rows(graph, rows)
+        fold, described = fold_key(train), describe_rows(graph, rows)
         examples.data.inputs.clear()
         examples.data.inputs[fold] = graph, rows, described
-        scaler = Scaler.fit(described[train[:: len(train) // SCALING_ROWS + 1]].astype(np.float32))
+        scaler = Scaler.fit(described[_sample_of(train)].astype(np.float32))
         widths = [node_offsets(graph)[-1], edge_offsets(graph)[-1]]
         return {"fold": fold, "row_kinds": list(rows.kinds), "widths": widths, "scaler": asdict(scaler)}
+
+    def flag_leaks(
+        self, examples: Examples[TypedRows], train: np.ndarray, featuriser: NodeFeaturiser, option: str
+    ) -> None:
+        """Among the rows' own columns, which the user chooses with `option`."""
+        if featuriser.width:
+            sample = examples.table.take(examples.rows[_sample_of(train)])
+            flag_leaks(sample, self.target_columns(), featuriser, featuriser(sample), np.arange(len(sample)), option)
 
     def build(self, model: Maker, fitted: Fitted, out_feats: int) -> nn.Module:
         layers = {"num_layers": len(self.fanout)} if self.fanout else {}
@@ -137,6 +145,10 @@ def namer(numbers: Mapping[str, NodeNumbers], kinds: Sequence[str]) -> Callable[
     """For `TypedRows.names`."""
     ids = [numbers[kind].ids() for kind in kinds]
     return lambda place, node: ids[place][node]
+
+
+def _sample_of(train: np.ndarray) -> np.ndarray:
+    return train[:: len(train) // SAMPLED_ROWS + 1]
 
 
 def latest_time(graph: TypedGraph) -> float:

@@ -10,12 +10,10 @@ import numpy as np
 from edgefuse.formats.files import PathLike
 from edgefuse.formats.tables import Table
 from edgefuse.formats.tables.reading import joined
-from edgefuse.runs.kind import Examples, Fitted, Maker, as_list
+from edgefuse.runs.kind import Examples, Fitted, Maker, as_list, usable_rows
 from edgefuse.runs.kinds.edge_features import numbers_the_rows
-from edgefuse.runs.kinds.leaks import flag_leaks
-from edgefuse.runs.kinds.typed.base import ROWS_AT_ONCE, SCALING_ROWS, OnTypedGraph, TypedRows, namer
+from edgefuse.runs.kinds.typed.base import ROWS_AT_ONCE, OnTypedGraph, TypedRows, namer
 from edgefuse.runs.kinds.typed.edge_tables import EdgeTable, TimeColumn, time_column
-from edgefuse.runs.kinds.typed.files import check_same_clock
 from edgefuse.runs.kinds.typed.reading import NumberedEdges
 from edgefuse.runs.kinds.typed.relations import Rows, TypedGraph
 from edgefuse.runs.row_names import row_names
@@ -49,12 +47,10 @@ class Edges(OnTypedGraph):
     def read(self, columns: Sequence[str]) -> Examples[TypedRows]:
         files = self.read_files(columns, self.date or self._time_column(self.open_edges()[0]))
         edges, top = files.edges[0], files.edges[0].table.top
-        if edges.time and edges.times is not None:
-            check_same_clock(edges.time, edges.times, files.edges[1:])
         named = [*columns, *possible_split_columns(top)]  # the other columns are fetched for the rows that are used
         table = joined(chunk.select(named) for chunk in edges.table.chunks())
         reasons = _reasons(edges)
-        rows = _as_rows(edges)[np.delete(np.arange(len(table)), list(reasons))] if reasons else _as_rows(edges)
+        rows = _as_rows(edges)[usable_rows(len(table), reasons)] if reasons else _as_rows(edges)
         return Examples(table, TypedRows(rows, namer(files.numbers, edges.kinds), files), reasons)
 
     def only(self, examples: Examples[TypedRows], chosen: np.ndarray, rows: np.ndarray) -> tuple[Table, TypedRows]:
@@ -66,10 +62,7 @@ class Edges(OnTypedGraph):
         files, times = examples.data.files, examples.data.rows.times
         assert files is not None
         graph, fitted = self.fit_graph(files, np.inf if times is None else times[train].max(), {})
-        if (featuriser := graph.relations[0].featuriser).width:
-            sample = examples.table.take(examples.rows[train[:: len(train) // SCALING_ROWS + 1]])
-            every = np.arange(len(sample))
-            flag_leaks(sample, self.target_columns(), featuriser, featuriser(sample), every, "--edge-features")
+        self.flag_leaks(examples, train, graph.relations[0].featuriser, "--edge-features")
         return fitted | self.fit_rows(examples, train, graph, self.with_values(examples, graph))
 
     def with_values(self, examples: Examples[TypedRows], graph: TypedGraph) -> Rows:

@@ -14,7 +14,7 @@ import torch
 from edgefuse.formats.files import DataError, PathLike, excerpt
 from edgefuse.formats.tables import Table, read_table
 from edgefuse.formats.tables.contents import Contents, contents_of
-from edgefuse.runs.kind import Data, Fitted, Kind, as_list, as_paths
+from edgefuse.runs.kind import Data, Fitted, Kind, as_list, as_paths, usable_rows
 from edgefuse.runs.kinds.edge_features import NO_COLUMNS, check_columns_exist, edge_columns, without_labels
 from edgefuse.runs.kinds.link_marks import EVERY_ROW, LinkMarks
 from edgefuse.runs.kinds.listed_edges import are_sorted_pairs
@@ -100,6 +100,8 @@ class InFiles(Kind[Data]):
             edges.append(read.without_direction() if _is_merely_sorted(read, numbers[pair[0]]) else read)
         files = GraphFiles(numbers, tables, edges)
         _check_overlaps(files)
+        if self.rows_are_edges and (first := edges[0]).time and first.times is not None:
+            check_same_clock(first.time, first.times, edges[1:])
         return files
 
     def fit_graph(self, files: GraphFiles, until: float, rows: dict[str, np.ndarray]) -> tuple[TypedGraph, Fitted]:
@@ -118,10 +120,9 @@ class InFiles(Kind[Data]):
         firsts = [each.times[0] for each in relations if each.times is not None and len(each)]
         is_dated = firsts and np.isfinite(until) and any(edges.time for edges in files.edges)
         graph = TypedGraph(features, relations, max(float(until - min(firsts)), 0) if is_dated else 0.0)
-        fitted = {"ids": {kind: numbers.ids() for kind, numbers in files.numbers.items()}}
-        return graph, fitted | {"featurisers": {x: asdict(featurisers[x]) for x in features}} | to_keep(
-            graph, files.edges
-        )
+        fitted: Fitted = {"ids": {kind: numbers.ids() for kind, numbers in files.numbers.items()}}
+        fitted["featurisers"] = {kind: asdict(featuriser) for kind, featuriser in featurisers.items()}
+        return graph, fitted | to_keep(graph, files.edges)
 
     def given_edges(self, fitted: Fitted) -> Changes:
         """To predict: the files of `edges`, which take the places of the run's in turn."""
@@ -182,7 +183,7 @@ class InFiles(Kind[Data]):
                 columns = feature_columns(table, table, chosen, [column, *own]) if chosen else []
             names = NodeNumbers().ids_meant(table[column])
             reasons = reasons_against_ids(names, table.take, compared=[*columns, *own])
-            rows = np.delete(np.arange(len(table)), list(reasons))
+            rows = usable_rows(len(table), reasons)
             numbers[kind] = NodeNumbers(names[row] for row in rows.tolist())
             tables[kind] = NodeTable(kind, table, column, rows, reasons, columns)
         return numbers, tables

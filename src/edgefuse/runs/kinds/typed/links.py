@@ -13,14 +13,14 @@ from torch import Tensor
 from edgefuse.formats.files import PathLike
 from edgefuse.formats.tables import Table
 from edgefuse.formats.tables.reading import joined
-from edgefuse.runs.kind import Examples, Fitted, Maker
+from edgefuse.runs.kind import Examples, Fitted, Maker, usable_rows
 from edgefuse.runs.kinds.edge_file import EdgeRows
 from edgefuse.runs.kinds.listed_edges import pair_keys
 from edgefuse.runs.kinds.node_table import reasons_against_pairs
 from edgefuse.runs.kinds.pairs import LINK, check_is_classification, pairs_to_train
 from edgefuse.runs.kinds.typed.base import ROWS_AT_ONCE, OnTypedGraph, TypedRows, latest_time, namer
 from edgefuse.runs.kinds.typed.edge_tables import TimeColumn
-from edgefuse.runs.kinds.typed.files import GraphFiles, check_same_clock
+from edgefuse.runs.kinds.typed.files import GraphFiles
 from edgefuse.runs.kinds.typed.keeping import Changes
 from edgefuse.runs.kinds.typed.reading import NumberedEdges
 from edgefuse.runs.kinds.typed.relations import AFTER_TRAINING, Rows, chances, is_among, turned_by_chance
@@ -60,8 +60,6 @@ class TypedLinks(OnTypedGraph):
     def read(self, columns: Sequence[str]) -> Examples[TypedRows]:
         files = self.read_files(columns[1:], self.date)
         edges, top = files.edges[0], files.edges[0].table.top
-        if edges.time and edges.times is not None:
-            check_same_clock(edges.time, edges.times, files.edges[1:])
         rows = _first_of_each_pair(edges) if self.date else np.arange(len(edges.marks))
         if len(rows) > MOST_PAIRS:
             log.warning(f"About {MOST_PAIRS:,} of the {len(rows):,} links are examples. The others pass messages.")
@@ -108,10 +106,8 @@ class TypedLinks(OnTypedGraph):
             if time and time.name in chunk:
                 times = time.read(chunk, self.missing)
                 time.check_as_trained(chunk, times, fitted["times_0"].numpy())
-            rows = _as_rows(how["kinds"], pairs, times)
-            yield Examples(
-                chunk, TypedRows(rows[np.delete(np.arange(len(chunk)), [*reasons])], names, graph=changes), reasons
-            )
+            rows = _as_rows(how["kinds"], pairs, times)[usable_rows(len(chunk), reasons)]
+            yield Examples(chunk, TypedRows(rows, names, graph=changes), reasons)
 
     def link_search(self, fitted: Fitted, models: Sequence[torch.nn.Module]) -> LinkSearch:
         changes, kinds = self._given_links(fitted), fitted["row_kinds"]

@@ -10,8 +10,7 @@ import torch
 
 from edgefuse.formats.files import PathLike
 from edgefuse.formats.tables import Table, read_table
-from edgefuse.runs.kind import Examples, Fitted, Maker, as_list
-from edgefuse.runs.kinds.leaks import flag_leaks
+from edgefuse.runs.kind import Examples, Fitted, Maker, as_list, usable_rows
 from edgefuse.runs.kinds.node_features import NodeFeaturiser
 from edgefuse.runs.kinds.node_table import (
     IdColumn,
@@ -21,7 +20,7 @@ from edgefuse.runs.kinds.node_table import (
     reasons_against_ids,
     reasons_against_unknown,
 )
-from edgefuse.runs.kinds.typed.base import ROWS_AT_ONCE, SCALING_ROWS, OnTypedGraph, TypedRows, namer
+from edgefuse.runs.kinds.typed.base import ROWS_AT_ONCE, OnTypedGraph, TypedRows, namer
 from edgefuse.runs.kinds.typed.edge_tables import TimeColumn
 from edgefuse.runs.kinds.typed.files import check_same_clock
 from edgefuse.runs.kinds.typed.keeping import Changes
@@ -69,9 +68,8 @@ class TypedNodes(OnTypedGraph):
         assert files is not None
         own, until = files.tables[rows.kinds[0]], np.inf if rows.times is None else rows.times[train].max()
         graph, fitted = self.fit_graph(files, until, {own.kind: own.rows[rows.nodes[train, 0]]})
-        if (featuriser := NodeFeaturiser(**fitted["featurisers"][own.kind])).columns:
-            sample = examples.table.take(examples.rows[train[:: len(train) // SCALING_ROWS + 1]])
-            flag_leaks(sample, self.target_columns(), featuriser, featuriser(sample), np.arange(len(sample)))
+        featuriser = NodeFeaturiser(**fitted["featurisers"][own.kind])
+        self.flag_leaks(examples, train, featuriser, "--features")
         if self.date:
             _note_unseen_edges(graph, rows[train], self.date)
             time = TimeColumn.of(self.date, [own.table], self.missing)
@@ -89,7 +87,7 @@ class TypedNodes(OnTypedGraph):
         names = column.ids(table, numbers)
         if features := given_features(table, fitted, column):
             NodeFeaturiser(**fitted["featuriser"]).note_unknown([table])
-            rows = np.delete(np.arange(len(table)), list(reasons_against_ids(names, table.take, compared=features)))
+            rows = usable_rows(len(table), reasons_against_ids(names, table.take, compared=features))
             known, nodes = len(numbers), numbers.add(np.array(names, object)[rows])
             note_new_nodes(numbers.ids()[known:])
             changes.described = kind, nodes, table.take(rows)

@@ -108,7 +108,7 @@ class TypedGraph:
         return (lane for lane in self.lanes if lane.kind == kind)
 
     def recency(self, lane: Lane, edges: np.ndarray, rows: Rows, of_rows: np.ndarray) -> np.ndarray:
-        """For edges and the rows that see them: 0 for one as old as the period, and 1 more for each 100th of that."""
+        """Of edges, as their rows see them: 0 at an age of one period, 1 at a 100th of that, 2 at a 10,000th."""
         if not self.period or rows.times is None or lane.relation.times is None:
             return np.zeros(len(edges), np.float32)
         ages = (rows.times[of_rows] - lane.relation.times[edges]) / self.period
@@ -149,7 +149,9 @@ def sorted_keys(ends: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
 
 def is_among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
     """`np.isin`, without sorting either again."""
-    return ordered.take(ordered.searchsorted(values), mode="clip") == values if len(ordered) else values != values
+    if not len(ordered):
+        return np.zeros(values.shape, bool)
+    return ordered.take(ordered.searchsorted(values), mode="clip") == values
 
 
 def chances(ends: np.ndarray) -> np.ndarray:
