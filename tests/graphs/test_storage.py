@@ -214,3 +214,23 @@ def test_a_damaged_file_gives_valid_graphs_or_a_clear_error(dgl, path, writer, s
                 for ids, ntype in zip(g.edges(etype=etype), etype[::2], strict=True):
                     assert all(0 <= node < g.num_nodes(ntype) for node in ids.tolist())
     assert refused > 150
+
+
+def test_a_full_disk_is_an_os_error_and_keeps_the_old_file(tmp_path):
+    resource, path, old = pytest.importorskip("resource"), tmp_path / "graphs.bin", ef.rand_graph(3, 4)
+    ef.save_graphs(path, old)
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, before[1]))
+    try:
+        with pytest.raises(OSError, match="File too large") as failure:
+            ef.save_graphs(path, ef.rand_graph(100, 5000))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert (failure.value.filename, list(tmp_path.iterdir())) == (str(path), [path])
+    assert_same(ef.load_graphs(path)[0], [old])
+
+
+def test_saved_graphs_get_the_permissions_of_any_new_file(tmp_path):
+    (tmp_path / "plain").touch()
+    ef.save_graphs(tmp_path / "graphs.bin", ef.rand_graph(3, 4))
+    assert (tmp_path / "graphs.bin").stat().st_mode == (tmp_path / "plain").stat().st_mode

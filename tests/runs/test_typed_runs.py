@@ -11,7 +11,7 @@ import torch
 from edgefuse import runs
 from edgefuse.cli import main
 from edgefuse.formats.tables import Table
-from edgefuse.runs import search, splits, storage
+from edgefuse.runs import search, splits
 from edgefuse.runs.kinds import routing
 from edgefuse.runs.kinds.typed import links, reading, relations, shortlists
 from edgefuse.runs.kinds.typed.edge_tables import TimeColumn, open_edge_tables
@@ -140,7 +140,6 @@ def test_the_command_takes_several_files_and_predicts_as_it_tested():
 
 def test_new_edges_see_those_before_them_whether_or_not_the_run_has_them(monkeypatch):
     monkeypatch.setattr(reading, "LEAST_ON_DISK", 1)
-    monkeypatch.setattr(storage, "MOST_COPIED", 1)
     saved(known=PAYMENTS[:500], new=PAYMENTS[500:], every=PAYMENTS, merchants=MERCHANTS)
     train(runs.Edges("known.csv", "merchants.csv", "fraud"), out="run")
     assert len({file.stat().st_mode for file in Path("run").iterdir()}) == 1

@@ -11,10 +11,9 @@ from torch import Tensor
 
 from edgefuse.common.atomic import replacing
 from edgefuse.formats.files import DataError
+from edgefuse.formats.safetensors_files import save_tensors
 
 FORMAT = 2  # the latest that can be read. A file says 1 unless the first release would misread it
-
-MOST_COPIED = 1 << 26  # bytes
 
 TESTED = "test_predictions.csv"
 RUN = "run.json"  # written last, so that a folder with it holds a whole run
@@ -40,20 +39,11 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
-    """Large ones, such as a graph's, go to the file without a copy in memory."""
     own = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-    is_large = sum(tensor.nbytes for tensor in own.values()) > MOST_COPIED
     users = Counter(tensor.untyped_storage().data_ptr() for tensor in own.values())  # tied ones are refused
     own = {name: x.clone() if users[x.untyped_storage().data_ptr()] > 1 else x for name, x in own.items()}
     with replacing(path) as draft:
-        draft.write_bytes(b"" if is_large else safetensors.torch.save(own))
-        if is_large:
-            mode = draft.stat().st_mode
-            try:
-                safetensors.torch.save_file(own, draft)
-            except SafetensorError as error:
-                raise OSError(None, str(error), str(path)) from None
-            draft.chmod(mode)  # `save_file` lets only the owner read it
+        save_tensors(draft, own)
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

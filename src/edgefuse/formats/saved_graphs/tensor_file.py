@@ -8,10 +8,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
+
+from edgefuse.formats.safetensors_files import save_tensors
 
 FORMAT, VERSION = "edgefuse graphs", "1"
 BLOCK_BYTES = 1 << 16
@@ -27,7 +28,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], contents: Any) -> N
     reals["checksums"] = torch.tensor(checksums, dtype=torch.int64, device="cpu")
     text = json.dumps(contents)
     metadata = {"format": FORMAT, "version": VERSION, "contents": text, "checksum": _header_checksum(reals, text)}
-    safetensors.torch.save_file(reals, path, metadata)
+    save_tensors(path, reals, metadata)
 
 
 class StoredTensor:
