@@ -104,7 +104,14 @@ def test_separators_that_can_only_mean_thousands(saved, cells):
 
 @pytest.mark.parametrize(
     "cells",
-    ["$1,234.50|-$2.00|$-3|($4.00)|5", "1.234,50\xa0€|-2,00 €|-3 €|-4 €|5€", "USD 1234.5|USD -2|-3 USD|USD (4)|USD 5"],
+    [
+        "$1,234.50|-$2.00|$-3|($4.00)|5",
+        "1.234,50\xa0€|(2,00) €|-3 €|(4,00 €)|5€",
+        "USD 1234.5|USD -2|-3 USD|USD (4)|USD 5",
+        "USD1,234.50|-USD2|(3USD)|(USD4)|5USD",
+        "R$ 1.234,50|-R$2|R$ -3|(R$ 4,00)|R$5",
+        *(f"{sign}1234.5|-{sign}2|{sign}(3)|({sign}4)|5 {sign}" for sign in ("US$", "C$", "A$")),
+    ],
 )
 def test_amounts_in_one_currency_are_numbers(saved, cells):
     table = read_table(saved("a;y\n" + "".join(f"x;{cell}\n" for cell in cells.split("|")) + "x;\n"))
@@ -116,6 +123,9 @@ def test_amounts_in_one_currency_are_numbers(saved, cells):
     ("first", "second", "message"),
     [
         ("$1", "€2", "got '€2'"),
+        ("$1", "C$2", r"got 'C\$2'"),
+        ("A$1", "$2", r"got '\$2'"),
+        ("2 €", "(-3 €)", r"got '\(-3 €\)'"),
         ("2 €", "1.234 €", "thousands or decimals"),
         ("1.50", "2.50-", "got '2.50-'"),
     ],
@@ -125,6 +135,12 @@ def test_doubtful_amounts_are_refused_in_any_chunk(saved, first, second, message
     assert contents_of(read_table(file), "y") is Contents.NUMBERS
     with pytest.raises(DataError, match=f"line 3: .*{message}"):
         [chunk.numbers("y") for chunk in stream_table(file, rows=1)]
+
+
+@pytest.mark.parametrize("cells", ["INR001|INR002|INR003", "CAD1|TP53|BRCA2", "USDA5|USDA6|USDA7"])
+def test_names_that_begin_like_a_currency_are_text(saved, cells):
+    table = read_table(saved("a;y\n" + "".join(f"1;{cell}\n" for cell in cells.split("|"))), ["y"])
+    assert contents_of(table, "y") is Contents.TEXT
 
 
 def test_quotes_in_tab_separated_text(saved):

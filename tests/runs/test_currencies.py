@@ -1,4 +1,4 @@
-"""A run remembers the currency of its features' amounts, whichever file holds them."""
+"""A run remembers the currency of its amounts, whichever file holds them."""
 
 import json
 from pathlib import Path
@@ -23,13 +23,16 @@ def featuriser_for(form):
 
 
 @pytest.mark.parametrize(
-    ("trained", "given"), [("${}", "{} $"), ("${}", "{}"), ("{}", "€{}"), ("€{}", "{} EUR"), ("GBP {}", "£{}")]
+    ("trained", "given"),
+    [("${}", "{} $"), ("${}", "{}"), ("{}", "€{}"), ("€{}", "{} EUR"), ("GBP {}", "£{}"), ("US${}", "USD{}")],
 )
 def test_the_same_currency_or_none_gives_the_same_features(trained, given):
     assert featuriser_for(trained)(amounts(given)).toarray().tolist() == [[-1], [1]]
 
 
-@pytest.mark.parametrize(("trained", "given"), [("$", "¥"), ("USD", "CAD"), ("$", "CAD"), ("€", "GBP")])
+@pytest.mark.parametrize(
+    ("trained", "given"), [("$", "¥"), ("USD", "CAD"), ("$", "CAD"), ("€", "GBP"), ("$", "C$"), ("R$", "A$")]
+)
 def test_another_currency_is_refused(trained, given):
     with pytest.raises(DataError) as refusal:
         featuriser_for(trained + " {}")(amounts(given + " {}"))
@@ -85,3 +88,18 @@ def test_a_run_that_stores_no_currencies_opens_and_takes_any():
     Path("run/run.json").write_text(json.dumps(stored), encoding="utf-8")
     write_files("€")
     assert runs.predict("run", "nodes.csv", "out.csv").failed == 0
+
+
+def test_a_target_keeps_its_currency_from_run_to_run():
+    def train(sign, out, target="Price", **options):
+        rows = [(f"a w{n} {out}", f"{sign}{n + 1}.50") for n in ROWS]
+        words = {} if "start_from" in options else {"words": "learned"}
+        kind = runs.Texts(write_csv("prices.csv", ["text", target], rows), label=target, **words)
+        return runs.train(kind, out=out, model="texting", epochs=1, **options)
+
+    train("$", "first")
+    train("", "second", start_from="first")
+    for earlier in ("first", "second"):
+        with pytest.raises(DataError, match=REFUSAL):
+            train("€", "refused", target="price", start_from=earlier)
+    assert train("€", "other", target="cost", start_from="first").folds[0].fitted["target_currencies"] == {"cost": "€"}

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from edgefuse.formats.tables import Table
+from edgefuse.runs.currencies import check_currency, currencies_of
 from edgefuse.runs.kind import Kind
 from edgefuse.runs.members.description import Description
 from edgefuse.runs.members.inherited import EARLIER
@@ -103,6 +105,16 @@ def record_of_learning(keys: Iterable[Hashable], objective: Objective, earlier: 
     before = earlier.fold.fitted if earlier else {}
     seen = torch.cat([hashed(keys), before.get("seen", hashed([]))]).unique()
     return {"seen": seen, "learned": sorted({*before.get("learned", ()), *(t.name for t in objective.targets)})}
+
+
+def target_currencies(table: Table, objective: Objective, earlier: Earlier | None) -> dict[str, str]:
+    """By the targets' names in lower case. One that the `earlier` run learned keeps the currency that it had there."""
+    names = [target.name for target in objective.targets if not target.classes]
+    before = earlier.fold.fitted.get("target_currencies", {}) if earlier else {}
+    kept = {name: before[name.casefold()] for name in names if name.casefold() in before}
+    for name, currency in kept.items():
+        check_currency(table, name, currency)
+    return {name.casefold(): currency for name, currency in (currencies_of(table, names) | kept).items()}
 
 
 def hashed(keys: Iterable[Hashable]) -> Tensor:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from edgefuse.runs.earlier import Earlier, record_of_learning
+from edgefuse.runs.earlier import Earlier, record_of_learning, target_currencies
 from edgefuse.runs.folder import checkpoint_file
 from edgefuse.runs.forecasts import Forecast
 from edgefuse.runs.held_out import fit_committee
@@ -126,7 +126,9 @@ class Trainer:
         if not kind.members or kind.is_one_graph:
             return fitted
         keys, rows = kind.groups(examples, "random"), np.concatenate([split["train"], split["validation"]])
-        return fitted | record_of_learning((keys[row] for row in rows), self.problem.objective, self.earlier)
+        learned = record_of_learning((keys[row] for row in rows), self.problem.objective, self.earlier)
+        currencies = target_currencies(examples.table, self.problem.objective, self.earlier)
+        return fitted | learned | {"target_currencies": currencies}
 
     def _search(self, task: Supervised, fitted: Fitted, number: int) -> Search:
         def train(name: str, recipe: Recipe, checkpoint: Path, watcher: Watcher | None) -> tuple[nn.Module, History]:

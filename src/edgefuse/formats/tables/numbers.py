@@ -21,11 +21,11 @@ _GROUPED = {
 _NUMBER = re.compile("|".join(pattern.pattern for pattern in (_PLAIN, *_GROUPED.values())))
 _TO_ASCII = str.maketrans("−－．,", "--..", "'’\xa0\u202f")
 _CODES = "USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD"
-_CODE_OF_SIGN = {"€": "EUR", "£": "GBP", "₹": "INR"}  # $ and ¥ each stand for several
-_CURRENCY = re.compile(rf"[$€£¥₹]|\b(?:{_CODES})\b")
+_CODE_OF_SIGN = {"€": "EUR", "£": "GBP", "₹": "INR", "US$": "USD", "A$": "AUD"}  # $, C$ and ¥ each stand for several
+_CURRENCY = re.compile(rf"(?:US|[ACR])?\$|[€£¥₹]|(?:{_CODES})(?!0\d)")  # INR001 is a name
 _DECORATED = re.compile(
-    rf"[+\-−(]?([$€£¥₹]|(?:{_CODES})(?=\s))?\s?[+\-−]?(\d{{1,3}}([.,'’\s]\d{{3}})+|\d+)([.,]\d+)?"
-    rf"(\s?[%$€£¥₹]|\s(?:{_CODES})|(?<=[.,]\d\d)-)?\)?"
+    rf"[+\-−(]?({_CURRENCY.pattern})?\s?[+\-−(]?(\d{{1,3}}([.,'’\s]\d{{3}})+|\d+)([.,]\d+)?"
+    rf"(\s?%|\)?\s?({_CURRENCY.pattern})|(?<=[.,]\d\d)-)?\)?"
 )
 _MAYBE_THOUSANDS = re.compile(r"[+\-−]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -60,12 +60,13 @@ def is_same_currency(first: str, second: str) -> bool:
 
 
 def without_currency(column: pa.ChunkedArray, currency: str) -> pa.ChunkedArray:
-    """With 5 for $5 or 5 $, and -5 for -$5 or, as in accounts, ($5). Another currency stays, and so is no number."""
+    """With 5 for $5 or 5 $, and -5 for -$5 or, as in accounts, ($5) or (5 $). Another currency stays as it is."""
     unit, number = rf"[\s\pZ]*{re.escape(currency)}[\s\pZ]*", r"([+\-−]?[.,]?\d(?:[\d.,'’\pZ]*\d)?)"
     for pattern, plain in (
         (rf"([+\-−]?){unit}{number}", r"\1\2"),
         (rf"{number}{unit}", r"\1"),
         (rf"(?:\({unit}|{unit}\(){number}\)", r"-\1"),
+        (rf"\({number}(?:{unit}\)|\){unit})", r"-\1"),
     ):
         column = pc.replace_substring_regex(column, rf"^\s*{pattern}\s*$", plain)
     return column

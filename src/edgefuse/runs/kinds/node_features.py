@@ -25,7 +25,7 @@ from edgefuse.formats.tables.labels import (
     read_labels,
     without_gaps,
 )
-from edgefuse.formats.tables.numbers import is_same_currency
+from edgefuse.runs.currencies import check_currency, currencies_of
 from edgefuse.runs.notes import log
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class NodeFeaturiser:
                 categories[name] = sorted(found[:most_categories])
                 listing += [name] * (contents is Contents.LISTS)
         mean, scale = np.reshape(list(scalings.values()), (-1, 2)).T.tolist()
-        currencies = {name: currency for name in scalings if (currency := _currency_read(table, name))}
+        currencies = currencies_of(table, scalings)
         return cls(list(scalings), mean, scale, categories, dates, listing, missing, version=2, currencies=currencies)
 
     @property
@@ -116,14 +116,8 @@ class NodeFeaturiser:
         if name in self.dates:
             return read_days(table, name, self.missing, self.dates[name])[0]
         values = read_quantities(table, name, self.missing)
-        self._check_currency(table, name)
+        check_currency(table, name, self.currencies.get(name))
         return table.rounded(name, values) if self.version == 1 else values
-
-    def _check_currency(self, table: Table, name: str) -> None:
-        trained, given = self.currencies.get(name), _currency_read(table, name)
-        if trained and given and not is_same_currency(trained, given):
-            cause = f"column {name!r} has amounts in {given}, and the run was trained on amounts in {trained}"
-            raise DataError(table.file, None, f"{cause}; give them in {trained}")
 
     def note_unknown(self, tables: Iterable[Table]) -> None:
         """Says which categories in the chunks of a table to predict weren't learned, and so count as gaps."""
@@ -179,11 +173,6 @@ def rows_by_key(matrix: csr_array, keys: Sequence[str], wanted: Sequence[str]) -
     row_of = {key: row for row, key in enumerate(keys)}
     padded = sparse.vstack([matrix, sparse.csr_array((1, matrix.shape[1]))], "csr", np.float32)
     return padded[np.array([row_of.get(key, len(keys)) for key in wanted], np.int64)]
-
-
-def _currency_read(table: Table, name: str) -> str | None:
-    """A table knows a column's currency only once it has read that column as numbers."""
-    return table.style.currencies.get(table.name_of(name))
 
 
 def _mean_and_scale(values: np.ndarray) -> tuple[float, float]:
