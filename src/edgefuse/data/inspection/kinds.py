@@ -18,6 +18,7 @@ from edgefuse.formats.edges.detection import graph_format
 from edgefuse.formats.edges.ends import MUCH_OVERLAP, SAMPLE_COLUMNS, SAMPLE_ROWS, AmbiguousEnds
 from edgefuse.formats.edges.lists import EdgeList
 from edgefuse.formats.files import DataError, PathLike, filled_lines, suffix_of
+from edgefuse.formats.graph_sets.tu import is_tu
 from edgefuse.formats.molecules import MOLECULE_SUFFIXES, read_molecule_table
 from edgefuse.formats.tables import Table, read_table
 from edgefuse.formats.tables.headers import table_start
@@ -75,16 +76,12 @@ def _one_graph(file: Path, **ends: Any) -> Description:
 
 
 def _graph_set(file: Path) -> Description:
-    name, data = ("TU", read_tu(file)) if _is_folder(file) else ("GIN", read_gin(file))
+    name, data = ("TU", read_tu(file)) if is_tu(file) else ("GIN", read_gin(file))
     return {"kind": "graph set", "format": name} | describe_set(data)
 
 
-def _is_folder(file: Path) -> bool:
-    return file.is_dir() or suffix_of(file) == ".zip"
-
-
 def _kind_of(file: Path) -> str:
-    if _is_folder(file):
+    if is_tu(file):
         return "graphs"
     if suffix_of(file) in MOLECULE_SUFFIXES:
         return "table"

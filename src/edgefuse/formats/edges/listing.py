@@ -29,6 +29,7 @@ class Listing:
     ndata: Fields = field(default_factory=dict)
     edata: Fields = field(default_factory=dict)
     undirected: np.ndarray | bool = False  # which edges the file declares so
+    symmetric: bool = False  # the file declares all so, but may list some of them both ways
     antisymmetric: bool = False  # a reverse edge has the opposite weight
     kinds: Kinds | None = None  # if each id starts with one
 
@@ -74,6 +75,8 @@ class Listing:
 
     def directed(self, directed: bool | None) -> Listing:
         """With reverse edges after the others: none, those that are missing or, for None, those that are declared."""
+        if directed is None and self.symmetric:
+            directed = False
         sources, targets = self.ends.T
         if directed or (directed is None and not np.any(self.undirected)):
             return self
@@ -88,4 +91,4 @@ class Listing:
             for column in edata.values():
                 column.values[len(sources) :] *= -1
         ends = np.concatenate([self.ends, self.ends[mirrored, ::-1]])
-        return replace(self, ends=ends, edata=edata, undirected=False)
+        return replace(self, ends=ends, edata=edata, undirected=False, symmetric=False)

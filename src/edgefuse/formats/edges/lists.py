@@ -163,7 +163,7 @@ class EdgeList:
         self._check_first_row(listing)
         if kinds := self._kinds(listing.shared_ids):
             listing = listing.bipartite(kinds)
-        return replace(listing, edata=_edge_data(fields))
+        return replace(listing, edata=_edge_data(fields), symmetric=self.is_undirected)
 
     def _open_text(self) -> Sheet:
         self._comments, blocks = without_comments(self.file, read_blocks(self.file))

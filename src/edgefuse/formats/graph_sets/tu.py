@@ -10,6 +10,11 @@ from edgefuse.formats.graph_sets.graph_set import GraphSet
 from edgefuse.formats.tables.numbers import is_word
 
 
+def is_tu(path: PathLike) -> bool:
+    """Whether it is a folder or a zip archive, as no other kind of data is."""
+    return bool(path) and ((file := Path(path).expanduser()).is_dir() or file.suffix.lower() == ".zip")
+
+
 def parse_tu(path: PathLike) -> GraphSet:
     files = _find_parts(Path(path).expanduser())
     graph_of_node, classes = _read_members(files)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from edgefuse.data.graph_sets import labelled_graphs
 from edgefuse.dataloading import GraphDataset, PackedGraphs
 from edgefuse.formats.files import PathLike, as_file
 from edgefuse.formats.graph_sets.gin import parse_gin
-from edgefuse.formats.graph_sets.tu import count_targets, parse_tu
+from edgefuse.formats.graph_sets.tu import count_targets, is_tu, parse_tu
 from edgefuse.formats.tables import Table, category_column
 from edgefuse.graphs.frames import Frame
 from edgefuse.runs.kind import Examples, Fitted, Kind, Maker, takes_edge_features
@@ -38,7 +37,7 @@ class Graphs(Kind[PackedGraphs]):
     row_name = "graph"
 
     def target_columns(self) -> list[str]:
-        labels, attributes = count_targets(self.path) if _is_tu(self.path) else (1, 0)
+        labels, attributes = count_targets(self.path) if is_tu(self.path) else (1, 0)
         if not labels and not attributes:
             cause = "there is nothing to predict: the set has no NAME_graph_labels.txt or NAME_graph_attributes.txt"
             raise DataError(str(self.path), None, cause)
@@ -93,13 +92,9 @@ def _names(stem: str, count: int) -> list[str]:
     return [stem] if count == 1 else [f"{stem}_{number + 1}" for number in range(count)]
 
 
-def _is_tu(path: PathLike) -> bool:
-    return bool(path) and ((file := Path(path).expanduser()).is_dir() or file.suffix.lower() == ".zip")
-
-
 def _read(path: PathLike) -> LabelledGraphs:
     """Without features as yet. Attributes stay float64 until they are centred."""
-    return labelled_graphs(parse_tu(path) if _is_tu(path) else parse_gin(as_file(path)), OneHotFeaturiser(), np.float64)
+    return labelled_graphs(parse_tu(path) if is_tu(path) else parse_gin(as_file(path)), OneHotFeaturiser(), np.float64)
 
 
 def _write_features(graphs: PackedGraphs, fitted: Fitted) -> None:
