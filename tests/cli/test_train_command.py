@@ -134,3 +134,9 @@ def test_a_full_disk_is_one_line(capsys, limit, file):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert (status, capsys.readouterr().err) == (1, f"Error: {Path('run', 'unfinished', file)}: File too large\n")
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("command", [["predict"], ["train", "nodes"]])
+def test_id_of_takes_a_kind(capsys, command):
+    assert main([*command, "--help"]) == 0
+    assert "KIND" in next(line for line in capsys.readouterr().out.splitlines() if "-of" in line)

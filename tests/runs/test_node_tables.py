@@ -200,3 +200,94 @@ def test_a_mistyped_column_is_refused_by_every_kind_on_a_graph(kind, option):
     nodes = write_csv("nodes.csv", ["id", "branch", "label"], [(n, n % 5, n % 2) for n in range(30)])
     with pytest.raises(ValueError, match="there is no column 'brnach'"):
         runs.train(kind(edges, nodes, **{option: ["brnach"]}), epochs=1)
+
+
+def ring(spelled="a{}".format, file="edges.csv"):
+    return write_csv(file, ["source", "target", "fee"], [(spelled(n), spelled((n + 1) % 30), n + 2) for n in range(30)])
+
+
+def ring_nodes(spelled="a{}".format, file="nodes.csv"):
+    return write_csv(file, ["id", "x", "branch", "label"], [(spelled(n), n / 7, n % 5, n % 2) for n in range(30)])
+
+
+def respelled(node):
+    return f"a{node}" if node else "A0"
+
+
+RESPELLED = "the id 'A0' is unknown, but 'a0' is a node"
+SAGE, BOOSTING = {"model": "sage", "epochs": 1}, {"model": "boosting"}
+
+
+def test_sampling_takes_no_respelled_id_for_a_further_node():
+    with pytest.raises(ValueError, match=f"edges.csv: {RESPELLED}"):
+        runs.train(runs.SampledNodes(ring(respelled), ring_nodes()), **SAGE)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"), [(runs.Nodes, BOOSTING), (runs.TypedNodes, BOOSTING), (runs.SampledNodes, SAGE)]
+)
+def test_predicting_nodes_takes_no_respelled_id_for_a_further_node(kind, settings):
+    runs.train(kind(ring(), ring_nodes()), out="run", **settings)
+    ids = write_csv("ids.csv", ["id"], [["a1"]])
+    for table in ["nodes.csv"] if kind is runs.SampledNodes else ["nodes.csv", ids]:
+        with pytest.raises(ValueError, match=f"other.csv: {RESPELLED}"):
+            runs.predict("run", table, "out.csv", edges=ring(respelled, "other.csv"))
+    with pytest.raises(ValueError, match=f"new.csv: {RESPELLED}"):
+        runs.predict("run", ring_nodes(respelled, "new.csv"), "out.csv")
+    assert runs.predict("run", ring_nodes(lambda n: f"a{n + 1}", "new.csv"), "out.csv").failed == 0
+
+
+def test_predicting_links_drops_no_edge_for_a_respelled_id():
+    runs.train(runs.Links(ring()), out="run", **BOOSTING)
+    with pytest.raises(ValueError, match=f"other.csv: {RESPELLED}"):
+        runs.predict("run", "edges.csv", "out.csv", edges=ring(respelled, "other.csv"))
+
+
+def test_leading_zeros_are_noticed_among_two_kinds_of_node():
+    edges = write_csv("edges.csv", ["user_id", "movie_id"], [(f"0{n}", f"m{n % 3}") for n in range(1, 31)])
+    nodes = write_csv("nodes.csv", ["user_id", "label"], [(n, n % 2) for n in range(1, 31)])
+    with pytest.raises(ValueError, match=r"the id 'user 0\d+' is unknown, but 'user \d+' is a node"):
+        runs.train(runs.Nodes(edges, nodes, bipartite=True), **BOOSTING)
+
+
+IDLE_CATEGORY = "--categorical names the column '.*', which is no feature"
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "settings", "message"),
+    [
+        (runs.SampledNodes, {"edge_features": ["fee"]}, SAGE, "--edge-features has no effect"),
+        (runs.SampledNodes, {"edge_features": ["fee"], "directed": True}, {}, "--edge-features has no effect"),
+        (runs.SampledNodes, {"categorical": ["fee"]}, SAGE, IDLE_CATEGORY),
+        (runs.Links, {"edge_features": ["fee"]}, SAGE, "--edge-features has no effect"),
+        (runs.TypedNodes, {"edge_time": "fee"}, BOOSTING, "--edge-time says which edges"),
+        (runs.TypedNodes, {"edge_features": ["source"]}, BOOSTING, "--edge-features names the column 'source'"),
+        (runs.Nodes, {"edge_features": ["fee"], "link_column": "fee"}, BOOSTING, "--edge-features names the column"),
+        *(
+            (kind, options, BOOSTING, IDLE_CATEGORY)
+            for kind in (runs.Nodes, runs.Links, runs.TypedNodes)
+            for options in (
+                {"categorical": ["fee"], "edge_features": ["none"]},
+                {"categorical": ["branch"], "features": ["x"]},
+            )
+        ),
+    ],
+)
+def test_an_option_that_can_have_no_effect_is_refused(kind, options, settings, message):
+    with pytest.raises(ValueError, match=message):
+        runs.train(kind(ring(), ring_nodes(), **options), **settings)
+
+
+@pytest.mark.parametrize(
+    ("kind", "option"), [(runs.Nodes, "source"), (runs.Links, "link_column"), (runs.TypedNodes, "link_column")]
+)
+def test_predicting_refuses_options_for_edges_that_are_not_given(kind, option):
+    runs.train(kind(ring(), ring_nodes()), out="run", **BOOSTING)
+    with pytest.raises(ValueError, match="says how to read --edges, and none are given"):
+        runs.predict("run", "nodes.csv", "out.csv", **{option: "fee"})
+
+
+@pytest.mark.parametrize("kind", [runs.Nodes, runs.Links, runs.TypedNodes])
+def test_categories_may_be_named_in_both_files(kind):
+    run = runs.train(kind(ring(), ring_nodes(), categorical=["Branch", "FEE"], edge_features=["Fee"]), **BOOSTING)
+    assert run.result["rows"]["train"] > 0

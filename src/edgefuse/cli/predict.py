@@ -49,7 +49,9 @@ def predict(
     source: Annotated[str | None, _column(help="The first end of each edge or pair.")] = None,
     target: Annotated[str | None, _column(help="The second end of each edge or pair.")] = None,
     link_column: Annotated[str | None, _column(help="Says which rows of --edges are links; or none.")] = None,
-    id_of: Annotated[str | None, _column(help="With two kinds of node, the edges' column that has the ids.")] = None,
+    id_of: Annotated[
+        str | None, typer.Option(metavar="KIND", help="With two kinds of node, the one that the table describes.")
+    ] = None,
     keep_salts: KeepSalts = None,
     device: Device = None,
     json: Json = False,

@@ -16,6 +16,7 @@ from edgefuse.formats.molecules.writing import names_sdf, write_sdf
 from edgefuse.formats.tables import write_table
 from edgefuse.runs.columns import Columns, prediction_columns, spread_out
 from edgefuse.runs.kind import Examples, Kind, as_paths
+from edgefuse.runs.kinds.edge_file import OnEdges
 from edgefuse.runs.kinds.typed.files import InFiles
 from edgefuse.runs.progress import progress_bar
 from edgefuse.runs.ranking import Chunk, highest
@@ -136,6 +137,10 @@ def _with_options(kind: Kind, options: dict[str, Any]) -> Kind:
         raise ValueError(f"a run on {kind.name} has no option {unknown[0]!r} for predicting")
     if len(as_paths(options.get("edges"))) > 1 and not isinstance(kind, InFiles):
         raise ValueError("the run has one file of edges, so it takes one")
+    has_pairs = not isinstance(kind, OnEdges) or kind.predicts_links  # so that source and target describe the rows
+    for name in ("link_column",) if has_pairs else ("link_column", "source", "target"):
+        if options.get(name) and not options.get("edges"):
+            raise ValueError(f"--{name.replace('_', '-')} says how to read --edges, and none are given")
     unset: dict[str, Any] = dict.fromkeys(kind.paths, "") | dict.fromkeys(kind.file_options)
     return replace(kind, **(unset | options))
 

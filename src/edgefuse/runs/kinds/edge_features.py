@@ -10,6 +10,7 @@ import numpy as np
 from edgefuse.formats.edges.names import words_of
 from edgefuse.formats.files import DataError
 from edgefuse.formats.tables import Table, row_index_columns
+from edgefuse.runs.kind import as_list
 from edgefuse.runs.kinds.node_features import NodeFeaturiser
 from edgefuse.runs.notes import log
 from edgefuse.runs.split_columns import without_split_columns
@@ -20,6 +21,8 @@ FITTING_ROWS = 100_000
 MOST_DEVIATIONS = 100.0  # from the mean, so that a value fits in half precision
 
 _EMPTY_WORDS = {"is", "has", "label", "class", "type", "target"}
+
+Chosen = Sequence[tuple[Table, Sequence[str]]]  # tables, each with those of its columns that are to be features
 
 
 @dataclass(frozen=True)
@@ -136,6 +139,19 @@ def check_columns_exist(names: Sequence[str], tables: Sequence[Table]) -> None:
         if name != NO_COLUMNS and not any(name in table for table in tables):
             known = ", ".join(dict.fromkeys(repr(own) for table in tables for own in table.names[:20])) or "none"
             raise DataError(tables[0].file, None, f"there is no column {name!r}; there are {known}")
+
+
+def check_are_features(option: str, names: str | Sequence[str] | None, chosen: Chosen) -> None:
+    """An `option` that describes features has no effect on any other column."""
+    for name in listed_columns(names):
+        if not any(name in table and table.name_of(name) in columns for table, columns in chosen):
+            reasons = "it holds ids, labels, link marks or the split, or the model or another option leaves it out"
+            raise ValueError(f"{option} names the column {name!r}, which is no feature of this run: {reasons}")
+
+
+def listed_columns(names: str | Sequence[str] | None) -> list[str]:
+    """The columns that an option names, which it doesn't if it is "none"."""
+    return [name for name in as_list(names or ()) if name != NO_COLUMNS]
 
 
 def _is_named_as_ids(name: str) -> bool:

@@ -19,7 +19,13 @@ from edgefuse.formats.edges.names import kind_named
 from edgefuse.formats.files import File, PathLike, as_file
 from edgefuse.formats.tables import Table, category_column
 from edgefuse.runs.kind import Data, Fitted, Kind, as_list
-from edgefuse.runs.kinds.edge_features import EdgeFeaturiser, check_columns_exist, edge_columns
+from edgefuse.runs.kinds.edge_features import (
+    Chosen,
+    EdgeFeaturiser,
+    check_are_features,
+    check_columns_exist,
+    edge_columns,
+)
 from edgefuse.runs.kinds.link_marks import EVERY_ROW, LinkMarks, column_named
 from edgefuse.runs.kinds.node_features import NodeFeaturiser
 
@@ -129,11 +135,13 @@ class OnEdges(Kind[Data]):
         return NodeFeaturiser.fit(table, columns, rows, self.missing, categorical)
 
     def fit_edge_featuriser(
-        self, edges: EdgeRows, rows: np.ndarray, taken: Sequence[str] = (), labels: Sequence[str] = ()
+        self, edges: EdgeRows, rows: np.ndarray, of_nodes: Chosen, taken: Sequence[str] = (), labels: Sequence[str] = ()
     ) -> EdgeFeaturiser:
-        """On these `rows`, for the columns that aren't `taken` for the split."""
+        """On these `rows`, for the columns that aren't `taken` for the split. `of_nodes` are the nodes' features."""
         chosen = None if self.edge_features is None else as_list(self.edge_features)
         names = edge_columns(edges.columns, chosen, [edges.link_column, *taken], labels)
+        check_are_features("--edge-features", chosen, [(edges.columns, names)])
+        check_are_features("--categorical", self.categorical, [*of_nodes, (edges.columns, names)])
         return EdgeFeaturiser.of(edges.columns.take(rows), names, self.missing, as_list(self.categorical or ()))
 
     def _reading(self, fitted: Fitted | None) -> dict[str, Any]:
@@ -184,7 +192,7 @@ def graph_and_columns(path: PathLike, as_listed: bool, **reading: Any) -> tuple[
         graph = read_graph(file, directed=as_listed or None, **reading)
         return graph, _further_columns(file, graph)
     edges = EdgeList(file, **reading)
-    graph = named_graph(edges.read().directed(as_listed or not edges.is_undirected))
+    graph = named_graph(edges.read().directed(as_listed or None))
     columns = _further_columns(file, graph)
     for name, currency in edges.top.style.currencies.items():
         columns.style.currencies[column_named(columns, name)] = currency

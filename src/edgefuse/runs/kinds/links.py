@@ -17,7 +17,7 @@ from edgefuse.formats.files import PathLike, as_file
 from edgefuse.formats.tables import Table, read_table
 from edgefuse.models import GAT, GCN, GraphSAGE, LinkPredictor
 from edgefuse.runs.kind import Examples, Fitted, Maker, as_list, usable_rows
-from edgefuse.runs.kinds.edge_features import EdgeFeaturiser
+from edgefuse.runs.kinds.edge_features import Chosen, EdgeFeaturiser
 from edgefuse.runs.kinds.edge_file import OnEdges, in_order_of
 from edgefuse.runs.kinds.kept_graph import KeptGraph, as_features, kept_features
 from edgefuse.runs.kinds.link_heuristics import LinkHeuristics, similar_nodes
@@ -110,10 +110,10 @@ class Links(OnEdges[Pairs]):
         assert pairs.edges is not None
         nodes = read_table(self.nodes, [*as_list(self.id or ()), *as_list(self.features or ())]) if self.nodes else None
         self.check_named_columns(nodes, pairs.edges.columns)
-        ids, features, columns = self._node_features(pairs, nodes)
+        ids, features, columns, chosen = self._node_features(pairs, nodes)
         links = pairs.ends[train[np.isin(train, pairs.links)]]
         rows = np.flatnonzero(torch.isin(pair_keys(pairs.edges.ends), pair_keys(links)))
-        featuriser = self.fit_edge_featuriser(pairs.edges, rows, taken=examples.table.names)
+        featuriser = self.fit_edge_featuriser(pairs.edges, rows, chosen, taken=examples.table.names)
         listed = ListedEdges(*pairs.edges.links(featuriser), featuriser, has_direction=False, has_repeats=True)
         fitted = KeptGraph(ids, links.T).to_keep(features) | listed.to_keep() | {"training_rows": torch.tensor(train)}
         return fitted | {"node_columns": columns} | self.how_edges_were_read(pairs.kinds)
@@ -167,14 +167,18 @@ class Links(OnEdges[Pairs]):
         pairs = examples.data
         return [f"{pairs.ids[u]} – {pairs.ids[v]}" for u, v in pairs.ends[list(chosen)].tolist()]
 
-    def _node_features(self, pairs: Pairs, table: Table | None) -> tuple[list[str], csr_array, list[str]]:
-        """With any further nodes that the table has. No node is held out, so all its rows set the scale."""
+    def _node_features(self, pairs: Pairs, table: Table | None) -> tuple[list[str], csr_array, list[str], Chosen]:
+        """The ids, their features, the columns that gave those, and all that were meant to.
+
+        With any further nodes that the table has. No node is held out, so all its rows set the scale.
+        """
         from scipy import sparse  # slow to import
 
-        ids = list(pairs.ids)
+        ids, chosen = list(pairs.ids), []
         if table is not None:
             column = IdColumn.to_train(table, id=self.id, id_of=self.id_of, kinds=pairs.kinds, taken=(), ids=ids)
             features = feature_columns(table, table, self.features, [column.name])
+            chosen.append((table, features))
             names = column.ids(table, NodeNumbers(ids))
             rows = usable_rows(len(table), reasons_against_ids(names, table.take, compared=features))
             listed = [names[row] for row in rows]
@@ -182,13 +186,13 @@ class Links(OnEdges[Pairs]):
             check_overlap(self.edges, column.name, listed, len(set(listed).intersection(ids)), len(ids))
             ids = list(dict.fromkeys(ids + listed))
             if (featuriser := self.fit_featuriser(table, features, rows)).columns:
-                return ids, rows_by_key(featuriser(table)[rows], listed, ids), featuriser.columns
-        return ids, sparse.eye_array(len(ids), dtype=np.float32, format="csr"), []
+                return ids, rows_by_key(featuriser(table)[rows], listed, ids), featuriser.columns, chosen
+        return ids, sparse.eye_array(len(ids), dtype=np.float32, format="csr"), [], chosen
 
     def _given_links(self, numbers: NodeNumbers, fitted: Fitted) -> Pairs:
         edges, kept = self.read_edges(fitted), _listed(fitted)
-        nodes = numbers.find(numbers.ids_meant(edges.ids))
-        check_known(self.edges, edges.ids, nodes, otherwise="their edges are not used")
+        nodes = numbers.find(ids := numbers.ids_meant(edges.ids))
+        check_known(self.edges, numbers, ids, otherwise="their edges are not used")
         ends, values = edges.links(kept.featuriser)
         is_known = (nodes[ends] >= 0).all(1)
         return _passing(kept.with_edges(nodes[ends[is_known]], values[is_known]))

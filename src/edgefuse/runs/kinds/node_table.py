@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -21,6 +23,7 @@ from edgefuse.runs.notes import log
 from edgefuse.runs.split_columns import without_split_columns
 
 ID_NAMES = ("id", "node", "node_id", "node id", "nodeid")  # failing these, the first column
+_PADDING = re.compile(r"(?<![^ ])['0]+")  # before an id, which may follow its kind: user 007
 
 RowsOf = Callable[[np.ndarray], Table]  # some rows of a table, which ascend, with all its columns
 
@@ -153,31 +156,36 @@ def check_overlap(
         log.warning(f"{unlisted:,} nodes of the edges have no row in {table}.")
 
 
-def check_spelling(edges: PathLike, known: Collection[str], new: Collection[str]) -> None:
-    """Refuses `new` ids of the edges that are mostly `known` ones in another letter case, or with leading zeros."""
+def check_spelling(file: PathLike, known: Collection[str], new: Collection[str]) -> None:
+    """Refuses `new` ids of a file that are mostly `known` ones in another letter case, or with leading zeros."""
 
     def loosely(name: str) -> str:
-        return name.lstrip("'0").casefold()
+        return _PADDING.sub("", name).casefold()
 
-    twin_of = {loosely(name): name for name in known} if new else {}
+    wanted = set(map(loosely, new))  # and not the known ids, which may fill much of the memory
+    twin_of = {key: name for name in known if (key := loosely(name)) in wanted} if new else {}
     respelled = [name for name in new if loosely(name) in twin_of]
-    if len(twin_of) == len(known) and 2 * len(respelled) > len(new):  # or else such ids are known to differ
+    if 2 * len(respelled) > len(new) and len(set(map(loosely, known))) == len(known):  # or else such ids do differ
         name, twin = excerpt(respelled[0]), excerpt(twin_of[loosely(respelled[0])])
         cause = f"the id {name} is unknown, but {twin} is a node; if they are one, spell them alike in all files"
-        raise DataError(str(edges), None, f"{cause}, and if not, rename one")
+        raise DataError(str(file), None, f"{cause}, and if not, rename one")
 
 
-def check_known(edges: PathLike, ids: Sequence[str], nodes: np.ndarray, otherwise: str) -> None:
-    """Of the `ids` of other edges than the run's, those whose `nodes` are -1 are new."""
-    if (unknown := int((nodes < 0).sum())) == len(nodes) > 0:
+def check_known(edges: PathLike, known: NodeNumbers, ids: Sequence[str], otherwise: str) -> None:
+    """For the `ids` of other edges than the run's."""
+    new = list(compress(ids, known.find(ids) < 0))
+    check_spelling(edges, known.ids(), new)
+    if len(new) == len(ids) > 0:
         raise DataError(str(edges), None, f"none of its nodes, such as {excerpt(ids[0])}, is known to the run")
-    if unknown:
-        log.warning(f"{unknown:,} nodes of the edges are new to the run, so {otherwise}.")
+    if new:
+        log.warning(f"{len(new):,} nodes of the edges are new to the run, so {otherwise}.")
 
 
-def note_new_nodes(ids: Sequence[str]) -> None:
-    if ids:
-        log.warning(f"{len(ids):,} ids, such as {excerpt(ids[0])}, are new to the run, and so have no edges.")
+def check_new_nodes(table: PathLike, known: NodeNumbers, ids: Sequence[str]) -> None:
+    """For the distinct `ids` of a table to predict on the run's graph, before they join it."""
+    if new := list(compress(ids, known.find(ids) < 0)):
+        check_spelling(table, known.ids(), new)
+        log.warning(f"{len(new):,} ids, such as {excerpt(new[0])}, are new to the run, and so have no edges.")
 
 
 def _named_as_ids(table: Table, kinds: Kinds) -> str | None:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from inspect import signature
-from itertools import compress
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -14,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from edgefuse.formats.files import PathLike
-from edgefuse.formats.tables import read_table
+from edgefuse.formats.tables import Table, read_table
 from edgefuse.graphs.structure import Graph
 from edgefuse.nn.sparse import Features
 from edgefuse.runs.kind import Examples, Fitted, Maker, as_list
@@ -30,12 +29,12 @@ from edgefuse.runs.kinds.node_surroundings import node_surroundings
 from edgefuse.runs.kinds.node_table import (
     IdColumn,
     check_known,
+    check_new_nodes,
     check_overlap,
     check_spelling,
     feature_columns,
     given_features,
     names_to_find,
-    note_new_nodes,
     reasons_against_ids,
     reasons_against_unknown,
 )
@@ -130,10 +129,10 @@ class Nodes(OnEdges[NodeRows]):
             if self.edges:
                 self._check_overlap(graph, column, named)
             else:
-                note_new_nodes(list(compress(named, numbers.find(named) < 0)))
+                check_new_nodes(path, numbers, named)
             graph = graph.including(named)
         elif self.edges:
-            check_known(self.edges, graph.ids, kept.find(graph.ids), otherwise="they have no features")
+            check_known(self.edges, kept, graph.ids, otherwise="they have no features")
         reasons = reasons_against_unknown(names, NodeNumbers(graph.ids).find(names))
         ids = [name for row, name in enumerate(names) if row not in reasons]
         yield Examples(table, NodeRows(ids, graph, described=bool(features)), reasons)
@@ -150,7 +149,7 @@ class Nodes(OnEdges[NodeRows]):
         else:
             log.warning("The nodes have no features, so the model learns a vector for each.")
             features = sparse.eye_array(len(rows.graph.ids), dtype=np.float32, format="csr")
-        listed = self._listed_edges(rows)
+        listed = self._listed_edges(table, rows)
         if not (listed.values.shape[1] or _has_edge_feats_keyword(model)):
             return {**rows.reading, "featuriser": asdict(featuriser), **rows.graph.to_keep(features)}
         fitted = {
@@ -216,10 +215,10 @@ class Nodes(OnEdges[NodeRows]):
             )
         return found
 
-    def _listed_edges(self, rows: NodeRows) -> ListedEdges:
+    def _listed_edges(self, table: Table, rows: NodeRows) -> ListedEdges:
         assert rows.edges is not None
         featuriser = self.fit_edge_featuriser(
-            rows.edges, np.flatnonzero(rows.edges.marks == 1), labels=self.target_columns()
+            rows.edges, np.flatnonzero(rows.edges.marks == 1), [(table, rows.columns)], labels=self.target_columns()
         )
         (ends, values), places = rows.edges.links(featuriser), NodeNumbers(rows.ids).find(rows.graph.ids)
         is_directed = self.directed or has_direction(ends, values, rows.graph.ids, places)

@@ -7,13 +7,14 @@ from edgefuse.formats.edges.detection import graph_format
 from edgefuse.formats.files import as_file
 from edgefuse.runs.forecasts import NETWORK
 from edgefuse.runs.kind import Kind, as_list
-from edgefuse.runs.kinds.edge_features import edge_columns
+from edgefuse.runs.kinds.edge_features import edge_columns, listed_columns
 from edgefuse.runs.kinds.edge_file import OnEdges
 from edgefuse.runs.kinds.link_marks import LinkMarks
 from edgefuse.runs.kinds.links import Links
 from edgefuse.runs.kinds.sampled import SampledNodes
 from edgefuse.runs.kinds.typed.base import OnTypedGraph
 from edgefuse.runs.kinds.typed.edge_tables import EdgeTable
+from edgefuse.runs.kinds.typed.files import NO_DATE
 from edgefuse.runs.kinds.typed.links import TypedLinks
 from edgefuse.runs.kinds.typed.nodes import TypedNodes
 from edgefuse.runs.notes import log
@@ -26,6 +27,8 @@ def suited(kind: Kind, settings: Settings) -> tuple[Kind, Settings]:
     """The kind that can do what `settings` ask, and the settings with its usual split."""
     if isinstance(kind, OnEdges) and kind.edges and _needs_types(kind, settings):
         kind = _typed(kind)
+    if isinstance(kind, Links) and listed_columns(kind.edge_features) and not settings.members(kind):
+        raise ValueError("--edge-features has no effect, since only boosting learns from them; leave out --model")
     if not isinstance(kind, OnTypedGraph):
         return kind, settings
     if kind.fanout and settings.layers not in (None, len(kind.fanout)):
@@ -39,7 +42,7 @@ def _needs_types(kind: OnEdges, settings: Settings) -> bool:
     if settings.split_date:
         return True
     if kind.edge_time:
-        raise ValueError("--edge-time says which edges a row may see after a --split-date, and there is none")
+        raise ValueError(NO_DATE)
     file, takes_model = as_file(kind.edges), settings.model_name in (COMBINED, NETWORK, *OnTypedGraph.members)
     if not takes_model or getattr(kind, "directed", False) or not file.is_file() or graph_format(file):
         return False

@@ -19,16 +19,17 @@ from edgefuse.graphs.structure import Graph
 from edgefuse.models import GraphSAGE
 from edgefuse.runs.folder import GRAPH, UNFINISHED
 from edgefuse.runs.kind import Examples, Fitted, Maker, as_list, fold_key
+from edgefuse.runs.kinds.edge_features import check_are_features, listed_columns
 from edgefuse.runs.kinds.edge_file import LinkStream, OnEdges
 from edgefuse.runs.kinds.leaks import flag_leaks
 from edgefuse.runs.kinds.node_features import NodeFeaturiser
 from edgefuse.runs.kinds.node_numbers import NodeNumbers
 from edgefuse.runs.kinds.node_table import (
     IdColumn,
+    check_new_nodes,
     feature_columns,
     given_features,
     names_to_find,
-    note_new_nodes,
     reasons_against_unknown,
 )
 from edgefuse.runs.kinds.recipes import check_fanout
@@ -107,10 +108,16 @@ class SampledNodes(OnEdges[StoredRows]):
         top = next(stream_table(self.nodes, [*as_list(self.id or ()), *as_list(self.features or ()), *columns]))
         links = self.stream_links()
         self.check_named_columns(top, links.top)
+        if listed_columns(self.edge_features):
+            raise ValueError(
+                "--edge-features has no effect here: with --fanout, only the default model learns from the edges' "
+                "columns, and only from an edge list without --directed"
+            )
         column = IdColumn.to_train(top, id=self.id, id_of=self.id_of, kinds=links.kinds, taken=columns, ids=())
         named = list(dict.fromkeys(map(top.name_of, [column.name, *columns, *possible_split_columns(top)])))
         in_memory = read_table(self.nodes, named, only=True)
         features = feature_columns(top, in_memory, self.features, [column.name, *columns])
+        check_are_features("--categorical", self.categorical, [(top, features)])
         table = StreamedTable.of(self.nodes, named, column.ids(in_memory, NodeNumbers()), [*features, *named[1:]])
         reading = column.to_keep() | self.how_edges_were_read(links.kinds)
         rows = StoredRows(np.arange(len(table.ids)), table, links, columns=features, reading=reading)
@@ -126,11 +133,11 @@ class SampledNodes(OnEdges[StoredRows]):
         if features and featuriser.categories:
             featuriser.note_unknown(stream_table(path, [column.name]))
         if features or links:
-            ids, known = column.ids(read_table(path, [column.name], only=True), numbers), len(numbers)
+            ids = column.ids(read_table(path, [column.name], only=True), numbers)
             table = StreamedTable.of(path, [column.name], ids, compared=features)
-            numbers.add(np.array(table.ids, object))
             if not links:
-                note_new_nodes(numbers.ids()[known:])
+                check_new_nodes(path, numbers, table.ids)
+            numbers.add(np.array(table.ids, object))
         rows = StoredRows(np.arange(0), table, links)
         for chunk in stream_table(path, [column.name]):
             nodes = numbers.find(ids := column.ids(chunk, numbers))

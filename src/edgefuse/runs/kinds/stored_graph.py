@@ -29,7 +29,7 @@ from edgefuse.runs.kind import usable_rows
 from edgefuse.runs.kinds.edge_file import LinkStream
 from edgefuse.runs.kinds.node_features import NodeFeaturiser
 from edgefuse.runs.kinds.node_numbers import NodeNumbers
-from edgefuse.runs.kinds.node_table import check_overlap, reasons_against_ids
+from edgefuse.runs.kinds.node_table import check_overlap, check_spelling, reasons_against_ids
 
 IDS, FEATURES = "ids.json", "feat"
 BLANK_ROWS = 4096  # at a time
@@ -102,8 +102,9 @@ class GraphSources:
             nodes = self.numbers.add(ends.ravel())
             has_edge[nodes[nodes < len(ids)]] = True
             yield nodes[::2], nodes[1::2]
-        count = int(has_edge.sum())
-        check_overlap(self.file, self.table.named[0], ids, count, count + len(self.numbers) - len(ids))
+        joined, unlisted = int(has_edge.sum()), self.numbers.ids()[len(ids) :]
+        check_spelling(self.file, ids, unlisted)
+        check_overlap(self.file, self.table.named[0], ids, joined, joined + len(unlisted))
 
     def _features(self) -> Iterator[np.ndarray]:
         yield from self.table.features(self.featuriser)

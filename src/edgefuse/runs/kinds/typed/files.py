@@ -15,7 +15,14 @@ from edgefuse.formats.files import DataError, PathLike, excerpt
 from edgefuse.formats.tables import Table, read_table
 from edgefuse.formats.tables.contents import Contents, contents_of
 from edgefuse.runs.kind import Data, Fitted, Kind, as_list, as_paths, usable_rows
-from edgefuse.runs.kinds.edge_features import NO_COLUMNS, check_columns_exist, edge_columns, without_labels
+from edgefuse.runs.kinds.edge_features import (
+    NO_COLUMNS,
+    check_are_features,
+    check_columns_exist,
+    edge_columns,
+    listed_columns,
+    without_labels,
+)
 from edgefuse.runs.kinds.link_marks import EVERY_ROW, LinkMarks
 from edgefuse.runs.kinds.listed_edges import are_sorted_pairs
 from edgefuse.runs.kinds.node_features import NodeFeaturiser
@@ -35,6 +42,7 @@ from edgefuse.runs.kinds.typed.relations import TypedGraph
 from edgefuse.runs.kinds.typed.schema import kind_described, kinds_at_ends, node_id_column
 from edgefuse.runs.notes import log
 
+NO_DATE = "--edge-time says which edges a row may see after a --split-date, and there is none"
 MOST_CATEGORIES = 100  # of a column of nodes, whose features are dense here
 
 Names = str | Sequence[str] | None
@@ -81,6 +89,8 @@ class InFiles(Kind[Data]):
 
     def read_files(self, taken: Sequence[str], date: str | None) -> GraphFiles:
         """`taken` are the columns of the targets and the split. With a `date`, the edges get their times."""
+        if not date and listed_columns(self.edge_time):
+            raise ValueError(NO_DATE)
         edge_tables = self.open_edges()
         numbers, tables = self._node_tables(edge_tables, () if self.rows_are_edges else taken)
         self._check_columns([table.top for table in edge_tables], [table.table for table in tables.values()])
@@ -99,6 +109,7 @@ class InFiles(Kind[Data]):
             read = replace(read, columns=edge_columns(table.top.select(table.further), chosen, others, labels))
             edges.append(read.without_direction() if _is_merely_sorted(read, numbers[pair[0]]) else read)
         files = GraphFiles(numbers, tables, edges)
+        self._check_features(files)
         _check_overlaps(files)
         if self.rows_are_edges and (first := edges[0]).time and first.times is not None:
             check_same_clock(first.time, first.times, edges[1:])
@@ -194,6 +205,12 @@ class InFiles(Kind[Data]):
         check_columns_exist([*as_list(self.id or ()), *as_list(self.features or ())], nodes)
         check_columns_exist([*as_list(self.edge_features or ()), *as_list(self.edge_time or ())], edges)
         check_columns_exist(as_list(self.categorical or ()), [*edges, *nodes])
+
+    def _check_features(self, files: GraphFiles) -> None:
+        of_edges = [(edges.table.top, edges.columns) for edges in files.edges]
+        of_nodes = [(nodes.table, nodes.columns) for nodes in files.tables.values()]
+        check_are_features("--edge-features", self.edge_features, of_edges)
+        check_are_features("--categorical", self.categorical, [*of_nodes, *of_edges])
 
     def _time_of(self, table: EdgeTable, date: str) -> TimeColumn | None:
         """To take dated edges for undated ones would be a leak, so a file with other numbers must say which it has."""

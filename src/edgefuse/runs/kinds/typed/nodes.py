@@ -14,9 +14,9 @@ from edgefuse.runs.kind import Examples, Fitted, Maker, as_list, usable_rows
 from edgefuse.runs.kinds.node_features import NodeFeaturiser
 from edgefuse.runs.kinds.node_table import (
     IdColumn,
+    check_new_nodes,
     given_features,
     names_to_find,
-    note_new_nodes,
     reasons_against_ids,
     reasons_against_unknown,
 )
@@ -88,9 +88,9 @@ class TypedNodes(OnTypedGraph):
         if features := given_features(table, fitted, column):
             NodeFeaturiser(**fitted["featuriser"]).note_unknown([table])
             rows = usable_rows(len(table), reasons_against_ids(names, table.take, compared=features))
-            known, nodes = len(numbers), numbers.add(np.array(names, object)[rows])
-            note_new_nodes(numbers.ids()[known:])
-            changes.described = kind, nodes, table.take(rows)
+            ids = np.array(names, object)[rows]
+            check_new_nodes(path, numbers, ids.tolist())
+            changes.described = kind, numbers.add(ids), table.take(rows)
         nodes = numbers.find(names)
         times, name_of = self._times_to_predict(table, nodes, fitted, changes), namer(changes.numbers, [kind])
         for start in range(0, len(table), ROWS_AT_ONCE):
