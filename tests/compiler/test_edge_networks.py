@@ -172,6 +172,14 @@ def test_an_edge_network_runs_for_a_few_targets_at_a_time(kind, monkeypatch, bac
     check(*edge_network(random_graph(kind), 12, 12))
 
 
+def test_an_edge_network_keeps_its_sums_while_they_fit_the_cache(monkeypatch, backend):
+    monkeypatch.setattr(backend, "tile_edges", lambda row_bytes: 4)
+    network = edge_network(random_graph("sparse"), 12, 12)
+    repeating = check(*network)
+    monkeypatch.setattr(backend, "STORED_BYTES", 1 << 24)
+    assert check(*network).kernels("backward") < repeating.kernels("backward")
+
+
 def test_an_edge_network_holds_no_matrix_for_every_node(monkeypatch, backend):
     monkeypatch.setattr(backend, "tile_edges", lambda row_bytes: 64)
     nodes, width = 2000, 24

@@ -29,7 +29,7 @@ class Options(NamedTuple):
 
     kernel_product_limit: int  # elements of a weight that a kernel over blocks of edges may apply
     dense: bool = False  # a pass over the nodes is cheap next to anything done for every edge
-    stores_products: bool = False  # the graph is small enough to keep the products on its edges
+    stores_products: bool = False  # the graph is small enough to keep the products on its edges, and wide sums
     literal: bool = False  # sums and products stay in the order in which they were written
     none_isolated: bool = False  # every source and every target has an edge
 
@@ -47,8 +47,8 @@ class Program:
 
     Forward gives the outputs and then the `residuals`: values that took a pass or a product to make, and that backward
     needs. Everything on the edges is recomputed, unless the options say to store its products, which then take
-    `product_bytes` for each edge. Nothing is saved if `wide_row_bytes` isn't 0: then the program is to be run for a few
-    targets at a time, each of which takes that much memory.
+    `product_bytes` for each edge. Sums that are far wider than the inputs take `wide_row_bytes` for each target. Unless
+    they are stored as well, the program `goes_by_range`: it saves nothing, and may be run for a few targets at a time.
 
     Backward may read the `needed` leaves. Its own plan doesn't read the `spare` ones among them.
 
@@ -80,6 +80,7 @@ class Program:
         in_kernels = limit if self._products is Products.IN_BLOCKS else SMALL_WEIGHT
         self.rewritten = apply_small_weights_in_kernels(reordered, in_kernels)
         self.wide_row_bytes = _wide_row_bytes(self.rewritten)
+        self.goes_by_range = self.wide_row_bytes > 0 and not stores_products
         self._simplify = Simplifier(dense=dense, none_isolated=none_isolated)
         self._plans: dict[tuple[Backward | None, bool], Plan] = {}
         self._differentiated: dict[tuple[bool, ...], dict[int, Node]] = {}
@@ -89,7 +90,7 @@ class Program:
         late = ir.dependents(gradients, self.cotangents)
         costly = {node for node in ir.walk(gradients) if node not in late and _is_worth_saving(node, stores_products)}
         costly |= _factors_made_from_sums(self.rewritten)
-        self._saved = [node for node in ir.walk(gradients, stop=costly) if node in costly and not self.wide_row_bytes]
+        self._saved = [node for node in ir.walk(gradients, stop=costly) if node in costly and not self.goes_by_range]
         self.residuals = [ir.input_like(node) for node in self._saved]
         self.inputs = (*self.leaves, *self.cotangents, *self.residuals)
 

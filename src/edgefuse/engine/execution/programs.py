@@ -57,7 +57,8 @@ class Formula:
         dense = edges >= DENSE_EDGES and may_look and _is_dense(topology)
         rest = literal, edges >= MASKED_EDGES and may_look and self._has_products and _has_no_isolated_node(topology)
         program = self.planned(wanted, (limit, dense, False, *rest))
-        if program.product_bytes and program.product_bytes * edges < backend.STORED_BYTES and not has_hub(topology):
+        stored_bytes = program.product_bytes * edges + program.wide_row_bytes * topology.num_targets
+        if 0 < stored_bytes < backend.STORED_BYTES and not has_hub(topology):
             return self.planned(wanted, (limit, dense, True, *rest))
         return program
 
@@ -102,7 +103,8 @@ def run(program: Program, backward: Backward | None, values: Sequence[Any], topo
     try:
         with no_torch_function():
             values = _with_data(values)
-            linked = is_ordinary(topology, program.wide_row_bytes) and _linked(program, backward, topology.device)
+            is_whole = is_ordinary(topology) and not _targets_in_a_range(program, topology)
+            linked = is_whole and _linked(program, backward, topology.device)
             results = linked(values, (topology,), False) if linked else None
             if results is None:
                 results = _run_stages(program, backward, dict(zip(program.inputs, values, strict=False)), topology)
@@ -115,11 +117,15 @@ def run(program: Program, backward: Backward | None, values: Sequence[Any], topo
     return results
 
 
-def is_ordinary(topology: Topology, wide_row_bytes: int = 0) -> bool:
-    """Whether a plan takes all of the graph at once, and the ids have their usual type."""
-    if wide_row_bytes and topology.num_targets > backend_for(topology.device).tile_edges(wide_row_bytes):
-        return False
+def is_ordinary(topology: Topology) -> bool:
+    """Whether no plan cuts its edges into pieces, and the ids have their usual type."""
     return topology.sources.dtype is torch.int32 and not runner.may_cut(topology)
+
+
+def _targets_in_a_range(program: Program, topology: Topology) -> int:
+    """How many the program takes at a time, or 0 if it takes all at once."""
+    size = backend_for(topology.device).tile_edges(program.wide_row_bytes) if program.goes_by_range else 0
+    return size if size < topology.num_targets else 0
 
 
 @functools.lru_cache(PROGRAMS // 2)
@@ -134,9 +140,8 @@ def _run_stages(
     program: Program, backward: Backward | None, buffers: dict[Node, Any], topology: Topology
 ) -> list[Tensor]:
     plan_on = functools.partial(runner.suitable_plan, functools.partial(program.plan, backward))
-    size = program.wide_row_bytes and backend_for(topology.device).tile_edges(program.wide_row_bytes)
     with below_autograd():
-        if 0 < size < topology.num_targets:
+        if size := _targets_in_a_range(program, topology):
             results = run_by_target_range(plan_on, buffers, topology, size)
         else:
             results = runner.run(plan_on(topology), buffers, topology)

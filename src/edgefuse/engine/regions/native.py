@@ -72,12 +72,12 @@ class NativePlan:
         self._passes: dict[Request | None, _Pass] = {}
 
     def suits(self, topologies: Sequence[Topology]) -> bool:
-        for number, most_edges, wide_row_bytes in self._limits:
+        for number, most_edges, most_targets in self._limits:
             topology = topologies[number]
-            if topology.num_edges >= most_edges:
+            if topology.num_edges >= most_edges or topology.num_targets >= most_targets:
                 return False
             is_plainly_small = topology.num_edges < HUB_DEGREE > topology.num_sources + topology.num_targets
-            if (wide_row_bytes or not is_plainly_small) and not programs.is_ordinary(topology, wide_row_bytes):
+            if not (is_plainly_small or programs.is_ordinary(topology)):
                 return False
         return True
 
@@ -152,17 +152,19 @@ class NativePlan:
         self.saved_outputs = [position for position, value in enumerate(self._outputs) if value in needed]
         self._saved = {value: likes[value] for value in sorted(needed.difference(inputs, self._outputs))}
 
-    def _limits_of_topologies(self) -> list[tuple[int, float, int]]:
-        """For each, the edges from which on a step is better planned for its own graph, and its widest rows."""
+    def _limits_of_topologies(self) -> list[tuple[int, float, float]]:
+        """For each, the edges and the targets from which on a step is better planned for its own graph."""
         most_edges: dict[int, float] = defaultdict(lambda: programs.DENSE_EDGES)
-        widest: dict[int, int] = defaultdict(int)
+        most_targets: dict[int, float] = defaultdict(lambda: math.inf)
         for position, step in self._applies.items():
             program = self._programs[position]
-            storable = self._backend.STORED_BYTES / program.product_bytes if program.product_bytes else math.inf
             tabulated = distinct_rows.fewest_edges(step.formula, [value in self._active for value in step.inputs])
-            most_edges[step.topology] = min(most_edges[step.topology], storable, tabulated)
-            widest[step.topology] = max(widest[step.topology], program.wide_row_bytes)
-        return [(topology, most, widest[topology]) for topology, most in most_edges.items()]
+            most_edges[step.topology] = min(most_edges[step.topology], self._storable(program.product_bytes), tabulated)
+            most_targets[step.topology] = min(most_targets[step.topology], self._storable(program.wide_row_bytes))
+        return [(topology, most, most_targets[topology]) for topology, most in most_edges.items()]
+
+    def _storable(self, row_bytes: int) -> float:
+        return self._backend.STORED_BYTES / row_bytes if row_bytes else math.inf
 
     def _link(self, request: Request | None) -> _Pass:
         procedure, served = (self._forward(), []) if request is None else self._backward(request)
