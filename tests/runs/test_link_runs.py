@@ -10,7 +10,7 @@ import edgefuse as ef
 from edgefuse import runs
 from edgefuse.cli import main
 from edgefuse.models import LinkPredictor, links
-from edgefuse.training.links import ranking_scores
+from edgefuse.training.links import auc_and_hits
 from tests.support.tables import read_csv, write_csv
 
 # Twelve circles of ten friends.
@@ -210,10 +210,10 @@ def test_the_command_takes_the_ends_and_remembers_them():
         assert not any(row["reason"] for row in read_csv("out.csv"))
 
 
-def test_ranking_scores_count_ties_fairly():
+def test_auc_and_hits_count_ties_fairly():
     linked, others = torch.tensor([30.0, 11, 10, 0]), torch.arange(20.0)
     auc = roc_auc_score(np.arange(24) < 4, torch.cat([linked, others]))
-    assert ranking_scores(linked, others) == pytest.approx({"auc": auc, "hits@10": 0.5})
+    assert auc_and_hits(linked, others) == pytest.approx({"auc": auc, "hits@10": 0.5})
 
 
 @pytest.mark.parametrize(("density", "count"), [(0.3, 200), (0.3, 0), (0, 5)])

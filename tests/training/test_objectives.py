@@ -49,3 +49,14 @@ def test_muon_steps_as_pytorchs_does_and_leaves_vectors_to_adam():
         for optimizer in optimizers:
             optimizer.step()
     assert_close(ours.state_dict(), theirs.state_dict(), atol=3e-4, rtol=0)  # theirs rounds to bfloat16
+
+
+def test_muon_steps_a_stack_as_the_matrix_of_its_rows():
+    stack = torch.nn.Parameter(torch.randn(2, 3, 4, 16))
+    matrix = torch.nn.Parameter(stack.detach().reshape(24, 16).clone())
+    optimizer = Muon([{"params": [stack, matrix]}], 0.1, 0.01, stacks=[stack])
+    for _ in range(2):
+        stack.grad = torch.randn_like(stack)
+        matrix.grad = stack.grad.reshape(24, 16).clone()
+        optimizer.step()
+    torch.testing.assert_close(stack.reshape(24, 16), matrix)

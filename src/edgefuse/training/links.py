@@ -154,14 +154,14 @@ def as_chances(odds: Tensor) -> Tensor:
 
 
 def link_scores(predicted: Tensor, is_link: Tensor, split: str) -> Metrics:
-    """The `ranking_scores` of those probabilities."""
+    """The `auc_and_hits` of those probabilities."""
     if is_link.all() or not is_link.any():
         raise ValueError(f"there are too few links: {split} needs at least one, and one pair that is no link")
     odds = predicted[:, 1] / predicted[:, 0]  # which tell apart probabilities that round to 1
-    return ranking_scores(odds[is_link], odds[~is_link])
+    return auc_and_hits(odds[is_link], odds[~is_link])
 
 
-def ranking_scores(links: Tensor, others: Tensor) -> Metrics:
+def auc_and_hits(links: Tensor, others: Tensor) -> Metrics:
     """AUC and Hits@k, from the scores of links and of unlinked pairs.
 
     AUC is the chance that a link outscores another pair, a tie counting half. Hits@k is the share of the links that

@@ -165,6 +165,8 @@ def _scaled_step(optimizer: Optimizer, factor: float) -> None:
     rates = [group["lr"] for group in optimizer.param_groups]
     for group, rate in zip(optimizer.param_groups, rates, strict=True):
         group["lr"] = rate * factor
-    optimizer.step()
-    for group, rate in zip(optimizer.param_groups, rates, strict=True):
-        group["lr"] = rate
+    try:
+        optimizer.step()
+    finally:  # also on Ctrl-C
+        for group, rate in zip(optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate

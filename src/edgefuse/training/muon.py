@@ -21,13 +21,17 @@ class Muon(Adam):
     """Muon at `matrix_lr` for the weight matrices, and Adam at `lr` for the rest.
 
     `groups` are as for `Adam`. A matrix has two sides from 16 to 1,024, and decays by `matrix_lr` / 10 in each step.
+    `stacks` are parameters with more axes that count as matrices too, whose rows run along all axes but the last.
     """
 
-    def __init__(self, groups: Iterable[dict[str, Any]], lr: float, matrix_lr: float) -> None:
+    def __init__(
+        self, groups: Iterable[dict[str, Any]], lr: float, matrix_lr: float, stacks: Iterable[Tensor] = ()
+    ) -> None:
         super().__init__(groups, lr)
-        self._matrices: dict[str, Any] = {"params": list(filter(_is_matrix, self._parameters())), "lr": matrix_lr}
+        matrices = {*stacks, *filter(_is_matrix, self._parameters())}
+        self._matrices: dict[str, Any] = {"params": [x for x in self._parameters() if x in matrices], "lr": matrix_lr}
         for group in self.param_groups:
-            group["params"] = [parameter for parameter in group["params"] if not _is_matrix(parameter)]
+            group["params"] = [parameter for parameter in group["params"] if parameter not in matrices]
         self.param_groups.append(self._matrices)
 
     @torch.no_grad()
@@ -37,8 +41,9 @@ class Muon(Adam):
         for matrix in self._matrices["params"]:
             if matrix.grad is not None:
                 mean = self._moments(matrix)[0].lerp_(matrix.grad, 1 - MOMENTUM)
-                size = 0.2 * max(matrix.shape) ** 0.5  # that of a step of Adam
-                matrix.mul_(1 - rate * DECAY).sub_(_orthogonal(matrix.grad.lerp(mean, MOMENTUM)), alpha=rate * size)
+                direction = _orthogonal(matrix.grad.lerp(mean, MOMENTUM).flatten(0, -2))
+                size = 0.2 * max(direction.shape) ** 0.5  # that of a step of Adam
+                matrix.mul_(1 - rate * DECAY).sub_(direction.reshape_as(matrix), alpha=rate * size)
                 matrix.grad = None  # so Adam passes it by
         super().step()
 
