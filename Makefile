@@ -75,7 +75,7 @@ $(BIN)/python:
 	$(INSTALL) --editable '.[docs]'
 	@touch $@
 
-.venv/.reproduce: .venv/.runtime
+.venv/.reproduce: .venv/.peers
 	$(INSTALL) --editable '.[reproduce]'
 	@touch $@
 

@@ -1,7 +1,8 @@
 """Train each model on its paper's data, and print the figures beside the published ones.
 
 Data comes from the folder that EDGEFUSE_DATA names, or else is downloaded. Each cell, one seed or fold, is saved when
-it ends and not run again. Once all are there, the table in docs/reproduction.md is rewritten. Exits with 1 on failure.
+it ends and not run again. Once all are there, the table and the chart of docs/reproduction.md are rewritten.
+Exits with 1 on failure.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from reproduce import gin, molecules, planetoid, qm9, texts
 from reproduce.cells import run_missing, saved
+from reproduce.curves import draw_curves
 from reproduce.experiment import Row, Workspace
 from reproduce.table import replace_table, table
 
@@ -59,6 +61,7 @@ def main(arguments: list[str] | None = None) -> int:
     print(text, end="")
     if all(len(results[row.name]) == row.cells for row in ROWS):
         replace_table(CHECKOUT / "docs" / "reproduction.md", text)
+        draw_curves(results, CHECKOUT / "docs" / "qm9.svg")
     return 0 if all_ended else 1
 
 

@@ -69,10 +69,11 @@ def train(
     return model, fit(model, task, recipe.optimizer(model), recipe.schedule).validation
 
 
-def random_splits(ids: Tensor, seed: int, *held_out: str) -> dict[str, Tensor]:
-    """A tenth of `ids` for each name in `held_out`, and the rest for "train"."""
-    shuffled, tenth = ids[torch.randperm(len(ids), generator=torch.Generator().manual_seed(seed))], len(ids) // 10
-    parts = shuffled.split([tenth] * len(held_out) + [len(ids) - tenth * len(held_out)])
+def random_splits(ids: Tensor, seed: int, *held_out: str, size: int | None = None) -> dict[str, Tensor]:
+    """`size` of the `ids`, by default a tenth, for each name in `held_out`, and the rest for "train"."""
+    shuffled = ids[torch.randperm(len(ids), generator=torch.Generator().manual_seed(seed))]
+    size = size or len(ids) // 10
+    parts = shuffled.split([size] * len(held_out) + [len(ids) - size * len(held_out)])
     return dict(zip([*held_out, "train"], parts, strict=True))
 
 
