@@ -2,6 +2,8 @@
 
 import functools
 import math
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -15,6 +17,7 @@ from edgefuse.engine.execution import programs
 from edgefuse.engine.recording import templates
 from edgefuse.engine.recording.calls import RECORDERS, autocast
 from edgefuse.engine.recording.calls.contractions import contract
+from edgefuse.engine.torch_internals import as_overrides_see_it
 from tests.compiler.call_cases import ARBITRARY_UNLESS_FINITE, FUSED, INVALID, STORED
 from tests.support.oracle import TOLERANCE, as_list, gradients
 
@@ -35,7 +38,9 @@ def loops(device):
 
 def spellings(name):
     prefix, _, name = name.rpartition(".")
-    found = [getattr(NAMESPACES[space], name, None) for space in ([prefix] if prefix else ["torch", "Tensor", "F"])]
+    prefix = "Tensor" if name.startswith("__") else prefix
+    spaces = [NAMESPACES[space] for space in ([prefix] if prefix else ["torch", "Tensor", "F"])]
+    found = [as_overrides_see_it(space, name) for space in spaces if hasattr(space, name)]
     return [function for function in dict.fromkeys(found) if function in RECORDERS]
 
 
@@ -192,3 +197,15 @@ def test_invalid_calls_raise_what_pytorch_raises(call):
     with pytest.raises(expected.type) as actual:
         run(call, None, tensors)
     assert str(actual.value) == str(expected.value).replace("'Tensor'", "'Deferred'")
+
+
+@pytest.mark.backends("cpu")
+def test_features_are_picked_in_kernels_if_pyg_has_wrapped_index_select_first():
+    program = """
+import torch, torch_geometric, edgefuse as ef
+g, x = ef.rand_graph(5, 20), torch.randn(5, 4)
+with ef.explain() as report:
+    ef.aggregate(g, torch.index_select(ef.source(g, x), 1, torch.tensor([2, 0])))
+assert report.fused, report
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -19,6 +19,7 @@ from edgefuse.engine.recording.calls.registry import IN_PLACE, PREPARERS, record
 from edgefuse.engine.recording.operands import Recording
 from edgefuse.engine.recording.scope import Recorded, Scope
 from edgefuse.engine.topology import SHARED
+from edgefuse.engine.torch_internals import as_overrides_see_it
 
 MOST_RUNS = 32  # of neighbouring positions in one index; each costs a pass over the row in backward
 MOST_VARIANTS = 8  # of index tensors of one length. Each is compiled, so one that keeps changing is left to PyTorch
@@ -80,8 +81,8 @@ def _prepare_along_features(position: int, scope: Scope, args: Arguments, kwargs
 
 PREPARERS.update(dict.fromkeys((Tensor.__getitem__, Tensor.__setitem__), _prepare_subscript))
 for _space in (torch, Tensor):
-    PREPARERS[_space.index_select] = functools.partial(_prepare_along_features, 1)
-    PREPARERS[_space.repeat_interleave] = functools.partial(_prepare_along_features, 2)
+    for _name, _position in (("index_select", 1), ("repeat_interleave", 2)):
+        PREPARERS[as_overrides_see_it(_space, _name)] = functools.partial(_prepare_along_features, _position)
 
 
 def _repeated(x: Node, axis: int, count: int) -> Node:
