@@ -137,7 +137,7 @@ def test_doubtful_amounts_are_refused_in_any_chunk(saved, first, second, message
         [chunk.numbers("y") for chunk in stream_table(file, rows=1)]
 
 
-@pytest.mark.parametrize("cells", ["INR001|INR002|INR003", "CAD1|TP53|BRCA2", "USDA5|USDA6|USDA7"])
+@pytest.mark.parametrize("cells", ["INR001|INR002|INR003", "CAD1|CAD2|CHF1", "CAD1|TP53|BRCA2", "USDA5|USDA6|USDA7"])
 def test_names_that_begin_like_a_currency_are_text(saved, cells):
     table = read_table(saved("a;y\n" + "".join(f"1;{cell}\n" for cell in cells.split("|"))), ["y"])
     assert contents_of(table, "y") is Contents.TEXT

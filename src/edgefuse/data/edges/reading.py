@@ -58,10 +58,7 @@ def read_graph(
     """
     file = as_file(path)
     if (name := graph_format(file)) is None:
-        edges = EdgeList(file, source=source, target=target, bipartite=bipartite, header=header)
-        listing = edges.read(columns)
-        if directed is None and edges.is_undirected:
-            directed = False
+        listing = EdgeList(file, source=source, target=target, bipartite=bipartite, header=header).read(columns)
     elif any(option is not None for option in (source, target, header)):
         raise ValueError(f"source, target and header are for edge lists, but {file} is in {name} format")
     else:

@@ -70,7 +70,7 @@ def _one_graph(file: Path, **ends: Any) -> Description:
     if name := graph_format(file):
         return {"kind": "graph", "format": name} | describe_graph(read_graph(file, **ends))
     edges = EdgeList(file, **ends)
-    graph = named_graph(edges.read().directed(False if edges.is_undirected else None))
+    graph = named_graph(edges.read().directed(None))
     layout = describe_layout(edges.sheet.style) | {"source": edges.source, "target": edges.target}
     return {"kind": "graph", "format": "edge list"} | layout | describe_graph(graph)
 

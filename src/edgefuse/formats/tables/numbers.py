@@ -22,7 +22,7 @@ _NUMBER = re.compile("|".join(pattern.pattern for pattern in (_PLAIN, *_GROUPED.
 _TO_ASCII = str.maketrans("−－．,", "--..", "'’\xa0\u202f")
 _CODES = "USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD"
 _CODE_OF_SIGN = {"€": "EUR", "£": "GBP", "₹": "INR", "US$": "USD", "A$": "AUD"}  # $, C$ and ¥ each stand for several
-_CURRENCY = re.compile(rf"(?:US|[ACR])?\$|[€£¥₹]|(?:{_CODES})(?!0\d)")  # INR001 is a name
+_CURRENCY = re.compile(rf"(?:US|[ACR])?\$|[€£¥₹]|(?:{_CODES})(?!\d+(?![\d.,]))")  # CAD1 and INR001 may be names
 _DECORATED = re.compile(
     rf"[+\-−(]?({_CURRENCY.pattern})?\s?[+\-−(]?(\d{{1,3}}([.,'’\s]\d{{3}})+|\d+)([.,]\d+)?"
     rf"(\s?%|\)?\s?({_CURRENCY.pattern})|(?<=[.,]\d\d)-)?\)?"
