@@ -58,7 +58,8 @@ class Formula:
         rest = literal, edges >= MASKED_EDGES and may_look and self._has_products and _has_no_isolated_node(topology)
         program = self.planned(wanted, (limit, dense, False, *rest))
         stored_bytes = program.product_bytes * edges + program.wide_row_bytes * topology.num_targets
-        if 0 < stored_bytes < backend.STORED_BYTES and not has_hub(topology):
+        can_store = program.product_bytes or program.wide_row_bytes
+        if can_store and stored_bytes < backend.STORED_BYTES and not has_hub(topology):
             return self.planned(wanted, (limit, dense, True, *rest))
         return program
 
