@@ -24,7 +24,7 @@ def featuriser_for(form):
 
 @pytest.mark.parametrize(
     ("trained", "given"),
-    [("${}", "{} $"), ("${}", "{}"), ("{}", "€{}"), ("€{}", "{} EUR"), ("GBP {}", "£{}"), ("US${}", "USD{}")],
+    [("${}", "{} $"), ("${}", "{}"), ("{}", "€{}"), ("€{}", "{} EUR"), ("GBP {}", "£{}"), ("US${}", "USD {}")],
 )
 def test_the_same_currency_or_none_gives_the_same_features(trained, given):
     assert featuriser_for(trained)(amounts(given)).toarray().tolist() == [[-1], [1]]
