@@ -18,6 +18,8 @@ class IndexedGraph(PygGraph):
 
     def pool(self, h: Tensor, reduce: str) -> Tensor:
         assert reduce == "sum"
+        if self.num_graphs == 1:  # `torch.compile` fails on a scatter into a single element
+            return h.sum(0, keepdim=True)
         return h.new_zeros(self.num_graphs, *h.shape[1:]).index_add_(0, self.owners, h)
 
 
