@@ -1,22 +1,15 @@
 """How near a plain sum comes to the time that its memory traffic alone takes."""
 
-import statistics
 import sys
-from collections.abc import Callable
 
 import torch
 
 import edgefuse as ef
 from benchmarks import graphs, report
-from benchmarks.measure import seconds_of
+from benchmarks.measure import OURS, interleaved_seconds
 from benchmarks.peers import dgl
 
 CELLS = [("pubmed", 256), ("tolokers", 64), ("github", 64), ("skewed", 32), ("skewed", 128), ("skewed-10M", 256)]
-
-
-def median_seconds(step: Callable[[], object]) -> float:
-    step()
-    return statistics.median(seconds_of(step) for _ in range(9))
 
 
 def row(graph: graphs.Graph, width: int) -> list[str]:
@@ -24,15 +17,15 @@ def row(graph: graphs.Graph, width: int) -> list[str]:
     x = torch.randn(graph.num_nodes, width)
     out, ids = torch.empty_like(x), graph.sources.int()
     in_order = ef.graph((graph.targets, graph.targets), num_nodes=graph.num_nodes)
-    floor, local, ours, theirs = map(
-        median_seconds,
-        [
-            lambda: (out.copy_(x), ids.max()),
-            lambda: ef.ops.copy_u_sum(in_order, x),
-            lambda: ef.ops.copy_u_sum(graph.ours, x),
-            lambda: dgl().ops.copy_u_sum(graph.dgl, x),
-        ],
-    )
+    steps = {
+        "floor": lambda: (out.copy_(x), ids.max()),
+        "in order": lambda: ef.ops.copy_u_sum(in_order, x),
+        OURS: lambda: ef.ops.copy_u_sum(graph.ours, x),
+        "dgl": lambda: dgl().ops.copy_u_sum(graph.dgl, x),
+    }
+    for warm_up in steps.values():
+        warm_up()
+    floor, local, ours, theirs = interleaved_seconds(steps).values()
     gathered = graph.num_edges * width * x.element_size() / ours
     times = map(report.milliseconds, (floor, local, ours, theirs))
     return [graph.name, str(width), *times, f"{floor / ours:.2f}", f"{gathered / 1e9:.0f}"]
