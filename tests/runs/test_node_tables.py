@@ -35,6 +35,12 @@ def predicted(run, header, rows, **options):
     return [row["reason"] or pytest.approx(float(row[name]), abs=1e-5) for row in found]
 
 
+def test_a_note_says_that_named_ids_and_labels_are_no_features(train, caplog):
+    assert features_of(train(features=["ID", "x", "label"])) == ["x"]
+    for name in ("id", "label"):
+        assert f"Column {name!r} holds the ids, a target or the split, so it is no feature." in caplog.text
+
+
 @pytest.mark.parametrize("index", ["", "Unnamed: 0", "index"])
 def test_row_numbers_and_the_split_are_no_features(train, index):
     parts = ["train", "train", "train", "val", "test"]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -18,6 +19,7 @@ from edgefuse.models.links import common_neighbours, is_among
 from edgefuse.nn.sparse import Features
 from edgefuse.training.feeds import Device, method_of
 from edgefuse.training.progress import Metrics
+from edgefuse.training.scores import Weights, ranking_scores
 from edgefuse.training.sharing import shared
 from edgefuse.training.tasks import Supervised
 
@@ -167,8 +169,8 @@ def auc_and_hits(links: Tensor, others: Tensor) -> Metrics:
     AUC is the chance that a link outscores another pair, a tie counting half. Hits@k is the share of the links that
     outscore the k-th best of the others, and is left out if there are too few of those for it to mean anything.
     """
-    others = others.sort().values
-    beaten, not_above = (torch.searchsorted(others, links, side=side).double() for side in ("left", "right"))
-    hits = {f"hits@{k}": float((len(others) - beaten < k).double().mean()) for k in HITS if 2 * k <= len(others)}
-    auc = float((beaten + not_above).mean()) / (2 * len(others))
-    return {"auc": math.nan if links.isnan().any() or others.isnan().any() else auc, **hits}
+    scores = torch.cat([links, others])
+    areas = ranking_scores(np.arange(len(scores)) < len(links), scores.numpy(), Weights.equal(len(scores)))
+    bars = {k: others.topk(k).values[-1] for k in HITS if 2 * k <= len(others)}
+    hits = {f"hits@{k}": float((links > bar).double().mean()) for k, bar in bars.items()}
+    return {"auc": math.nan if scores.isnan().any() else areas["auc"].item(), **hits}

@@ -131,7 +131,10 @@ class Objective:
         return scores
 
     def scores(self, predicted: Tensor, values: Tensor, thorough: bool = True) -> Metrics:
-        """Accuracy, F1 and AUC, or RMSE and MAE, of what `predict` gave: each a mean over the targets."""
+        """Accuracy, F1 and AUC, or RMSE and MAE, of what `predict` gave: each a mean over the targets.
+
+        They judge the likeliest class, so that a target's `threshold` has no say in which epoch is kept.
+        """
         return summarise(list(self.scores_by_target(predicted, values, thorough).values()))
 
     def pr_auc(self, predicted: Tensor, values: Tensor) -> float:

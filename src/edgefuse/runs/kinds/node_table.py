@@ -88,6 +88,8 @@ def feature_columns(top: Table, whole: Table, chosen: Sequence[str] | None, take
     """By default all but the `taken` ones and row numbers, and never the split. `whole` need only have the split's."""
     others = {*map(top.name_of, taken), *([] if chosen else row_index_columns(top))}
     names = [name for name in map(top.name_of, as_list(chosen or top.names)) if name not in others]
+    for name in sorted(others.intersection(map(top.name_of, as_list(chosen or ())))):
+        log.warning(f"Column {name!r} holds the ids, a target or the split, so it is no feature.")
     return without_split_columns(whole, names, named_by_user=bool(chosen))
 
 
