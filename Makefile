@@ -42,7 +42,7 @@ docs: .venv/.docs
 	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
 	@echo "Open build/docs/index.html"
 
-bench: .venv/.potentials
+bench: .venv/.potentials .venv/.text
 	EDGEFUSE_CPU=$(CPU) $(BIN)/python -m benchmarks
 	for name in $(BENCHMARKS); do EDGEFUSE_CPU=$(CPU) $(BIN)/python -m benchmarks.$$name || exit; done
 
@@ -69,6 +69,10 @@ $(BIN)/python:
 	$(INSTALL) --no-deps --upgrade --target .venv/apart/models chemprop==2.3.1 orb-models==0.5.5 schnetpack==2.1.1 \
 		absl-py antlr4-python3-runtime==4.9.3 dill dirsync dm-tree fasteners h5py hydra-core lightning \
 		lightning-utilities multiprocess omegaconf progressbar pytorch-lightning six torch-ema torchmetrics wrapt
+	@touch $@
+
+.venv/.text: .venv/.runtime
+	$(INSTALL) --editable '.[text]'
 	@touch $@
 
 .venv/.docs: .venv/.runtime
