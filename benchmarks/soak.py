@@ -82,7 +82,7 @@ def soak(steps: int, new_width_every: int, plain: bool) -> list[Reading]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
-    parser.add_argument("--steps", type=int, default=10_000)
+    parser.add_argument("--steps", type=int, default=20_000, help="the caches take about 10,000 to fill")
     parser.add_argument("--new-width-every", type=int, default=20, metavar="STEPS")
     options = parser.parse_args()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:

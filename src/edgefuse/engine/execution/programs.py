@@ -2,6 +2,7 @@
 
 import functools
 import math
+import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -38,7 +39,8 @@ class Formula:
         self.roots = roots
         self._key, self.leaves = ir.signature(roots)
         self._hash = hash(self._key)
-        self._programs: dict[Hashable, Program] = {}
+        # Weakly, as far more formulas are remembered than programs may be.
+        self._programs = weakref.WeakValueDictionary[Hashable, Program]()
 
     def __hash__(self) -> int:
         return self._hash
