@@ -11,7 +11,7 @@ from edgefuse.common.options import choose
 from edgefuse.engine.topology import SOURCE, TARGET, Place, Topology
 from edgefuse.engine.torch_compile import outside_compiler
 from edgefuse.graphs.bare import BareGraph
-from edgefuse.graphs.parts.adjacency import Edges, all_between, by_pair, edges_at, first_between, take, where
+from edgefuse.graphs.parts.adjacency import Edges, all_between, by_pair, edges_at, ends_at, first_between, take, where
 from edgefuse.graphs.parts.ids import Ids, as_ids, checked_ids, is_all, paired
 from edgefuse.graphs.parts.sampled import stands_for, whole_degrees
 from edgefuse.graphs.relations import Etype
@@ -55,14 +55,18 @@ def all_edges(g: BareGraph, form: str = "uv", order: str | None = "eid", etype: 
 
 def in_edges(g: BareGraph, v: Ids, form: str = "uv", etype: Etype = None) -> Any:
     """The edges into the nodes `v`, node by node, in a form as for `all_edges`."""
-    topology = g.relation(etype).topology
-    return _in_form(g, edges_at(topology, TARGET, _nodes(topology, TARGET, v)), form)
+    return _edges_at(g, etype, TARGET, v, form)
 
 
 def out_edges(g: BareGraph, u: Ids, form: str = "uv", etype: Etype = None) -> Any:
     """The edges out of the nodes `u`, node by node, in a form as for `all_edges`."""
+    return _edges_at(g, etype, SOURCE, u, form)
+
+
+def _edges_at(g: BareGraph, etype: Etype, side: Place, nodes: Ids, form: str) -> Any:
     topology = g.relation(etype).topology
-    return _in_form(g, edges_at(topology, SOURCE, _nodes(topology, SOURCE, u)), form)
+    find = ends_at if form == "uv" else edges_at
+    return _in_form(g, find(topology, side, _nodes(topology, side, nodes)), form)
 
 
 def find_edges(g: BareGraph, eid: Ids, etype: Etype = None) -> tuple[Tensor, Tensor]:
@@ -143,6 +147,6 @@ def _pairs(topology: Topology, u: Ids, v: Ids) -> tuple[Tensor, Tensor]:
     return paired(_nodes(topology, SOURCE, u), _nodes(topology, TARGET, v))
 
 
-def _in_form(g: BareGraph, edges: Edges, form: str, copy: bool = False) -> Any:
+def _in_form(g: BareGraph, edges: tuple[Tensor, ...], form: str, copy: bool = False) -> Any:
     columns = tuple([edges[column].to(g.idtype, copy=copy) for column in choose(_COLUMNS, form, "form")])
     return columns[0] if form == "eid" else columns

@@ -61,17 +61,29 @@ def slots_of(topology: Topology, side: Place, nodes: Tensor) -> tuple[Tensor, Te
 
 def edges_at(topology: Topology, side: Place, nodes: Tensor) -> Edges:
     """The edges that have those nodes as that endpoint: node by node, and then by id."""
-    if len(nodes) >= MANY and _is_on_host(nodes) and topology.check():
-        from edgefuse.graphs.parts import compiled
-
-        rows, ends = tuple(ids.numpy() for ids in topology.rows(side)), take(topology.degrees(side), nodes).cumsum(0)
-        found, nodes = np.empty((3, int(ends[-1])), rows[1].dtype), nodes.long().contiguous()
-        on_threads(compiled.copy_rows, len(nodes), found.shape[1], rows, nodes.numpy(), ends.numpy(), found)
-        own, others, ids = map(torch.from_numpy, found)
-    else:
-        (slots, degrees), (_, neighbours, edge_ids) = slots_of(topology, side, nodes), topology.rows(side)
-        own, others, ids = repeat(nodes.to(edge_ids.dtype), degrees), take(neighbours, slots), take(edge_ids, slots)
+    own, others, ids = _along_rows(topology, side, nodes, "neighbours", "edge_ids")
     return Edges(own, others, ids) if side is SOURCE else Edges(others, own, ids)
+
+
+def ends_at(topology: Topology, side: Place, nodes: Tensor) -> tuple[Tensor, Tensor]:
+    """The sources and targets of `edges_at`, for less."""
+    own, others = _along_rows(topology, side, nodes, "neighbours")
+    return (own, others) if side is SOURCE else (others, own)
+
+
+def _along_rows(topology: Topology, side: Place, nodes: Tensor, *names: str) -> list[Tensor]:
+    """For each edge of those nodes, the node, and its entries in the arrays of `Rows` that have those names."""
+    is_checked, rows = topology.check(), topology.rows(side)
+    columns = [getattr(rows, name) for name in names]
+    if len(nodes) < MANY or not (_is_on_host(nodes) and is_checked):
+        slots, degrees = slots_of(topology, side, nodes)
+        return [repeat(nodes.to(columns[0].dtype), degrees), *(take(column, slots) for column in columns)]
+    from edgefuse.graphs.parts import compiled
+
+    arrays, ends = tuple(column.numpy() for column in columns), take(topology.degrees(side), nodes).cumsum(0).numpy()
+    found, ids = np.empty((1 + len(arrays), ends[-1]), arrays[0].dtype), nodes.long().contiguous().numpy()
+    on_threads(compiled.copy_rows, len(ids), found.shape[1], rows.offsets.numpy(), arrays, ids, ends, found)
+    return list(map(torch.from_numpy, found))
 
 
 def sort_stably(keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:

@@ -14,26 +14,31 @@ SORTED_BY_INSERTION = 32  # up to this many picks from a row
 
 
 @compiled
-def copy_rows(begin: int, stop: int, rows: tuple[ndarray, ...], nodes: ndarray, ends: ndarray, found: ndarray) -> None:
-    """Fill `found` with the node, the neighbour and the id of each edge of `nodes[begin:stop]`, up to its `ends`."""
-    (offsets, neighbours, edge_ids), own, others, ids, last = rows, found[0], found[1], found[2], stop - 1
+def copy_rows(
+    begin: int, stop: int, offsets: ndarray, columns: tuple[ndarray, ...], nodes: ndarray, ends: ndarray, found: ndarray
+) -> None:
+    """For each edge of `nodes[begin:stop]`, up to its `ends`, fill `found` with the node and with its `columns`."""
+    own, last = found[0], stop - 1
     for i in range(begin, stop):
         later = offsets[nodes[min(i + AHEAD // 2, last)]]
-        prefetch(neighbours, later), prefetch(edge_ids, later), prefetch(offsets, nodes[min(i + AHEAD, last)])
+        prefetch(offsets, nodes[min(i + AHEAD, last)])
+        for column in columns:
+            prefetch(column, later)
         node, start = nodes[i], offsets[nodes[i]]
         degree = offsets[node + 1] - start
         place = ends[i] - degree
         if ends[i] + AT_ONCE > ends[last]:  # what follows is another thread's, or nobody's
             own[place : ends[i]] = node
-            others[place : ends[i]] = neighbours[start : start + degree]
-            ids[place : ends[i]] = edge_ids[start : start + degree]
+            for number, column in enumerate(columns, 1):
+                found[number, place : ends[i]] = column[start : start + degree]
             continue
         for first in range(0, max(degree, 1), AT_ONCE):  # sorted edges may be read beyond their end
             read, written = index(start + first), index(place + first)
             for rank in range(AT_ONCE):
                 own[written + index(rank)] = node
-                others[written + index(rank)] = neighbours[read + index(rank)]
-                ids[written + index(rank)] = edge_ids[read + index(rank)]
+            for number, column in enumerate(columns, 1):
+                for rank in range(AT_ONCE):
+                    found[index(number), written + index(rank)] = column[read + index(rank)]
 
 
 @compiled

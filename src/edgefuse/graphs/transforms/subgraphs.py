@@ -1,6 +1,6 @@
 """Some of a graph's nodes and edges, as a graph. A batch keeps all its graphs, even those that are left empty."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -21,6 +21,7 @@ from edgefuse.graphs.parts.ids import Ids, as_tensor, checked_ids
 from edgefuse.graphs.relations import NID, EdgeType, Etype, Relation
 
 Choice = Ids | Mapping[Any, Ids]  # ids or a mask; for several types, a dict of them
+_FILLED_FOR_ONE = 64  # entries of a table that are filled in the time that it takes to set one at random
 
 
 @outside_compiler
@@ -44,13 +45,14 @@ def node_subgraph(
     """
     kept = picked_nodes(graph, nodes)
     graph = _fit_for(graph, [(graph.node_frame(ntype), ids) for ntype, ids in kept.items()])
-    numbers = numbering(graph, kept)
+    leaving = {etype: edges_at(topology, SOURCE, kept[etype[0]]) for etype, topology, _ in graph.relations}
+    numbers = numbering(graph, kept, [(etype[2], own.targets) for etype, own in leaving.items()])
     for ntype, ids in kept.items():
         if not torch.equal(take(numbers[ntype], ids), _arange(len(ids), like=numbers[ntype])):
             raise InvalidValueError("the nodes of a subgraph must be distinct, but an id is repeated")
     edges = {}
     for etype, topology, _ in graph.relations:
-        sources, targets, ids = edges_at(topology, SOURCE, kept[etype[0]])
+        sources, targets, ids = leaving[etype]
         targets = take(numbers[etype[2]], targets)
         inside = where(targets >= 0)
         if relabel_nodes:
@@ -132,7 +134,7 @@ def of_edges(g: BareGraph[G], edges: Mapping[EdgeType, Edges], relabel_nodes: bo
     if not relabel_nodes:
         return assembled(g, {}, edges, store_ids)
     nodes = nodes_of(g, [(etype, own.sources, own.targets) for etype, own in edges.items()])
-    numbers = numbering(g, nodes)
+    numbers = numbering(g, nodes, asked=())
     edges = {etype: Edges(*renumbered(etype, u, v, numbers), ids) for etype, (u, v, ids) in edges.items()}
     return assembled(g, nodes, edges, store_ids)
 
@@ -150,13 +152,23 @@ def nodes_of(
     return {ntype: frames[ntype].graph_by_graph(ids) for ntype, ids in nodes.items()}
 
 
-def numbering(g: BareGraph, nodes: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """For each of those types, every node's position in `nodes`, or -1 if it is left out."""
+def numbering(
+    g: BareGraph, nodes: Mapping[str, Tensor], asked: Sequence[tuple[str, Tensor]] | None = None
+) -> dict[str, Tensor]:
+    """For each of those types, every node's position in `nodes`, or -1 if it is left out.
+
+    If only `nodes` and the ids `asked` will be looked up, the rest may stay unset: then a large graph costs no more.
+    """
     numbers = {}
     for ntype, ids in nodes.items():
-        count = g.node_frame(ntype).num_rows
-        blank = torch.full((count,), -1, dtype=id_dtype(count), device=g.device)
-        numbers[ntype] = blank.scatter_(0, ids, _arange(len(ids), like=blank))
+        count, others = g.node_frame(ntype).num_rows, [own for kind, own in asked or () if kind == ntype]
+        table = torch.empty(count, dtype=id_dtype(count), device=g.device)
+        if asked is None or sum(map(len, others)) * _FILLED_FOR_ONE > count:
+            table.fill_(-1)
+        else:
+            for own in others:
+                table.index_fill_(0, own.long(), -1)
+        numbers[ntype] = table.scatter_(0, ids, _arange(len(ids), like=table))
     return numbers
 
 
