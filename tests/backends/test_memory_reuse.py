@@ -66,3 +66,15 @@ def test_only_sizes_that_recur_are_kept(monkeypatch):
     for size in [*range(memory.LARGE + 1, memory.LARGE + 20), *[memory.LARGE] * 20]:
         memory.empty((size,), torch.uint8)
     assert list(memory._kept) == [memory.LARGE]
+
+
+def test_a_size_that_no_longer_occurs_is_given_back(monkeypatch):
+    monkeypatch.setattr(memory, "REQUESTS_BETWEEN_SWEEPS", 8)
+    ef.release_memory()
+    stale, steady = 2 * memory.LARGE, 3 * memory.LARGE
+    for size in [stale] * 20 + [steady, stale] * 20:
+        memory.empty((size,), torch.uint8)
+    assert set(memory._kept) == {stale, steady}
+    for new in range(memory.LARGE + 1, memory.LARGE + 17):
+        memory.empty((new,), torch.uint8), memory.empty((steady,), torch.uint8)
+    assert list(memory._kept) == [steady]

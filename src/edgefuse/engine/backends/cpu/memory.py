@@ -5,6 +5,7 @@ them. So blocks of a size that recurs ask for huge pages, and are used again onc
 """
 
 import ctypes
+import itertools
 import math
 import mmap
 import sys
@@ -25,12 +26,15 @@ KEPT_SIZES = 16  # so that batches of ever-changing sizes leave little behind
 KEPT_OF_A_SIZE = 32
 ALWAYS_MAPPED = 32 << 20  # the C library never reuses a block this large
 REQUESTS_BEFORE_KEEPING = 16  # a size that occurs in one batch alone is better left to the C library
+REQUESTS_BETWEEN_SWEEPS = 2048  # for other sizes, after which one that nothing asked for is given back
 _CPU = torch.device("cpu")
 
 # By size, least recently asked for first.
 _kept: dict[int, list[UntypedStorage]] = {}
 on_release(_kept.clear)
 _requests: dict[int, int] = {}
+_request_numbers = itertools.count(1)
+_used_since_sweep: set[int] = set()
 
 _HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", None)
 if _HUGE_PAGES:
@@ -57,14 +61,23 @@ def empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     if len(blocks) < KEPT_OF_A_SIZE and (len(blocks) + 1) * size <= KEPT_BYTES:
         blocks.append(storage)
     _kept[size] = blocks
+    _used_since_sweep.add(size)
     return buffer
 
 
 def _is_worth_keeping(size: int) -> bool:
+    if next(_request_numbers) % REQUESTS_BETWEEN_SWEEPS == 0:
+        _forget_stale_sizes()
     if len(_requests) > 4 * KEPT_SIZES:
         _requests.clear()
     count = _requests[size] = _requests.get(size, 0) + 1
     return size >= ALWAYS_MAPPED or count > REQUESTS_BEFORE_KEEPING
+
+
+def _forget_stale_sizes() -> None:
+    for size in set(_kept) - _used_since_sweep:
+        _kept.pop(size, None)
+    _used_since_sweep.clear()
 
 
 def _tensor_on(storage: UntypedStorage, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
