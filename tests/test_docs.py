@@ -70,7 +70,7 @@ def users_files(tmp_path, monkeypatch):
     edges = [(node, (node + step) % 40, parts[node % 5]) for node in range(40) for step in (2, 6)]
     for name in ("edges.csv", "friends.csv", "cites.txt", "pairs.csv"):
         write_csv(name, ["source", "target", "split"], edges)
-    monkeypatch.setattr("edgefuse.runs.graph_explanation.MOST_EVALUATIONS", 4)
+    monkeypatch.setattr("edgefuse.nn.shapley.MOST_EVALUATIONS", 4)
     _, merchants, payments = payment_tables(users=20, merchants=5, each=4)
     saved(merchants=merchants, payments=payments.assign(fraud=payments["amount"] > 20))
     write_csv(

@@ -88,3 +88,32 @@ def test_the_edge_that_decides_gets_the_largest_mask():
 
     _, _, columns, edges = ef.nn.GNNExplainer(model, 1, 0.1, 30, alpha2=0, beta1=0.1).explain_node(0, g, x)
     assert edges.round().tolist() == [0, 1, 0] and columns.round().tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("outputs", "of_edges", "of_columns"), [(2, [-1.0, 9, -2], [9.0, -3]), (1, [0.0, 9, 0], [9.0, 0])]
+)
+def test_shapley_effects_of_a_sum_are_its_terms(outputs, of_edges, of_columns):
+    g, x = ef.graph(([1, 2, 3], [0, 0, 0])), torch.tensor([[0.0, 0], [0, 1], [9, 0], [0, 2]])
+
+    def model(g, x, eweight=1.0):
+        return ef.aggregate(g, ef.source(g, x) * torch.as_tensor(eweight).view(-1, 1))[:, :outputs].detach()
+
+    _, _, columns, edges = ef.nn.GNNExplainer(model, 1, method="shapley").explain_node(0, g, x)
+    assert_close((edges, columns), (torch.tensor(of_edges), torch.tensor(of_columns)))
+
+
+def test_shapley_effects_come_by_type():
+    g = ef.heterograph({("a", "adds", "c"): ([0, 1], [0, 0]), ("b", "takes", "c"): ([0], [0])})
+    x = {"a": torch.tensor([[1.0, 2], [3, 4]]), "b": torch.tensor([[5.0]]), "c": torch.ones(1, 1)}
+    adds, takes = g.canonical_etypes
+
+    def model(g, x, eweight=None):
+        weights = eweight or {adds: 1, takes: 1}
+        return ((x["a"].sum(1) * weights[adds]).sum() - x["b"] * weights[takes]).view(1, 1)
+
+    columns, edges = ef.nn.HeteroGNNExplainer(model, 1, method="shapley").explain_graph(g, x)
+    assert {key: own.tolist() for key, own in edges.items()} == {adds: [3, 7], takes: [-5]}
+    assert {key: own.tolist() for key, own in columns.items()} == {"a": [4, 6], "b": [-5], "c": [0]}
+    with pytest.raises(ValueError, match="shapley"):
+        ef.nn.GNNExplainer(model, 1, method="shap")

@@ -9,8 +9,7 @@ import pytest
 
 from edgefuse import runs
 from edgefuse.cli import main
-from edgefuse.runs import graph_explanation
-from edgefuse.runs.shapley import shapley_values
+from edgefuse.nn import shapley
 from tests.support.payments import payment_tables, saved
 from tests.support.tables import read_csv
 
@@ -19,11 +18,13 @@ USERS, MERCHANTS, PAYMENTS = payment_tables(users=300)
 
 @pytest.fixture(autouse=True)
 def quickly(monkeypatch):
-    monkeypatch.setattr(graph_explanation, "MOST_EVALUATIONS", 48)
+    monkeypatch.setattr(shapley, "MOST_EVALUATIONS", 48)
 
 
 def test_a_few_parts_are_found_among_thousands_though_any_one_would_do():
-    values = shapley_values(lambda kept: 6.0 * kept[[5, 700, 4000]].any() - kept[9], np.empty((0, 5000), int), 800)
+    values = shapley.shapley_values(
+        lambda kept: 6.0 * kept[[5, 700, 4000]].any() - kept[9], np.empty((0, 5000), int), 800
+    )
     assert set(np.argsort(-values)[:3]) == {5, 700, 4000}
     assert (values[9], values.sum()) == pytest.approx((-1, 5))
 
@@ -67,7 +68,7 @@ def test_a_run_of_the_first_release_is_explained():
 @pytest.mark.full
 def test_a_planted_ring_explains_its_nodes(monkeypatch):
     """Rings of four payments hang on a random graph. Only their nodes are positive."""
-    monkeypatch.setattr(graph_explanation, "MOST_EVALUATIONS", 96)
+    monkeypatch.setattr(shapley, "MOST_EVALUATIONS", 96)
     random, rings = np.random.default_rng(0), np.arange(200).reshape(-1, 4)
     planted = np.column_stack([rings.ravel(), np.roll(rings, 1, 1).ravel()])
     edges = pandas.DataFrame(np.vstack([planted, random.integers(600, size=(2400, 2))]), columns=["source", "target"])

@@ -5,14 +5,18 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from tqdm import trange
 
 from edgefuse.graphs.relations import EID, NID
 from edgefuse.graphs.structure import Graph
+from edgefuse.nn.inputs import check_option
+from edgefuse.nn.shapley import edge_and_feature_effects
 
 Masks = dict[Any, Tensor]  # by type of node, or of edge
+MaskedLogits = Callable[[Masks, Masks], Tensor]  # one row of them, from masks of the columns and of the edges
 
 
 class GNNExplainer(nn.Module):
@@ -25,6 +29,9 @@ class GNNExplainer(nn.Module):
     `model(graph, feat, eweight=M)` must give logits, and multiply its messages by M [E], which it may also be called
     without. It can be a function, and `weight_name` renames `eweight`. `num_hops` is how far it sees. Its weights,
     gradients and mode are left as they were. `log` shows a progress bar on a terminal.
+
+    With `method="shapley"`, F and M are signed effects, found as `edgefuse explain` finds them: each column's and
+    edge's share in the log odds of the predicted class, or in the output if that is one number. No gradient is needed.
 
     >>> g, x, layer = ef.graph(([1, 2, 3], [0, 0, 1])), torch.randn(4, 5), ef.nn.GraphConv(5, 2)
     >>> explainer = ef.nn.GNNExplainer(layer, num_hops=1, num_epochs=5, weight_name="edge_weight")
@@ -46,11 +53,13 @@ class GNNExplainer(nn.Module):
         beta2: float = 0.1,
         log: bool = True,
         weight_name: str = "eweight",
+        method: str = "masks",
     ) -> None:
         super().__init__()
+        check_option(("masks", "shapley"), method, "method")
         self.model, self.num_hops, self.lr, self.num_epochs = model, num_hops, lr, num_epochs
         self.alpha1, self.alpha2, self.beta1, self.beta2 = alpha1, alpha2, beta1, beta2
-        self.log, self.weight_name = log, weight_name
+        self.log, self.weight_name, self.method = log, weight_name, method
 
     def explain_node(self, node_id: int, graph: Graph, feat: Tensor, **kwargs: Any) -> tuple[Tensor, Graph, Any, Any]:
         """(the node's new id, the subgraph within `num_hops` of it, F [columns], M [the subgraph's edges]).
@@ -77,20 +86,24 @@ class GNNExplainer(nn.Module):
         def as_given(by_type: Masks) -> Any:
             return by_type if is_typed else next(iter(by_type.values()))
 
-        def logits(rows: Masks, **weights: Any) -> Tensor:
-            return pick(self.model(g, as_given(rows), **weights, **options))
+        def masked_logits(columns: Masks, edges: Masks) -> Tensor:
+            masked = {ntype: rows * columns[ntype] for ntype, rows in features.items()}
+            return pick(self.model(g, as_given(masked), **{self.weight_name: as_given(edges)}, **options))
 
+        with _evaluating(self), torch.no_grad():
+            answer = pick(self.model(g, as_given(features), **options)).argmax(-1)
+            find = self._learned_masks if self.method == "masks" else _shapley_effects
+            columns, edges = find(g, features, masked_logits, answer)
+        return as_given(columns), as_given(edges)
+
+    def _learned_masks(self, g: Graph, features: Masks, logits: MaskedLogits, answer: Tensor) -> tuple[Masks, Masks]:
         columns, edges = _first_logits(g, features)
         learned = [*columns.values(), *edges.values()]
         optimiser = torch.optim.Adam(learned, self.lr)
-        with _evaluating(self), torch.enable_grad():
-            with torch.no_grad():
-                answer = logits(features).argmax(-1)
+        with torch.enable_grad():
             for _ in trange(self.num_epochs, desc="Explaining", leave=False, disable=None if self.log else True):
                 column_masks, edge_masks = _masks(columns), _masks(edges)
-                masked = {ntype: rows * column_masks[ntype] for ntype, rows in features.items()}
-                weights = {self.weight_name: as_given(edge_masks)}
-                loss = nn.functional.cross_entropy(logits(masked, **weights), answer)
+                loss = nn.functional.cross_entropy(logits(column_masks, edge_masks), answer)
                 for mask in edge_masks.values():
                     loss = loss + self.alpha1 * mask.sum() + self.alpha2 * _entropy(mask)
                 for mask in column_masks.values():
@@ -98,8 +111,7 @@ class GNNExplainer(nn.Module):
                 optimiser.zero_grad()
                 loss.backward(inputs=learned)
                 optimiser.step()
-        with torch.no_grad():
-            return as_given(_masks(columns)), as_given(_masks(edges))
+        return _masks(columns), _masks(edges)
 
 
 class HeteroGNNExplainer(GNNExplainer):
@@ -122,6 +134,24 @@ class HeteroGNNExplainer(GNNExplainer):
 
         options = {name: cut(value) for name, value in kwargs.items()}
         return new_ids[ntype], part, *self._explain(part, cut(feat), pick, options)
+
+
+def _shapley_effects(g: Graph, features: Masks, logits: MaskedLogits, answer: Tensor) -> tuple[Masks, Masks]:
+    like, label = next(iter(features.values())), int(answer)
+    widths = {ntype: rows.shape[-1] for ntype, rows in features.items()}
+    sizes = {etype: own.num_edges for etype, own, _ in g.relations}
+
+    def by_type(values: np.ndarray, counts: Mapping[Any, int]) -> Masks:
+        return dict(zip(counts, torch.from_numpy(values).to(like).split(list(counts.values())), strict=True))
+
+    def log_odds(edges: np.ndarray, columns: np.ndarray) -> float:
+        row = logits(by_type(columns, widths), by_type(edges, sizes)).flatten().double()
+        others = torch.cat([row[:label], row[label + 1 :]])
+        return float(row[label] - others.logsumexp(0) if len(others) else row[label])
+
+    no_groups = np.empty((0, sum(sizes.values())), int)
+    of_edges, of_columns = edge_and_feature_effects(log_odds, no_groups, sum(widths.values()))
+    return by_type(of_columns, widths), by_type(of_edges, sizes)
 
 
 def _first_logits(g: Graph, features: Masks) -> tuple[Masks, Masks]:

@@ -11,19 +11,18 @@ from torch import nn
 
 from edgefuse.formats.files import DataError, PathLike, excerpt
 from edgefuse.formats.tables import TableWriter
+from edgefuse.nn.shapley import edge_and_feature_effects
 from edgefuse.runs.kind import Examples
 from edgefuse.runs.members.member import output_columns
 from edgefuse.runs.notes import log
 from edgefuse.runs.occlusion import Explanation
 from edgefuse.runs.progress import progress_bar
 from edgefuse.runs.report import DrawnEdge, DrawnNode, ExplainedNode
-from edgefuse.runs.shapley import shapley_values
 from edgefuse.runs.surroundings import Surroundings, hops_from
 from edgefuse.runs.trained import Run
 
 MOST_ROWS = 50
 MOST_LISTED, MOST_DRAWN = 100, 10  # of a row's edges; and as many of its neighbours and features are listed
-FEWEST_EVALUATIONS, MOST_EVALUATIONS, EDGES_EVALUATED = 48, 384, 20_000_000  # for a row's edges; half for its features
 LEAST_DRAWN = 0.05  # of the strongest edge's effect
 
 
@@ -97,17 +96,14 @@ class _Explainer:
     def explained(self, index: int) -> ExplainedNode:
         """For the target with that `index`."""
         around, target = self.around, self.run.folds[0].objective.targets[index]
-        edges, features = np.ones(len(around.ends), bool), np.ones(len(around.features), bool)
-        whole = self._predicted(edges, features, index)
+        whole = self._predicted(np.ones(len(around.ends), bool), np.ones(len(around.features), bool), index)
         label, predicted, measure = Explanation(target, whole, whole[None]).in_words()
 
         def value(kept_edges: np.ndarray, kept_features: np.ndarray) -> float:
             without = self._predicted(kept_edges, kept_features, index)[None]
             return -float(Explanation(target, whole, without).effects(label)[0])
 
-        count = int(np.clip(EDGES_EVALUATED / (len(edges) + 1), FEWEST_EVALUATIONS, MOST_EVALUATIONS))
-        of_edges = shapley_values(lambda kept: value(kept, features), self._groups, count)
-        of_features = shapley_values(lambda kept: value(edges, kept), np.empty((0, len(features)), int), count // 2)
+        of_edges, of_features = edge_and_feature_effects(value, self._groups, len(around.features))
         effects = {
             "features": [(around.features[x], float(of_features[x])) for x in _strongest(of_features)],
             "neighbours": list(self._of_neighbours(of_edges)),

@@ -13,6 +13,20 @@ import numpy as np
 
 MOST_ORDERS, STEPS_AN_ORDER = 16, 24
 NEGLIGIBLE = 0.01  # of the largest change so far
+FEWEST_EVALUATIONS, MOST_EVALUATIONS, EDGES_EVALUATED = 48, 384, 20_000_000  # for the edges; half for the features
+
+
+def edge_and_feature_effects(
+    value: Callable[[np.ndarray, np.ndarray], float], edge_groups: np.ndarray, num_features: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The Shapley values of the edges, with all features, and of the features, with all edges.
+
+    `value` takes masks of the edges and of the features that stay. `edge_groups` is as for `shapley_values`.
+    """
+    edges, features = np.ones(edge_groups.shape[1], bool), np.ones(num_features, bool)
+    count = int(np.clip(EDGES_EVALUATED / (len(edges) + 1), FEWEST_EVALUATIONS, MOST_EVALUATIONS))
+    of_edges = shapley_values(lambda kept: value(kept, features), edge_groups, count)
+    return of_edges, shapley_values(lambda kept: value(edges, kept), np.empty((0, num_features), int), count // 2)
 
 
 def shapley_values(value: Callable[[np.ndarray], float], groups: np.ndarray, evaluations: int) -> np.ndarray:
