@@ -74,6 +74,21 @@ def test_a_model_is_replayed_again_soon_after_what_prevented_that_has_gone():
     assert steps[-1] == "_RunRegionBackward" and len(seen) == 3
 
 
+def test_a_model_that_sets_itself_up_on_its_first_call_is_replayed_from_its_second():
+    class Lazy(Layer):
+        def forward(self, *arguments):
+            if "scale" not in self.options:
+                self.options["scale"] = 2.0
+            return Layer.forward(self, *arguments) * self.options["scale"]
+
+    model, arguments = Lazy(), batch(20)
+    model.options = {}
+    ef.accelerate(model)
+    first, second = model(*arguments), model(*arguments)
+    assert (first.grad_fn.name(), second.grad_fn.name()) == ("MulBackward0", "_RunRegionBackward")
+    torch.testing.assert_close(first, second)
+
+
 def test_a_pickled_model_is_replayed_too():
     model = pickle.loads(pickle.dumps(ef.accelerate(Stack())))
     with ef.explain() as report:

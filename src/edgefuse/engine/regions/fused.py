@@ -169,14 +169,16 @@ class _Traces:
     by_kind: dict[Hashable, list[_Variant]] = field(default_factory=dict)
     credit: int = FIRST_TRACES * CALLS_PER_TRACE  # each call earns 1
     shapes: set[Hashable] = field(default_factory=set)  # of the arguments so far. The first trace for each is free
+    calls: int = 0
 
     def run(self, function: Callable[..., Any], arguments: _Arguments, transparent: bool) -> tuple[Any, str | None]:
         """The result, or else `MISS` and why the function must run as it is."""
         variants = self.by_kind.get(arguments.kind, [])
-        self.credit += 1
+        self.credit, self.calls = self.credit + 1, self.calls + 1
         # Its Python is always right, so a failed trace needs no guard on each call. A whole model's are thousands.
+        # The second call does look, as a first one often changes things for good, such as by a lazy import.
         has_only_failed = transparent and variants and all(variant.reason for variant in variants)
-        if has_only_failed and self.credit % CALLS_PER_RETRY and not state.reports:
+        if has_only_failed and (self.calls - 2) % CALLS_PER_RETRY and not state.reports:
             return MISS, variants[0].reason
         for variant in variants:
             if variant.surroundings.is_unchanged(arguments.owner) and (outcome := _replayed(variant, arguments)):
