@@ -87,10 +87,10 @@ def names_to_find(path: PathLike, id: str | None, fitted: Fitted, nodes: NodeNum
 def feature_columns(top: Table, whole: Table, chosen: Sequence[str] | None, taken: Sequence[str]) -> list[str]:
     """By default all but the `taken` ones and row numbers, and never the split. `whole` need only have the split's."""
     others = {*map(top.name_of, taken), *([] if chosen else row_index_columns(top))}
-    names = [name for name in map(top.name_of, as_list(chosen or top.names)) if name not in others]
-    for name in sorted(others.intersection(map(top.name_of, as_list(chosen or ())))):
+    wanted = [top.name_of(name) for name in as_list(chosen or top.names)]
+    for name in sorted(others.intersection(wanted if chosen else ())):
         log.warning(f"Column {name!r} holds the ids, a target or the split, so it is no feature.")
-    return without_split_columns(whole, names, named_by_user=bool(chosen))
+    return without_split_columns(whole, [name for name in wanted if name not in others], named_by_user=bool(chosen))
 
 
 def given_features(table: Table, fitted: Fitted, ids: IdColumn) -> list[str]:
