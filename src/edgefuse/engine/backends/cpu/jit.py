@@ -79,13 +79,18 @@ def machine_code(kernel: Kernel | Utility, id_dtype: torch.dtype, target: Target
 def optimised_module(kernel: Kernel | Utility, id_dtype: torch.dtype, target: Target) -> llvm.ModuleRef:
     module = llvm.parse_assembly(str(render(kernel, id_dtype, target)))
     module.verify()
-    # The renderer has already vectorised, unrolled and hoisted, so the long standard pipelines would only cost time.
+    _passes().run(module, llvm.create_pass_builder(target.machine(), llvm.create_pipeline_tuning_options(2)))
+    return module
+
+
+@functools.cache  # llvmlite never frees one
+def _passes() -> llvm.ModulePassManager:
+    """The renderer has already vectorised, unrolled and hoisted, so the standard pipelines would only cost time."""
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
     passes.add_loop_rotate_pass()
-    passes.run(module, llvm.create_pass_builder(target.machine(), llvm.create_pipeline_tuning_options(2)))
-    return module
+    return passes
 
 
 def _cached_machine_code(kernel: Kernel | Utility, id_dtype: torch.dtype) -> bytes:
