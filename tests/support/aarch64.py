@@ -99,5 +99,17 @@ def pytest_configure(config):
     threads._torch_threads = lambda: None
 
 
+def pytest_sessionfinish(session):
+    if hasattr(config := session.config, "workeroutput"):  # each of xdist's workers has its own emulator
+        config.workeroutput["emulated"] = config.emulator.kernels, config.emulator.launches
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    kernels, launches = getattr(node, "workeroutput", {}).get("emulated", (0, 0))
+    node.config.emulator.kernels += kernels
+    node.config.emulator.launches += launches
+
+
 def pytest_terminal_summary(terminalreporter, config):
     terminalreporter.write_line(f"qemu ran {config.emulator.kernels} kernels {config.emulator.launches} times")
