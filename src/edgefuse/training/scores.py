@@ -116,9 +116,9 @@ def ranking_scores(is_positive: np.ndarray, scores: np.ndarray, weights: Weights
     if is_positive.all() or not is_positive.any():
         return {}
     # From the highest score down, the odd bins are the positives' distinct scores, and the even ones lie between.
-    levels = np.unique(-scores[is_positive])
-    bins = np.searchsorted(levels, -scores, "left") + np.searchsorted(levels, -scores, "right")
-    count = 2 * len(levels) + 1
+    ranks = np.unique(-scores, return_inverse=True)[1]
+    has_positive = np.bincount(ranks, is_positive) > 0
+    bins, count = (2 * has_positive.cumsum() - has_positive)[ranks], 2 * int(has_positive.sum()) + 1
     negatives, positives = np.split(weights.totals(bins + count * is_positive, 2 * count), 2)
     false, true = negatives.cumsum(0), positives.cumsum(0)
     outscored = false[-1] - false + negatives / 2  # a tie counts half
