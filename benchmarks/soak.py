@@ -63,13 +63,19 @@ class Reading(NamedTuple):
     seconds: float
 
 
+def private_bytes() -> int:
+    """Resident memory without the pages of libraries, which the system drops and reads again as it likes."""
+    memory = psutil.Process().memory_info()
+    return memory.rss - getattr(memory, "shared", 0)  # only Linux tells
+
+
 def soak(steps: int, new_width_every: int, plain: bool) -> list[Reading]:
     random.seed(0)
     widths, readings, start, resident = random.sample(range(1, 301), 300), [], time.perf_counter(), 0
     with TemporaryDirectory() as os.environ["EDGEFUSE_CACHE"], ef.eager() if plain else contextlib.nullcontext():
         for done in range(1, steps + 1):
             step(done % 4, widths[done // new_width_every % len(widths)])
-            resident = max(resident, psutil.Process().memory_info().rss)
+            resident = max(resident, private_bytes())
             if done % (steps // 10) == 0:
                 heap, kept = psutil.heap_info(), sum(size * len(blocks) for size, blocks in buffers._kept.items())
                 megabytes = resident / 1e6, kept / 1e6, (heap.heap_used + heap.mmap_used - kept) / 1e6
