@@ -103,6 +103,16 @@ def test_shapley_effects_of_a_sum_are_its_terms(outputs, of_edges, of_columns):
     assert_close((edges, columns), (torch.tensor(of_edges), torch.tensor(of_columns)))
 
 
+def test_shapley_effects_of_whole_numbers_are_not_rounded_and_a_lone_node_has_none():
+    g, x = ef.graph(([1], [0])), torch.tensor([[0], [3]])
+
+    def model(g, x, eweight=1):
+        return ef.aggregate(g, ef.source(g, x / 2) * torch.as_tensor(eweight).view(-1, 1))
+
+    explainer = ef.nn.GNNExplainer(model, 1, method="shapley")
+    assert [explainer.explain_node(node, g, x)[3].tolist() for node in (0, 1)] == [[1.5], []]
+
+
 def test_shapley_effects_come_by_type():
     g = ef.heterograph({("a", "adds", "c"): ([0, 1], [0, 0]), ("b", "takes", "c"): ([0], [0])})
     x = {"a": torch.tensor([[1.0, 2], [3, 4]]), "b": torch.tensor([[5.0]]), "c": torch.ones(1, 1)}

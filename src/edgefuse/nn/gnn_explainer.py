@@ -141,8 +141,9 @@ def _shapley_effects(g: Graph, features: Masks, logits: MaskedLogits, answer: Te
     widths = {ntype: rows.shape[-1] for ntype, rows in features.items()}
     sizes = {etype: own.num_edges for etype, own, _ in g.relations}
 
-    def by_type(values: np.ndarray, counts: Mapping[Any, int]) -> Masks:
-        return dict(zip(counts, torch.from_numpy(values).to(like).split(list(counts.values())), strict=True))
+    def by_type(values: np.ndarray, counts: Mapping[Any, int], dtype: torch.dtype = like.dtype) -> Masks:
+        parts = torch.from_numpy(values).to(like.device, dtype).split(list(counts.values()))
+        return dict(zip(counts, parts, strict=True))
 
     def log_odds(edges: np.ndarray, columns: np.ndarray) -> float:
         row = logits(by_type(columns, widths), by_type(edges, sizes)).flatten().double()
@@ -151,7 +152,8 @@ def _shapley_effects(g: Graph, features: Masks, logits: MaskedLogits, answer: Te
 
     no_groups = np.empty((0, sum(sizes.values())), int)
     of_edges, of_columns = edge_and_feature_effects(log_odds, no_groups, sum(widths.values()))
-    return by_type(of_columns, widths), by_type(of_edges, sizes)
+    exact = torch.promote_types(like.dtype, torch.float32)  # the features may be whole numbers
+    return by_type(of_columns, widths, exact), by_type(of_edges, sizes, exact)
 
 
 def _first_logits(g: Graph, features: Masks) -> tuple[Masks, Masks]:
