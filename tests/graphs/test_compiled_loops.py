@@ -11,6 +11,7 @@ pytestmark = pytest.mark.sampled
 
 QUERIES = {
     "in_edges": lambda g, ids: g.in_edges(ids, "all"),
+    "out_edges": lambda g, ids: g.out_edges(ids),
     "subgraph": lambda g, ids: contents(g.subgraph(ids.unique()[::2])),
     "has_edges_between": lambda g, ids: g.has_edges_between(ids, ids.flip(0)),
     "edge_ids": lambda g, ids: g.edge_ids(*g.edges()),

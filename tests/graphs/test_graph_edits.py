@@ -134,3 +134,10 @@ def test_bipartite_edits_agree_with_dgl(dgl, edit):
     )
     assert ours.canonical_etypes == theirs.canonical_etypes
     assert_close(*((g.edges(), g.num_nodes("user"), g.num_nodes("film")) for g in (ours, theirs)))
+
+
+def test_a_few_nodes_of_a_large_graph_keep_only_their_own_edges(monkeypatch):
+    g = ef.graph(([7, 7, 9, 9, 4000], [9, 4000, 7, 12, 7]), num_nodes=5000)
+    monkeypatch.setattr(torch, "empty", torch.ones)  # so that whatever is left unset looks like a node that stays
+    assert [ids.tolist() for ids in g.subgraph([9, 7]).edges()] == [[0, 1], [1, 0]]
+    assert [ids.tolist() for ids in g.edge_subgraph([4, 0]).edges()] == [[0, 1], [1, 2]]
