@@ -27,7 +27,8 @@ from edgefuse.engine.torch_internals import is_any_autocast_enabled, no_torch_fu
 P = ParamSpec("P")
 T = TypeVar("T")
 
-KINDS = 256  # of arguments, for one function and owner
+KINDS = 128  # of arguments, for one function and owner
+FREE_SHAPES = 1024  # of arguments, whose first trace costs no credit
 VARIANTS = 8  # for one kind
 FIRST_TRACES, CALLS_PER_TRACE = 16, 1000  # so that a function that keeps changing spends little time on traces
 CALLS_PER_RETRY = 50  # of code that nobody asked to trace, and that couldn't be
@@ -185,7 +186,7 @@ class _Traces:
                 if variant is not variants[0]:
                     self.by_kind[arguments.kind] = [variant, *(other for other in variants if other is not variant)]
                 return outcome
-        if (shapes := _without_numbers(arguments.kind)) not in self.shapes and len(self.shapes) < 4 * KINDS:
+        if (shapes := _without_numbers(arguments.kind)) not in self.shapes and len(self.shapes) < FREE_SHAPES:
             self.shapes.add(shapes)
         elif self.credit < CALLS_PER_TRACE:
             return MISS, "it depends on sizes, numbers or attributes that keep changing"
