@@ -25,7 +25,7 @@ from edgefuse.engine.torch_internals import below_autograd, no_torch_function
 
 T = TypeVar("T")
 
-PROGRAMS = 512  # each takes some 150 kB, and a large model needs under a hundred
+PROGRAMS = 512  # each takes some 180 kB, and a large model needs under a hundred
 _GIVEN_AS_THEY_ARE = PLAIN_TYPES | {type(None), bool, int, float}
 MASKED_EDGES = 32_768  # on fewer, masking nodes without edges costs less than looking for any
 DENSE_DEGREE = 32
