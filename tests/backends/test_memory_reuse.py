@@ -78,3 +78,12 @@ def test_a_size_that_no_longer_occurs_is_given_back(monkeypatch):
     for new in range(memory.LARGE + 1, memory.LARGE + 17):
         memory.empty((new,), torch.uint8), memory.empty((steady,), torch.uint8)
     assert list(memory._kept) == [steady]
+
+
+def test_a_huge_size_is_kept_from_its_second_request(monkeypatch):
+    monkeypatch.setattr(memory, "_requests", {})
+    ef.release_memory()
+    for extra in (0, 1, 2, 1):
+        assert memory.empty((memory.ALWAYS_MAPPED + extra,), torch.uint8).shape == (memory.ALWAYS_MAPPED + extra,)
+    assert list(memory._kept) == [memory.ALWAYS_MAPPED + 1]
+    ef.release_memory()

@@ -50,6 +50,8 @@ def empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """Like `torch.empty`. Its storage is exactly as large as the tensor, and is shared with no other."""
     size = math.prod(shape) * dtype.itemsize
     if size < LARGE or _UNUSED is None or not (size in _kept or _is_worth_keeping(size)):
+        if size >= ALWAYS_MAPPED:
+            return _tensor_on(_new_block(size), shape, dtype)
         return torch.empty(shape, dtype=dtype, device=_CPU)
     # Taking the blocks out of the table, and putting them back, is all the locking that threads need.
     blocks = _kept.pop(size, None) or []
@@ -71,7 +73,7 @@ def _is_worth_keeping(size: int) -> bool:
     if len(_requests) > 4 * KEPT_SIZES:
         _requests.clear()
     count = _requests[size] = _requests.get(size, 0) + 1
-    return size >= ALWAYS_MAPPED or count > REQUESTS_BEFORE_KEEPING
+    return count > (1 if size >= ALWAYS_MAPPED else REQUESTS_BEFORE_KEEPING)
 
 
 def _forget_stale_sizes() -> None:
