@@ -17,11 +17,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 import torch.nn.functional as F
 
 import edgefuse as ef
+from benchmarks.resident import private_bytes
 from edgefuse.dataloading import DataLoader, NeighborSampler, infer_by_layer, open_disk_graph, write_disk_graph
 
 EDGES_PER_NODE, FEATURES, HIDDEN, CLASSES = 10, 128, 256, 47
@@ -96,12 +96,11 @@ def seconds_of(job: Callable[[], object]) -> float:
 
 def watched(job: Callable[..., Any], *arguments: Any) -> tuple[Any, float, str]:
     """The result, its seconds, and the most resident memory that no file backs, read every 5 ms."""
-    process, readings, results = psutil.Process(), [0], []
+    readings, results = [0], []
 
     def watch() -> None:
         while not results:
-            memory = process.memory_info()
-            readings[0] = max(readings[0], memory.rss - memory.shared)
+            readings[0] = max(readings[0], private_bytes())
             time.sleep(0.005)
 
     threading.Thread(target=watch, daemon=True).start()

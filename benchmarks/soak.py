@@ -21,6 +21,7 @@ from torch import Tensor
 
 import edgefuse as ef
 from benchmarks import report
+from benchmarks.resident import private_bytes
 from edgefuse.common.cache import cache_folder
 from edgefuse.engine.backends.cpu import launcher
 from edgefuse.engine.backends.cpu import memory as buffers
@@ -61,12 +62,6 @@ class Reading(NamedTuple):
     loaded: int
     on_disk: int
     seconds: float
-
-
-def private_bytes() -> int:
-    """Resident memory without the pages of libraries, which the system drops and reads again as it likes."""
-    memory = psutil.Process().memory_info()
-    return memory.rss - getattr(memory, "shared", 0)  # only Linux tells
 
 
 def soak(steps: int, new_width_every: int, plain: bool) -> list[Reading]:
