@@ -141,3 +141,9 @@ def test_a_few_nodes_of_a_large_graph_keep_only_their_own_edges(monkeypatch):
     monkeypatch.setattr(torch, "empty", torch.ones)  # so that whatever is left unset looks like a node that stays
     assert [ids.tolist() for ids in g.subgraph([9, 7]).edges()] == [[0, 1], [1, 0]]
     assert [ids.tolist() for ids in g.edge_subgraph([4, 0]).edges()] == [[0, 1], [1, 2]]
+
+
+def test_a_repeated_hub_is_refused_before_its_edges_are_listed():
+    hub, others = torch.zeros(1_000_000, dtype=torch.int64), torch.arange(1_000_000)
+    with pytest.raises(ValueError, match="must be distinct"):
+        ef.graph((hub, others)).subgraph(hub)

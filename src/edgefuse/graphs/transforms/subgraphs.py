@@ -22,6 +22,7 @@ from edgefuse.graphs.relations import NID, EdgeType, Etype, Relation
 
 Choice = Ids | Mapping[Any, Ids]  # ids or a mask; for several types, a dict of them
 _FILLED_FOR_ONE = 64  # entries of a table that are filled in the time that it takes to set one at random
+_FEW_FOR_A_SET = 256  # Python finds a repeat among this many ids sooner than PyTorch does
 
 
 @outside_compiler
@@ -45,11 +46,12 @@ def node_subgraph(
     """
     kept = picked_nodes(graph, nodes)
     graph = _fit_for(graph, [(graph.node_frame(ntype), ids) for ntype, ids in kept.items()])
+    for ntype, ids in kept.items():  # first, as each repeat of a hub would list all its edges again
+        once = set(ids.tolist()) if len(ids) <= _FEW_FOR_A_SET else distinct(ids, graph.node_frame(ntype).num_rows)
+        if len(once) < len(ids):
+            raise InvalidValueError("the nodes of a subgraph must be distinct, but an id is repeated")
     leaving = {etype: edges_at(topology, SOURCE, kept[etype[0]]) for etype, topology, _ in graph.relations}
     numbers = numbering(graph, kept, [(etype[2], own.targets) for etype, own in leaving.items()])
-    for ntype, ids in kept.items():
-        if not torch.equal(take(numbers[ntype], ids), _arange(len(ids), like=numbers[ntype])):
-            raise InvalidValueError("the nodes of a subgraph must be distinct, but an id is repeated")
     edges = {}
     for etype, topology, _ in graph.relations:
         sources, targets, ids = leaving[etype]
